@@ -1,0 +1,1 @@
+"""A benchmark of experience replay in RL for language and vision-language models."""

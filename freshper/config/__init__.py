@@ -1,0 +1,1 @@
+"""What to run: settings, methods, run specs and studies. No torch."""

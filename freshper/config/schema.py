@@ -1,0 +1,58 @@
+"""The base of every config type, and validation errors in the user's words."""
+
+from collections.abc import Mapping
+from pkgutil import resolve_name
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from freshper.errors import UserError, unknown
+
+
+class Config(BaseModel):
+    """Frozen, and refuses a key that it does not have."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, values: Any) -> Any:
+        if isinstance(values, Mapping):
+            for key, value in values.items():
+                if key not in cls.model_fields:
+                    raise ValueError(unknown("key", key, cls.model_fields))
+                if isinstance(value, bool) and cls.model_fields[key].annotation in (int, float):
+                    raise ValueError(f"{key}: expected a number, not {str(value).lower()}")
+        return values
+
+
+C = TypeVar("C", bound=Config)
+
+
+def validate(schema: type[C], values: object, source: object) -> C:
+    """Build `schema` from `values`, or say which key of `source` is wrong."""
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        faults = []
+        for fault in error.errors():
+            key = ".".join(map(str, fault["loc"]))
+            if fault["type"] == "value_error":
+                message = str(fault["ctx"]["error"])
+            elif fault["type"] == "missing":
+                message = "this key is required; add it"
+            else:
+                message = f"{fault['msg'].replace('Input should', 'should')}, not {fault['input']!r}"
+            faults.append(f"{source}: {key}: {message}" if key else f"{source}: {message}")
+        raise UserError("\n".join(faults)) from None
+
+
+def imported(path: str) -> Any:
+    """The object that an import path such as `package.module:Name` points to."""
+    try:
+        return resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(
+            f"cannot import '{path}': {error}. Write it as package.module:Name, "
+            "and install the module or put it in the current folder."
+        ) from None
