@@ -1,0 +1,85 @@
+"""NQ Search: answer a question, with a search engine to call."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Self
+
+from pydantic import PositiveInt
+
+from freshper.config.schema import imported
+from freshper.envs.base import Observation, Split, Step
+from freshper.envs.data.sources import Generated
+from freshper.envs.grading import exact_match, lenient_match, tagged
+from freshper.envs.questions import QuestionRules, Questions
+from freshper.envs.retrieval.base import Passage, Retriever
+
+
+class SearchRules(QuestionRules):
+    max_turns: PositiveInt = 5
+    corpus: Generated
+    retriever: str = "bm25"
+    top_k: PositiveInt = 3
+
+
+@cache
+def _retriever(corpus: Generated) -> Retriever:
+    from freshper.envs.retrieval.bm25 import Bm25Retriever
+
+    return Bm25Retriever(imported(corpus.generator)())
+
+
+class Search(Questions[SearchRules]):
+    rules_type = SearchRules
+    instructions = (
+        "Answer the question. You may think in <think></think>. Write <search>query</search> to get "
+        "passages in <information></information>. Put your final answer, a few words, in <answer></answer>.\n"
+    )
+
+    def start(self, seed: int, split: Split) -> Observation:
+        self.pick(seed, split)
+        self._searched = False
+        self._found: list[Passage] | None = None
+        return Observation(self.problem.question)
+
+    def act(self, reply: str) -> Step:
+        if answers := tagged("answer", reply):
+            right = exact_match(answers[0], self.problem.answers)
+            measures = {"lenient_match": float(lenient_match(answers[0], self.problem.answers))}
+            return Step(Observation(""), float(right), terminated=True, success=right, measures=measures)
+        measures = {"lenient_match": 0.0}
+        if query := _query(reply):
+            found = self._search([query])[0] if self._found is None else self._found
+            self._searched, self._found = True, None
+            passages = "\n".join(passage.contents for passage in found)
+            return Step(Observation(f"<information>{passages}</information>"), 0.0, measures=measures)
+        return Step(Observation("Invalid. Search or answer."), 0.0, valid=False, measures=measures)
+
+    @classmethod
+    def step_all(cls, envs: Sequence[Self], replies: Sequence[str]) -> list[Step]:
+        """Look up all of the turn's queries at once, then step each episode."""
+        batches: dict[SearchRules, list[tuple[Self, str]]] = {}
+        for env, reply in zip(envs, replies, strict=True):
+            if query := _query(reply):
+                batches.setdefault(env.rules, []).append((env, query))
+        for batch in batches.values():
+            searchers, queries = zip(*batch, strict=True)
+            for env, found in zip(searchers, searchers[0]._search(queries), strict=True):
+                env._found = found
+        return super().step_all(envs, replies)
+
+    def prepare(self) -> dict[str, str]:
+        return super().prepare() | _retriever(self.rules.corpus).prepare()
+
+    def solve(self) -> str:
+        if self._searched or self.turns_left == 1:
+            return f"<answer>{self.problem.answers[0]}</answer>"
+        return f"<search>{self.problem.query or self.problem.question}</search>"
+
+    def _search(self, queries: Sequence[str]) -> list[list[Passage]]:
+        return _retriever(self.rules.corpus).search(queries, self.rules.top_k)
+
+
+def _query(reply: str) -> str | None:
+    """An answer beats a search in the same reply."""
+    queries = tagged("search", reply)
+    return queries[0] if queries and not tagged("answer", reply) else None
