@@ -1,0 +1,223 @@
+"""A first-in, first-out store that draws entries by priority and freshness."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, dataclass, replace
+from types import EllipsisType
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from freshper.errors import UserError
+from freshper.replay import checks
+from freshper.replay.decay import LOG_RANGE, Decay
+from freshper.replay.sum_tree import SumTree
+
+Item = TypeVar("Item")
+STATE_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Draw(Generic[Item]):
+    """A batch, drawn with replacement. Every field has one value per item."""
+
+    items: list[Item]
+    ids: np.ndarray
+    probabilities: np.ndarray
+    weights: np.ndarray  # importance weights; the largest in the draw is 1
+    ages: np.ndarray  # the draw's step minus the entry's birth
+
+
+class ReplayBuffer(Generic[Item]):
+    """Draws an entry with probability proportional to ((priority + ε)·exp(−age/τ))^α.
+
+    A call that raises ValueError changes nothing. Use a buffer from one thread at a time.
+    """
+
+    def __init__(
+        self,
+        capacity: int = 50_000,
+        alpha: float = 0.6,
+        tau: float | None = 500.0,
+        epsilon: float = 1e-6,
+        seed: int | Sequence[int] | np.random.SeedSequence = 0,
+    ) -> None:
+        self._capacity = checks.whole_number("capacity", capacity, least=1)
+        self._epsilon = checks.non_negative("epsilon", epsilon)
+        self._decay = Decay(checks.non_negative("alpha", alpha), checks.time_constant(tau))
+        self._random = np.random.default_rng(seed)
+        self._next_id = 0  # an entry's slot is its id modulo the capacity
+        self._latest_birth = 0
+        self._items: list[Any] = [None] * self._capacity
+        self._bases = np.zeros(self._capacity)
+        self._births = np.zeros(self._capacity, dtype=np.int64)
+        self._tree = SumTree(np.zeros(self._capacity))
+        self._rebuild: Future[tuple[Decay, SumTree]] | None = None
+
+    def __len__(self) -> int:
+        return min(self._next_id, self._capacity)
+
+    def add(self, items: Iterable[Item], priorities: ArrayLike, step: int) -> np.ndarray:
+        """Store items born at `step`, evicting those stored first, and return their ids."""
+        self._join()
+        items = list(items)
+        bases = checks.priorities(priorities, len(items)) + self._epsilon
+        step = checks.whole_number("step", step, least=0)
+        ids = self._next_id + np.arange(len(items))
+        if items:
+            kept = slice(-self._capacity, None)
+            slots = ids[kept] % self._capacity
+            self._next_id += len(items)
+            self._latest_birth = max(self._latest_birth, step)
+            self._store(slots, items[kept], bases[kept], step)
+            self._write_leaves(slots)
+        return ids
+
+    def sample(self, size: int, step: int, beta: float = 0.4) -> Draw[Item]:
+        """Draw one entry from each of `size` equal shares of the probability mass."""
+        self._join()
+        size = checks.whole_number("size", size, least=1)
+        beta = checks.non_negative("beta", beta)
+        step = self._present(step)
+        if len(self) == 0:
+            raise UserError("the replay buffer is empty; call add() before sample().")
+        total = self._tree.total
+        slots = self._tree.find((np.arange(size) + self._random.random(size)) * (total / size))
+        leaves = self._tree[slots]
+        oldest = self._next_id - len(self)
+        return Draw(
+            items=[self._items[slot] for slot in slots.tolist()],
+            ids=oldest + (slots - oldest) % self._capacity,
+            probabilities=leaves / total,
+            weights=(leaves.min() / leaves) ** beta,
+            ages=step - self._births[slots],
+        )
+
+    def update(self, ids: ArrayLike, priorities: ArrayLike) -> None:
+        """Replace base priorities and keep ages. Evicted ids are ignored; a repeated id keeps its last."""
+        self._join()
+        ids = checks.issued_ids(ids, self._next_id)
+        bases = checks.priorities(priorities, len(ids)) + self._epsilon
+        stored = ids >= self._next_id - len(self)
+        if stored.any():
+            slots = ids[stored] % self._capacity
+            self._bases.put(slots, bases[stored])
+            self._write_leaves(slots)
+
+    def probabilities(self, step: int) -> np.ndarray:
+        """The chance of each stored entry, oldest first."""
+        self._join()
+        self._present(step)
+        return self._tree[self._slots_oldest_first()] / self._tree.total
+
+    def refresh(
+        self, step: int, tau: float | EllipsisType | None = ..., alpha: float | EllipsisType = ...
+    ) -> None:
+        """Set τ or α if given, and return at once; a thread rebuilds the tree if it needs it."""
+        self._join()
+        step = self._present(step)
+        decay = self._decay
+        if tau is not ...:
+            decay = replace(decay, tau=checks.time_constant(tau))
+        if alpha is not ...:
+            decay = replace(decay, alpha=checks.non_negative("alpha", alpha))
+        if decay != self._decay or (decay.is_old(step) and decay.reference < self._latest_birth):
+            thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="replay-refresh")
+            self._rebuild = thread.submit(self._rebuilt, decay)
+            thread.shutdown(wait=False)
+
+    def state(self) -> tuple[list[Item], dict[str, np.ndarray], dict[str, Any]]:
+        """A snapshot for `restore`: the items and their arrays, oldest first, and a dict fit for JSON."""
+        self._join()
+        slots = self._slots_oldest_first()
+        arrays = {"bases": self._bases[slots], "births": self._births[slots], "leaves": self._tree[slots]}
+        meta = {
+            "format": STATE_FORMAT,
+            "capacity": self._capacity,
+            "epsilon": self._epsilon,
+            "next_id": self._next_id,
+            "latest_birth": self._latest_birth,
+            "decay": asdict(self._decay) | {"tau": None if math.isinf(self._decay.tau) else self._decay.tau},
+            "random": self._random.bit_generator.state,
+        }
+        return [self._items[slot] for slot in slots.tolist()], arrays, meta
+
+    def restore(
+        self, items: Sequence[Item], arrays: Mapping[str, np.ndarray], meta: Mapping[str, Any]
+    ) -> None:
+        """Become the buffer that `state` described, with its τ, α and random state."""
+        self._join()
+        self._check_state(items, arrays, meta)
+        decay = Decay(**{**meta["decay"], "tau": checks.time_constant(meta["decay"]["tau"])})
+        self._random.bit_generator.state = meta["random"]
+        self._decay, self._next_id, self._latest_birth = decay, meta["next_id"], meta["latest_birth"]
+        slots = self._slots_oldest_first()
+        self._items = [None] * self._capacity
+        self._store(slots, items, arrays["bases"], arrays["births"])
+        self._tree = SumTree(np.zeros(self._capacity))
+        self._tree[slots] = arrays["leaves"]
+
+    def _check_state(
+        self, items: Sequence[Item], arrays: Mapping[str, np.ndarray], meta: Mapping[str, Any]
+    ) -> None:
+        if meta.get("format") != STATE_FORMAT:
+            raise UserError(
+                f"the saved buffer has format {meta.get('format')}, and this freshper reads format "
+                f"{STATE_FORMAT}; restore it with the version that saved it."
+            )
+        for name, own in {"capacity": self._capacity, "epsilon": self._epsilon}.items():
+            if meta[name] != own:
+                raise UserError(
+                    f"the saved buffer has {name} {meta[name]} and this one {own}; "
+                    f"restore it into ReplayBuffer({name}={meta[name]})."
+                )
+        count = min(meta["next_id"], self._capacity)
+        parts = {"items": items} | {name: arrays.get(name, ()) for name in ("bases", "births", "leaves")}
+        for name, part in parts.items():
+            if len(part) != count:
+                raise UserError(
+                    f"the saved buffer has {count} entries but {len(part)} {name}; "
+                    "pass all three parts of one state() call."
+                )
+
+    def _present(self, step: int) -> int:
+        step = checks.whole_number("step", step, least=0)
+        if step < self._latest_birth:
+            raise UserError(
+                f"step {step} lies before step {self._latest_birth}, at which entries were added; "
+                "count steps on one clock in every call."
+            )
+        return step
+
+    def _slots_oldest_first(self) -> np.ndarray:
+        return np.arange(self._next_id - len(self), self._next_id) % self._capacity
+
+    def _store(self, slots: np.ndarray, items: Sequence[Item], bases: ArrayLike, births: ArrayLike) -> None:
+        for slot, item in zip(slots.tolist(), items, strict=True):
+            self._items[slot] = item
+        self._bases[slots] = bases
+        self._births[slots] = births
+
+    def _write_leaves(self, slots: np.ndarray) -> None:
+        """Write these leaves alone if the tree stays in range, and otherwise rebuild it."""
+        logs = self._decay.log_leaves(self._bases[slots], self._births[slots])
+        if logs.max() < LOG_RANGE and not self._decay.all_zero:
+            self._tree[slots] = np.exp(logs)
+            if self._tree.total > math.exp(-LOG_RANGE):
+                return
+        self._decay, self._tree = self._rebuilt(self._decay)
+
+    def _rebuilt(self, decay: Decay) -> tuple[Decay, SumTree]:
+        """Only reads the buffer, so a failure leaves it whole."""
+        bases, births = self._bases[: len(self)], self._births[: len(self)]
+        decay = decay.rebased(bases, births)
+        leaves = np.exp(decay.log_leaves(bases, births))
+        return decay, SumTree(np.pad(leaves, (0, self._capacity - len(self))))
+
+    def _join(self) -> None:
+        """Wait for the background rebuild, and raise what it raised."""
+        rebuild, self._rebuild = self._rebuild, None
+        if rebuild is not None:
+            self._decay, self._tree = rebuild.result()

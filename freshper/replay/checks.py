@@ -1,0 +1,50 @@
+"""The buffer's arguments, checked and brought to one form before anything is changed."""
+
+import math
+from numbers import Real
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from freshper.errors import UserError
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    if not (isinstance(value, Real) and least <= float(value) <= 2**53 and float(value).is_integer()):
+        raise UserError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return int(float(value))
+
+
+def non_negative(name: str, value: object) -> float:
+    if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+        raise UserError(f"{name} must be a finite number, 0 or more, not {value!r}.")
+    return float(value)
+
+
+def time_constant(tau: object) -> float:
+    if tau is None:
+        return math.inf
+    if not (isinstance(tau, Real) and float(tau) > 0):
+        raise UserError(f"tau must be a number above 0, or None for no decay, not {tau!r}.")
+    return float(tau)
+
+
+def priorities(values: ArrayLike, count: int) -> np.ndarray:
+    array = np.asarray(values, dtype=np.float64)
+    if array.shape != (count,):
+        raise UserError(f"give one priority per entry: expected shape ({count},), got {array.shape}.")
+    valid = np.isfinite(array) & (array >= 0)
+    if not valid.all():
+        first = valid.argmin()
+        raise UserError(f"priorities[{first}] is {array[first]}; a priority must be finite and 0 or more.")
+    return array
+
+
+def issued_ids(values: ArrayLike, next_id: int) -> np.ndarray:
+    array = np.asarray(values)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise UserError("ids must be a flat sequence of integers, as add() and sample() return them.")
+    unknown = array[(array < 0) | (array >= next_id)]
+    if unknown.size:
+        raise UserError(f"this buffer never issued id {unknown[0]}; pass ids from its add() or sample().")
+    return array.astype(np.int64)
