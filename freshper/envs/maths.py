@@ -44,4 +44,6 @@ class Maths(Questions[MathsRules]):
 
     def guess(self, rng: np.random.Generator) -> str:
         problems = self.problems(self.split)
-        return f"<answer>{problems[rng.integers(len(problems))].answers[0]}</answer>"
+        index = rng.integers(len(problems))
+        other = problems[index - 1] if problems[index] is self.problem else problems[index]
+        return f"<answer>{other.answers[0]}</answer>"

@@ -8,7 +8,9 @@ from pydantic import Field
 
 from freshper.envs.base import Env, Rules, Split
 from freshper.envs.data import Problem
-from freshper.envs.data.loading import load, read
+from freshper.envs.data.loading import load
+from freshper.envs.data.pictures import Picture
+from freshper.envs.data.reading import read
 from freshper.envs.data.sources import Source
 from freshper.envs.data.splits import Splits
 
@@ -40,10 +42,16 @@ class Questions(Env[R]):
 
     @cached_property
     def _splits(self) -> Splits:
-        return load(self.rules.data, self.rules.held_out)
+        return load(self.rules.data, self.shows_images, self.rules.held_out)
 
 
 def describe(env: Questions[Any]) -> Iterator[dict[str, object]]:
     """Every row of the source as it was understood, in the source's order."""
-    for problem in read(env.rules.data):
-        yield {"question": problem.question, "answers": list(problem.answers)}
+    train, test = read(env.rules.data, env.shows_images)
+    for problem in train + test:
+        row: dict[str, object] = {"question": problem.question, "answers": list(problem.answers)}
+        if problem.image:
+            row["image"] = (
+                problem.image.name if isinstance(problem.image, Picture) else problem.key or "generated"
+            )
+        yield row

@@ -1,31 +1,30 @@
 """NQ Search: answer a question, with a search engine to call."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cached_property
 from typing import Self
 
-from pydantic import PositiveInt
+from pydantic import PositiveInt, model_validator
 
-from freshper.config.schema import imported
 from freshper.envs.base import Observation, Split, Step
-from freshper.envs.data.sources import Generated
 from freshper.envs.grading import exact_match, lenient_match, tagged
 from freshper.envs.questions import QuestionRules, Questions
 from freshper.envs.retrieval.base import Passage, Retriever
+from freshper.envs.retrieval.loading import load_retriever
+from freshper.envs.retrieval.rules import Bm25, CorpusSource, RetrieverRules, Server
 
 
 class SearchRules(QuestionRules):
     max_turns: PositiveInt = 5
-    corpus: Generated
-    retriever: str = "bm25"
+    corpus: CorpusSource | None = None
+    retriever: RetrieverRules = Bm25()
     top_k: PositiveInt = 3
 
-
-@cache
-def _retriever(corpus: Generated) -> Retriever:
-    from freshper.envs.retrieval.bm25 import Bm25Retriever
-
-    return Bm25Retriever(imported(corpus.generator)())
+    @model_validator(mode="after")
+    def _check_corpus(self) -> Self:
+        if self.corpus is None and not isinstance(self.retriever, Server):
+            raise ValueError(f"corpus: the {self.retriever.kind} retriever needs one; add this key")
+        return self
 
 
 class Search(Questions[SearchRules]):
@@ -68,7 +67,7 @@ class Search(Questions[SearchRules]):
         return super().step_all(envs, replies)
 
     def prepare(self) -> dict[str, str]:
-        return super().prepare() | _retriever(self.rules.corpus).prepare()
+        return super().prepare() | self._retriever.prepare()
 
     def solve(self) -> str:
         if self._searched or self.turns_left == 1:
@@ -76,7 +75,13 @@ class Search(Questions[SearchRules]):
         return f"<search>{self.problem.query or self.problem.question}</search>"
 
     def _search(self, queries: Sequence[str]) -> list[list[Passage]]:
-        return _retriever(self.rules.corpus).search(queries, self.rules.top_k)
+        distinct = list(dict.fromkeys(queries))  # The episodes of a group often ask the same.
+        found = dict(zip(distinct, self._retriever.search(distinct, self.rules.top_k), strict=True))
+        return [found[query] for query in queries]
+
+    @cached_property
+    def _retriever(self) -> Retriever:
+        return load_retriever(self.rules.retriever, self.rules.corpus)
 
 
 def _query(reply: str) -> str | None:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from PIL.Image import Image
@@ -17,6 +17,8 @@ class Problem:
     """Tells this picture from others without drawing it. Without a key, the pixels are hashed."""
     query: str | None = None
     """A search that finds the answer, for warm starts."""
+    place: str = field(default="", compare=False)
+    """The file and row, for messages."""
 
     @cached_property
     def identity(self) -> str:

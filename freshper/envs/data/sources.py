@@ -1,18 +1,21 @@
 """The ways in which rules name their problems. Nothing here reads data."""
 
 from collections.abc import Callable, Mapping
+from os.path import expanduser
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from freshper.config.schema import Config
 from freshper.errors import unknown
 
+UserPath = Annotated[Path, AfterValidator(lambda path: Path(expanduser(path)))]  # noqa: PTH111 (never raises)
+
 
 class Files(Config):
-    train: Path
-    test: Path
+    train: UserPath
+    test: UserPath
 
 
 class Hub(Config):
@@ -44,4 +47,4 @@ def path_or(*forms: type[Config]) -> Callable[[object], object]:
     return pick
 
 
-Source = Annotated[Path | Files | Hub | Generated, BeforeValidator(path_or(Files, Hub, Generated))]
+Source = Annotated[UserPath | Files | Hub | Generated, BeforeValidator(path_or(Files, Hub, Generated))]

@@ -12,9 +12,7 @@ VALIDATION_SHARE = 0.1
 
 
 class Splits:
-    def __init__(self, train: list[Problem], test: list[Problem] | None, held_out: float) -> None:
-        if test is None:
-            train, test = _divided(train, held_out)
+    def __init__(self, train: list[Problem], test: list[Problem]) -> None:
         self._problems = {"train": _shuffled(train), "test": _shuffled(test)}
         self._whole = self._problems["train"], self._problems["test"]
 
@@ -26,15 +24,18 @@ class Splits:
     def carve_validation(self) -> None:
         """Take the validation problems out of training, for good."""
         if "validation" not in self._problems:
-            train, validation = _divided(self._problems["train"], VALIDATION_SHARE)
+            train, validation = divided(self._problems["train"], VALIDATION_SHARE)
             self._problems |= {"train": _shuffled(train), "validation": _shuffled(validation)}
 
     def fingerprint(self) -> str:
-        content = [[(problem.identity, problem.answers) for problem in part] for part in self._whole]
+        content = [
+            [(problem.identity, problem.question, problem.answers) for problem in part]
+            for part in self._whole
+        ]
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
-def _divided(problems: list[Problem], share: float) -> tuple[list[Problem], list[Problem]]:
+def divided(problems: list[Problem], share: float) -> tuple[list[Problem], list[Problem]]:
     """The rest, and `share` of the distinct problems. Repeats stay together; a lone problem is in both."""
     ranked = _ranked(problems, "divide")
     repeats = [list(same) for _, same in groupby(ranked, lambda problem: problem.identity)]

@@ -21,7 +21,7 @@ _REWRITES = [
 ]
 _NUMBER = r"(?P<value>[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,3})?)"
 _RATIO = rf"{_NUMBER}(?:\s*/\s*(?P<divisor>0*[1-9]\d*))?"
-_LEAD_IN = r"(?:[^\d=]*=\s*|[A-Za-z][A-Za-z ,:']*\s)"
+_LEAD_IN = r"(?:.*(?<![<>!])=\s*|[A-Za-z][A-Za-z ,:']*\s)"
 _UNIT = r"(?:\s*(?!(?:pi|hundred|thousand|[mb]illion)\b)(?:[A-Za-z]{2}[A-Za-z /]*|[mg])(?:\^?[²³]|\^[23])?)"
 _BARE_NUMBER = re.compile(rf"{_RATIO}\.?")
 _WORDED_NUMBER = re.compile(rf"{_LEAD_IN}?{_RATIO}{_UNIT}?\s*\.?")

@@ -8,6 +8,7 @@ import atexit
 import json
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -25,8 +26,12 @@ def equivalent(answer: str, reference: str) -> bool:
     with _one_at_a_time:
         server = _server(os.getpid())
         assert server.stdin and server.stdout
-        print(json.dumps([answer, reference]), file=server.stdin, flush=True)
-        verdict = server.stdout.readline()
+        try:
+            print(json.dumps([answer, reference]), file=server.stdin, flush=True)
+            verdict = server.stdout.readline()
+        except BaseException:
+            _server.cache_clear()  # After an interrupt, its next verdict would answer this question.
+            raise
     if not verdict:
         raise RuntimeError(f"The math-verify process ended with status {server.wait()}; its error is above.")
     return bool(json.loads(verdict))
@@ -39,17 +44,21 @@ def _server(owner: int) -> subprocess.Popen[str]:
     server = subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
     )
-    atexit.register(server.communicate)
+    atexit.register(server.wait)
+    atexit.register(server.kill)
     return server
 
 
 def _compare(answer: str, reference: str) -> bool:
     from math_verify import parse, verify
 
-    given, wanted = (
-        parse(rf"\boxed{{{text.strip('$ ')}}}", parsing_timeout=None) for text in (answer, reference)
-    )
+    given, wanted = (parse(_boxed_latex(text), parsing_timeout=None) for text in (answer, reference))
     return bool(verify(wanted, given, timeout_seconds=None))
+
+
+def _boxed_latex(text: str) -> str:
+    text = re.sub(r"√\s*(\d+(?:\.\d+)?|\w|\([^()]*\))", r"√{\1}", text).replace("√", r"\sqrt")
+    return rf"\boxed{{{text.strip('$ ')}}}"
 
 
 def _serve() -> None:

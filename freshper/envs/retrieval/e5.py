@@ -1,0 +1,83 @@
+"""Dense search over a FAISS index that every process on a node maps from one file."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import faiss
+from rich.console import Console
+from rich.progress import track
+
+from freshper.envs.data.cache import cached, digest
+from freshper.envs.data.hub import fetch_file, version
+from freshper.envs.retrieval.base import Passage
+from freshper.envs.retrieval.corpus import Corpus
+from freshper.envs.retrieval.encoder import Encoder
+from freshper.envs.retrieval.rules import E5, HubParts
+from freshper.errors import UserError
+
+INDEX = "index.faiss"
+PASSAGES_AT_ONCE = 512
+
+
+class E5Retriever:
+    def __init__(self, rules: E5, corpus: Corpus) -> None:
+        self.corpus = corpus
+        self.encoder = Encoder(rules.model, rules.device)
+        self.path = self._index_file(rules.index)
+        self.index = _mapped(self.path)
+        if self.index.ntotal != len(corpus):
+            raise UserError(
+                f"retriever.index has {self.index.ntotal:,} vectors for {len(corpus):,} passages. "
+                "Give the corpus that it was built from, or set index to null to build one."
+            )
+        if self.index.d != self.encoder.width:
+            raise UserError(
+                f"retriever.index has vectors of width {self.index.d}, but {rules.model} gives "
+                f"{self.encoder.width}. Give the model that built it, or set index to null to build one."
+            )
+
+    def search(self, queries: Sequence[str], top_k: int) -> list[list[Passage]]:
+        _, found = self.index.search(self.encoder.encode("query", queries), top_k)
+        return [[self.corpus[row] for row in rows if row >= 0] for rows in found]
+
+    def prepare(self) -> dict[str, str]:
+        return {
+            "corpus": self.corpus.fingerprint,
+            "encoder": self.encoder.fingerprint,
+            "index": digest(self.path),
+        }
+
+    def _index_file(self, source: Path | HubParts | None) -> Path:
+        if isinstance(source, Path):
+            return source
+        if source is None:
+            return cached("e5", (self.corpus.fingerprint, self.encoder.fingerprint), self._build) / INDEX
+        return cached("e5", (version(source.hub), source.parts), lambda draft: _join(source, draft)) / INDEX
+
+    def _build(self, folder: Path) -> None:
+        index = faiss.IndexFlatIP(self.encoder.width)
+        rows = range(len(self.corpus))
+        for start in track(rows[::PASSAGES_AT_ONCE], "Indexing passages", console=Console(stderr=True)):
+            texts = [self.corpus[row].contents for row in rows[start : start + PASSAGES_AT_ONCE]]
+            index.add(self.encoder.encode("passage", texts))
+        faiss.write_index(index, str(folder / INDEX))
+
+
+def _join(source: HubParts, folder: Path) -> None:
+    with (folder / INDEX).open("wb") as joined:
+        for name in source.parts:
+            with fetch_file(source.hub, name).open("rb") as part:
+                shutil.copyfileobj(part, joined)
+    _mapped(folder / INDEX)  # A bad join must not enter the cache.
+
+
+def _mapped(path: Path) -> faiss.Index:
+    try:
+        # Plain IO_FLAG_MMAP would copy a flat index into memory.
+        return faiss.read_index(str(path), faiss.IO_FLAG_MMAP_IFC | faiss.IO_FLAG_READ_ONLY)
+    except RuntimeError as error:
+        raise UserError(
+            f"retriever.index: {path} is not a whole FAISS index. Check the path, or list all of its parts "
+            f"in order. FAISS said: {error}"
+        ) from None
