@@ -1,0 +1,51 @@
+"""CSV that a spreadsheet opens safely and that reads back exactly."""
+
+import csv
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from freshper.errors import UserError
+from freshper.files import write_text
+from freshper.report.records import R, check_format, parse
+
+REBUILD = "Restore the file, or rebuild it from the study's runs with `freshper report`."
+
+# A spreadsheet runs text that starts like a formula, unless an apostrophe comes first.
+_GUARDED = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, object]], first_columns: Iterable[str] = ()) -> None:
+    columns = dict.fromkeys([*first_columns, *(column for row in rows for column in row)])
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_guarded, columns))
+    writer.writerows([_guarded(row.get(column)) for column in columns] for row in rows)
+    write_text(path, text.getvalue())
+
+
+def read_csv(path: Path, kind: type[R]) -> list[R]:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            rows = list(csv.reader(file, strict=True))
+    except (OSError, UnicodeError, csv.Error) as error:
+        raise UserError(f"cannot read {path}: {error}. {REBUILD}") from None
+    records = []
+    for number, cells in enumerate(rows[1:], start=2):
+        place = f"{path}, row {number}"
+        if not cells:
+            continue
+        if len(cells) != len(rows[0]):
+            raise UserError(f"{place}: {len(cells)} cells under {len(rows[0])} column names. {REBUILD}")
+        values = {
+            column.removeprefix("'"): cell.removeprefix("'")
+            for column, cell in zip(rows[0], cells, strict=True)
+            if cell
+        }
+        check_format(values, place, REBUILD)
+        records.append(parse(kind, values, place, REBUILD, keys={}))
+    return records
+
+
+def _guarded(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_GUARDED) else cell

@@ -1,0 +1,71 @@
+"""Summaries of learning curves, with their uncertainty over seeds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from freshper.report.study import Arm
+
+SEEDS_FOR_INTERVAL = 3
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    margin: float | None  # half the width of the 95% interval
+
+
+def estimate(per_seed: np.ndarray) -> Estimate:
+    has_interval = len(per_seed) >= SEEDS_FOR_INTERVAL
+    return Estimate(float(per_seed.mean()), float(margin(per_seed)) if has_interval else None)
+
+
+def margin(per_seed: np.ndarray) -> np.ndarray:
+    """Half the width of the Student-t 95% interval of the mean along the first axis."""
+    seeds = len(per_seed)
+    return stdtrit(seeds - 1, 0.975) * per_seed.std(axis=0, ddof=1) / np.sqrt(seeds)
+
+
+def summaries(arm: Arm, metric: str) -> dict[str, Estimate]:
+    """Start, final, peak and mean of each seed's curve, averaged. Empty if no run is complete."""
+    if not arm.curves:
+        return {}
+    return {name: estimate(values) for name, values in _per_seed(arm.values(metric, arm.curves)).items()}
+
+
+def final_measures(arm: Arm) -> dict[str, Estimate]:
+    """The last value of each measure that all of the arm's complete runs have."""
+    finals = [curve[-1].measures for curve in arm.curves.values()]
+    names = [name for name in finals[0] if all(name in final for final in finals)] if finals else []
+    return {name: estimate(np.array([final[name] for final in finals])) for name in names}
+
+
+@dataclass(frozen=True)
+class Gain:
+    """One arm minus another, seed by seed, over the seeds that both have finished."""
+
+    seeds: int
+    differences: dict[str, Estimate]  # of the final, peak and mean
+    relative_peak: float | None  # a ratio says nothing unless the baseline is positive
+
+
+def gain(arm: Arm, baseline: Arm, metric: str) -> Gain:
+    seeds = sorted(arm.curves.keys() & baseline.curves.keys())
+    if not seeds:
+        return Gain(0, {}, None)
+    ours, theirs = _per_seed(arm.values(metric, seeds)), _per_seed(baseline.values(metric, seeds))
+    differences = {name: estimate(ours[name] - theirs[name]) for name in ("final", "peak", "mean")}
+    baseline_peak = float(theirs["peak"].mean())
+    # Peaks that cancel, such as 0.1, 0.2 and −0.3, leave a rounding error and not a positive baseline.
+    relative_peak = differences["peak"].mean / baseline_peak if baseline_peak > 1e-9 else None
+    return Gain(len(seeds), differences, relative_peak)
+
+
+def _per_seed(curves: np.ndarray) -> dict[str, np.ndarray]:
+    return {
+        "start": curves[:, 0],
+        "final": curves[:, -1],
+        "peak": curves.max(axis=1),
+        "mean": curves.mean(axis=1),
+    }
