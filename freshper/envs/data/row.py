@@ -16,8 +16,8 @@ Column = tuple[str, ...]
 class Row:
     place: str
     cells: Sequence[tuple[str, object]]
-    decimal_comma: bool = False
-    """Whether the file comes from a locale that may write 3.5 as 3,5."""
+    delimiter: str | None = None
+    """That of a CSV or TSV file. It hints at how the spreadsheet wrote its numbers."""
 
     def find(self, column: Column) -> tuple[str, object] | None:
         """The column's name and value, if the row has it."""
@@ -41,6 +41,8 @@ class Row:
     def text(self, name: str, value: object) -> str:
         if isinstance(value, bytes | list | dict):
             raise self.fault(f"'{name}' holds a {type(value).__name__}. Give it as text or a number.")
+        if isinstance(value, float) and math.isinf(value):
+            raise self.fault(f"'{name}' is infinite. Give a finite number, or text.")
         if isinstance(value, float) and value.is_integer():
             value = int(value)
         text = str(value).strip().replace("\r\n", "\n")

@@ -85,7 +85,10 @@ def _lines(stream: IO[bytes], name: str) -> Iterator[str]:
 
 
 def _json_lines(stream: IO[bytes], name: str, required: Sequence[Column]) -> Iterator[Row]:
-    for number, line in enumerate(_lines(stream, name), 1):
+    if stream.read(64).lstrip(codecs.BOM_UTF8 + b" \t\r\n").startswith(b"["):
+        yield from _json(_rewound(stream), name, required)
+        return
+    for number, line in enumerate(_lines(_rewound(stream), name), 1):
         for value in _json_values(line, name, number):
             yield from _records(value, f"{name}, line {number}", required)
 
@@ -119,8 +122,8 @@ def _json_values(text: str, name: str, first_line: int) -> Iterator[object]:
             position = min(getattr(error, "pos", start.start()), len(text.rstrip()))
             line = first_line + text.count("\n", 0, position)
             raise UserError(
-                f"{name}, line {line}: not valid JSON ({getattr(error, 'msg', error)}). Mend it, and note "
-                "that a .jsonl file has one whole object on each line, while a .json file has a list."
+                f"{name}, line {line}: not valid JSON ({getattr(error, 'msg', error)}). Mend it: "
+                "a .jsonl file has one whole object on each line, and a .json file has a list of them."
             ) from None
         yield value
 
@@ -156,9 +159,7 @@ def _delimited(stream: IO[bytes], name: str, required: Sequence[Column]) -> Iter
         line = above + reader.line_num + 1
         for cells in reader:
             padded = cells + [""] * (width - len(cells))
-            row = Row(
-                f"{name}, line {line}", list(zip(header[:width], padded, strict=False)), delimiter == ";"
-            )
+            row = Row(f"{name}, line {line}", list(zip(header[:width], padded, strict=False)), delimiter)
             if not is_blank(cells[width:]):
                 raise row.fault(
                     f"{len(cells)} cells under {width} headings. Quote any cell that holds {delimiter!r}."
