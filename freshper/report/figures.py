@@ -1,39 +1,12 @@
-"""The five figures: which curves each shows, and the words around them."""
+"""The five figures: which curves each shows, and what its caption says."""
 
-import math
-import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import matplotlib.style
-from matplotlib.figure import Figure
-
-from freshper.files import draft_of, publish
-from freshper.report.panels import Panel, Stroke, draw_panel, legend_of
+from freshper.report.layout import save_figure
+from freshper.report.panels import Panel
 from freshper.report.statistics import SEEDS_FOR_INTERVAL
 from freshper.report.study import Arm, Setting
-
-STYLE = {
-    "font.size": 8,
-    "xtick.labelsize": 7,
-    "ytick.labelsize": 7,
-    "text.parse_math": False,  # titles are the user's text
-    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
-    "savefig.dpi": 200,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.linewidth": 0.6,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "0.92",
-    "grid.linewidth": 0.6,
-    "legend.frameon": False,
-    "legend.columnspacing": 1.2,
-    "legend.handletextpad": 0.5,
-    "figure.constrained_layout.hspace": 0.06,
-}
-INCHES_BY_COLUMNS = {1: 4.0, 2: 6.0, 3: 7.0}
-SMALL_LETTERS_PER_INCH = 18
 
 
 def write_figures(settings: Sequence[Setting], folder: Path) -> None:
@@ -54,9 +27,8 @@ def write_figures(settings: Sequence[Setting], folder: Path) -> None:
     }
     for name, panels in figures.items():
         paths = [folder / f"{name}.pdf", folder / f"{name}.png"]
-        if any(arm.curves for panel in panels for arm in panel.arms):
-            with matplotlib.style.context(["default", STYLE]):
-                _save(_figure(panels), paths)
+        if any(panel.has_results for panel in panels):
+            save_figure(panels, " ".join(_caption(panels)), paths)
         else:
             for path in paths:
                 path.unlink(missing_ok=True)
@@ -75,37 +47,6 @@ def _default_pair(setting: Setting) -> list[Arm]:
     return [arm for pair in pairs for arm in pair if arm.tau == tau]
 
 
-def _figure(panels: list[Panel]) -> Figure:
-    columns = 2 if len(panels) == 4 else min(len(panels), 3)
-    rows, width = math.ceil(len(panels) / columns), INCHES_BY_COLUMNS[columns]
-    letters = int(width * SMALL_LETTERS_PER_INCH)
-    keys = [panel.strokes() for panel in panels]
-    shared_key = _merged(keys)
-    row_height = 1.5 + 0.25 * width / columns + (0.5 if shared_key is None else 0)
-    figure = Figure(figsize=(width, rows * row_height + 0.6), layout="constrained")
-    for place, (panel, key) in enumerate(zip(panels, keys, strict=True), start=1):
-        axes = figure.add_subplot(rows, columns, place)
-        draw_panel(axes, panel, letters // columns)
-        if shared_key is None:
-            axes.legend(
-                **legend_of(key, letters // columns),
-                loc="upper center",
-                bbox_to_anchor=(0.5, -0.27),
-                fontsize=6,
-            )
-    if shared_key is not None:
-        figure.legend(**legend_of(shared_key, letters), loc="outside upper center", fontsize=7.5)
-    figure.supxlabel(textwrap.fill(" ".join(_caption(panels)), letters), fontsize=7, color="0.3")
-    return figure
-
-
-def _merged(keys: list[dict[str, Stroke]]) -> dict[str, Stroke] | None:
-    """One key for all panels, unless a label or a stroke would stand for two things."""
-    entries = dict.fromkeys(entry for key in sorted(keys, key=len, reverse=True) for entry in key.items())
-    merged = dict(entries.keys())
-    return merged if len(entries) == len(merged) == len(set(merged.values())) else None
-
-
 def _caption(panels: list[Panel]) -> Iterator[str]:
     scales = dict.fromkeys(panel.setting.spec.scale for panel in panels)
     arms = [arm for panel in panels for arm in panel.arms]
@@ -120,11 +61,3 @@ def _caption(panels: list[Panel]) -> Iterator[str]:
         yield f"Lines: mean of {seeds} seeds. Bands: {', or '.join(bands)}."
     if any(arm.is_unfinished for arm in arms):
         yield "Unfinished runs are left out."
-
-
-def _save(figure: Figure, paths: list[Path]) -> None:
-    for path in paths:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(draft_of(path), format=path.suffix[1:], metadata={"CreationDate": None})
-        publish(draft_of(path), path)
-        figure.set_layout_engine(None)  # the layout is slow, and once is enough

@@ -72,18 +72,19 @@ def as_latex(table: Table) -> str:
     def line(row: Sequence[str]) -> str:
         return " & ".join(map(escaped, row)) + r" \\"
 
-    columns = len(table.header)
+    columns = r"@{\extracolsep{\fill}}l" + "r" * (len(table.header) - 1) + "@{}"
     lines = [
         r"% Needs \usepackage{booktabs,longtable}.",
-        r"\begingroup\scriptsize\setlength{\tabcolsep}{3pt}",
-        rf"\begin{{longtable}}{{l{'r' * (columns - 1)}}}",
+        r"\begingroup\scriptsize\setlength{\tabcolsep}{3pt}\setlength{\LTleft}{0pt}\setlength{\LTright}{0pt}",
+        rf"\begin{{longtable}}{{{columns}}}",
         rf"\caption{{{escaped(table.caption)}}} \\",
         rf"\toprule {line(table.header)} \endfirsthead",
         rf"\toprule {line(table.header)} \endhead",
     ]
     for section in table.sections:
         heading = rf"\textbf{{{escaped(section.title)}}}: {escaped(section.details)}"
-        lines += [r"\midrule", rf"\multicolumn{{{columns}}}{{l}}{{{heading}}} \\*", *map(line, section.rows)]
+        across = r"\rlap{\parbox[t]{\linewidth}{" + heading + r"\strut}} \\*"  # widens no column
+        lines += [r"\midrule", across, *map(line, section.rows)]
     lines += [r"\bottomrule", r"\end{longtable}"]
     lines += [rf"\noindent {escaped(note)}\par" for note in table.notes]
     return "\n".join([*lines, r"\endgroup", ""])

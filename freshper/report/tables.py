@@ -54,10 +54,10 @@ def _tau_rows(setting: Setting) -> list[Row]:
 
 
 def _weight_rows(setting: Setting) -> list[Row]:
-    rows = []
-    for plain, weighted in setting.weight_pairs():
-        rows += [_row(setting, plain), _row(setting, weighted, gain(weighted, plain, setting.spec.metric))]
-    return [_row(setting, arm) for arm in setting.arms_of(BASELINE)] + rows if rows else []
+    pairs = setting.weight_pairs()
+    effects = {(arm.method, arm.tau): gain(arm, plain, setting.spec.metric) for plain, arm in pairs}
+    arms = setting.beside_baseline([*chain(*pairs)])
+    return [_row(setting, arm, effects.get((arm.method, arm.tau))) for arm in arms]
 
 
 def _row(setting: Setting, arm: Arm, weights_effect: Gain | None = None) -> Row:

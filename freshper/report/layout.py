@@ -1,0 +1,133 @@
+"""Sets panels, legends and a caption on a page of print width.
+
+Places are worked out here, in inches: matplotlib's layout engines add seconds to every report.
+"""
+
+import math
+import textwrap
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from freshper.files import draft_of, publish
+from freshper.report.panels import Panel, Stroke, draw_panel
+
+STYLE: dict[Any, Any] = {
+    "font.size": 7,
+    "text.parse_math": False,  # titles are the user's text
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "savefig.dpi": 200,
+    "axes.titley": 1.0,  # spares a slow search for the place of a title that the axes do not have
+    "axes.labelsize": 8,
+    "axes.labelpad": 3,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "0.92",
+    "grid.linewidth": 0.6,
+    "legend.frameon": False,
+    "legend.borderpad": 0,
+    "legend.borderaxespad": 0,
+    "legend.columnspacing": 1.2,
+    "legend.handlelength": 2.4,
+    "legend.handletextpad": 0.5,
+    "legend.labelspacing": 0.3,
+} | {
+    f"{axis}tick.major.{key}": value
+    for axis in "xy"
+    for key, value in {"size": 2.5, "width": 0.6, "pad": 2}.items()
+}
+AXES_SIZE_BY_COLUMNS = {1: (3.2, 2.1), 2: (2.35, 1.75), 3: (1.62, 1.35)}
+LEFT, RIGHT, BELOW = 0.62, 0.1, 0.33  # around each pair of axes, for ticks and labels
+LINE, GAP = 0.135, 0.06
+LETTERS_PER_INCH, TITLE_LETTERS_PER_INCH = 18, 13.5
+
+Key = dict[str, Stroke]
+
+
+def save_figure(panels: list[Panel], caption: str, paths: list[Path]) -> None:
+    with matplotlib.style.context(["default", STYLE]):
+        figure = _figure(panels, caption)
+        for path in paths:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            figure.savefig(draft_of(path), format=path.suffix[1:], metadata={"CreationDate": None})
+            publish(draft_of(path), path)
+
+
+def _figure(panels: list[Panel], caption: str) -> Figure:
+    columns = 2 if len(panels) == 4 else min(len(panels), 3)
+    axes_width, axes_height = AXES_SIZE_BY_COLUMNS[columns]
+    cell_width = LEFT + axes_width + RIGHT
+    width = columns * cell_width
+    shared_key = _merged([panel.strokes() for panel in panels])
+    figure = Figure()
+    inches = figure.dpi_scale_trans
+
+    # From the bottom up, so that the page's height comes out last.
+    lines = _wrapped([caption], width - 2 * GAP)
+    figure.text(width / 2, GAP, "\n".join(lines), transform=inches, ha="center", va="bottom", color="0.3")
+    y = 2 * GAP + LINE * len(lines)
+    places = []
+    for first in reversed(range(0, len(panels), columns)):
+        row = {LEFT + cell_width * index: panel for index, panel in enumerate(panels[first:][:columns])}
+        y += GAP
+        if shared_key is None:
+            keys = {x + axes_width / 2: panel.strokes() for x, panel in row.items()}
+            y += max(_legend(figure, key, x, y, axes_width) for x, key in keys.items())
+        y += BELOW
+        places += [(x, y, panel) for x, panel in row.items()]
+        y += axes_height + GAP / 2
+        y += _headings(figure, row, y, axes_width + RIGHT) + GAP
+    if shared_key is not None:
+        y += _legend(figure, shared_key, width / 2, y + GAP, width) + 2 * GAP
+
+    figure.set_size_inches(width, y)
+    for left, bottom, panel in places:
+        draw_panel(figure.add_axes((left / width, bottom / y, axes_width / width, axes_height / y)), panel)
+    return figure
+
+
+def _headings(figure: Figure, row: dict[float, Panel], y: float, width: float) -> float:
+    """Write a row's notes and, level with each other, its titles. Return their height."""
+    notes = [_wrapped(panel.notes(), width) for panel in row.values()]
+    titles = [
+        textwrap.wrap(panel.setting.title, int(width * TITLE_LETTERS_PER_INCH)) for panel in row.values()
+    ]
+    notes_height = 0.85 * LINE * max(map(len, notes))
+    write = partial(figure.text, y=y + notes_height, transform=figure.dpi_scale_trans)
+    for x, note, title in zip(row, notes, titles, strict=True):
+        write(x, s="\n".join(note), va="top", fontsize=6.5, color="0.3")
+        write(x, s="\n".join(title), va="bottom", fontsize=8, fontweight="bold")
+    return notes_height + LINE * max(map(len, titles))
+
+
+def _legend(figure: Figure, key: Key, x: float, y: float, width: float) -> float:
+    """Centre a legend above (x, y), in as few rows as fit the width. Return its height."""
+    rows = math.ceil(sum(len(label) + 8 for label in key) / (width * LETTERS_PER_INCH))
+    figure.legend(
+        handles=[Line2D([], [], label=label, **stroke._asdict()) for label, stroke in key.items()],
+        ncols=math.ceil(len(key) / rows),
+        loc="lower center",
+        bbox_to_anchor=(x, y),
+        bbox_transform=figure.dpi_scale_trans,
+    )
+    return LINE * rows
+
+
+def _merged(keys: list[Key]) -> Key | None:
+    """One key for all panels, unless a label or a stroke would stand for two things."""
+    entries = dict.fromkeys(entry for key in sorted(keys, key=len, reverse=True) for entry in key.items())
+    merged = dict(entries.keys())
+    return merged if len(entries) == len(merged) == len(set(merged.values())) else None
+
+
+def _wrapped(texts: list[str], width: float) -> list[str]:
+    letters = int(width * LETTERS_PER_INCH)
+    return [line for text in texts for line in textwrap.wrap(text, letters, break_on_hyphens=False)]

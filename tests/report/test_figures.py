@@ -1,0 +1,111 @@
+import math
+import shutil
+
+import pytest
+from matplotlib.colors import to_rgb
+from numpy.testing import assert_allclose
+
+from freshper.report import draw
+
+CURVE = [0.2, 0.6, 0.4]
+
+
+def words(figure):
+    return " ".join(" ".join(text.get_text() for text in figure.texts).split())
+
+
+def labels(legend):
+    return [text.get_text() for text in legend.get_texts()]
+
+
+def band_at(axes, iteration):
+    (band,) = axes.collections
+    heights = [y for x, y in band.get_paths()[0].vertices if x == iteration]
+    return min(heights), max(heights)
+
+
+@pytest.mark.parametrize(
+    ("finals", "band", "caption"),
+    [
+        ([0.3, 0.5], (0.3, 0.5), "mean of 2 seeds. Bands: range of the two seeds."),
+        ([0.3, 0.4, 0.5], (0.151586, 0.648414), "mean of 3 seeds. Bands: Student-t 95% interval."),
+        ([0.2, 0.4, 0.6], (0, 0.896828), "Scale: mini."),
+    ],
+)
+def test_a_line_is_the_mean_and_the_caption_names_its_band(study, figures, finals, band, caption):
+    for seed, final in enumerate(finals):
+        study.add("per", [0.2, 0.6, final], seed=seed)
+    study.report()
+    (axes,) = figures["text"].axes
+    assert_allclose(axes.lines[0].get_xydata(), [[0, 0.2], [2, 0.6], [4, 0.4]])
+    assert_allclose(band_at(axes, 4), band, atol=1e-6)
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("Iteration", "Test success")
+    assert caption in words(figures["text"])
+
+
+def test_unfinished_runs_are_marked_and_not_drawn(study, figures):
+    study.add("freshper", CURVE, tau=100)
+    study.add("freshper", [0.9, 0.9, 0.9], tau=100, seed=1, finished=False)
+    study.add("per", [], env="aime")
+    study.report()
+    empty, drawn = figures["text"].axes
+    assert [text.get_text() for text in empty.texts] == ["No finished run"]
+    assert [list(line.get_ydata()) for line in drawn.lines] == [CURVE]
+    assert "τ = 100 updates 1/2 seeds: FreshPER" in words(figures["text"])
+
+
+def test_each_figure_shows_its_arms_and_goes_when_they_do(study, figures):
+    study.add("on_policy", CURVE)
+    study.add("per", CURVE, env="geoqa", label={"figure": "vision"})
+    study.add("per", CURVE, env="cliffwalking", label={"figure": "controls"})
+    swept = [study.add("freshper", [0.2, 0.2, 1 / tau], tau=tau) for tau in (10, 100, math.inf)]
+    study.add("freshper_is", [0.2, 0.2, 0.7], tau=10)
+    study.report()
+
+    lines = {name: figure.axes[0].lines for name, figure in figures.items()}
+    assert {name: [line.get_ydata()[-1] for line in drawn] for name, drawn in lines.items()} == {
+        "text": [0.4, 0.01, 0.7],
+        "vision": [0.4],
+        "tau": [0.4, 0.1, 0.01, 0],
+        "controls": [0.4],
+        "importance_weights": [0.4, 0.1, 0.7],
+    }
+    assert labels(figures["tau"].legends[0]) == ["On-policy", "τ=10", "τ=100", "τ=∞"]
+    assert "τ in updates: FreshPER 100, FreshPER+IS 10" in words(figures["text"])
+    text, weights, tau = (
+        [to_rgb(line.get_color()) for line in lines[name]] for name in ("text", "importance_weights", "tau")
+    )
+    assert text == weights
+    assert len(set(text)) == 3
+    assert sum(tau[1]) > sum(tau[2]) > sum(tau[3])
+
+    for folder in swept:
+        (folder / "result.json").unlink()
+    (swept[0].parents[1] / "freshper_is-10" / "seed0" / "result.json").unlink()
+    study.report()
+    assert {path.stem for path in study.figures.iterdir()} == {"text", "vision", "controls"}
+    assert {path.stem for path in study.folder.glob("tables/*")} == {"main"}
+
+
+def test_settings_with_different_taus_get_a_legend_each(study, figures):
+    for env, taus in {"aime": (10, 20), "gsm8k": (20, 40)}.items():
+        for tau in taus:
+            study.add("freshper", CURVE, env=env, tau=tau)
+    study.report()
+    assert [labels(legend) for legend in figures["tau"].legends] == [["τ=10", "τ=20"], ["τ=20", "τ=40"]]
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_csvs_alone_redraw_every_file_byte_for_byte(study):
+    def outputs():
+        return {path.name: path.read_bytes() for path in study.folder.glob("*/*.*")}
+
+    study.add("freshper", CURVE, tau=100, label={"title": r"Not maths: $\nonsense^$"})
+    text, first = study.report(), outputs()
+    for folder in ("runs", "tables", "figures"):
+        shutil.rmtree(study.folder / folder)
+    assert draw(study.folder, study.figures) == text
+    assert outputs() == first
+    assert first["text.png"].startswith(b"\x89PNG")
+    assert b"/FontFile2" in first["text.pdf"]
+    assert b"Date" not in first["text.pdf"]
