@@ -1,0 +1,14 @@
+environment: freshper.envs.maths:Maths
+label: {title: AIME, default_tau: 1000}
+rules:
+  data: {hub: AI-MO/aimo-validation-aime}
+  held_out: 0.3333
+  max_turns: 3
+iterations: 400
+context: 4096
+reply_tokens: 512
+group_size: 4
+scales:
+  mini:
+    label: {title: AIME (generated)}
+    data: {generator: "freshper.mini.problems:multi_step_problems"}

@@ -1,0 +1,8 @@
+environment: freshper.envs.frozenlake:FrozenLake
+label: {title: FrozenLake, default_tau: 1000}
+rules: {size: 4, hole_chance: 0.2, slippery: false, max_turns: 10}
+iterations: 400
+group_size: 2
+scales:
+  mini:
+    rules: {max_turns: 5}

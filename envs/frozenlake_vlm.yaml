@@ -1,0 +1,13 @@
+environment: freshper.envs.frozenlake:FrozenLake
+label: {title: FrozenLake (vision), figure: vision, default_tau: 1000}
+rules: {size: 4, hole_chance: 0.2, slippery: false, max_turns: 10, cell_pixels: 56}
+iterations: 100
+context: 4096
+group_size: 2
+advantage_clip: 20
+kl_loss: 0.05
+kl_reward: 0.1
+entropy_bonus: 0.01
+scales:
+  mini:
+    rules: {max_turns: 5, cell_pixels: 7}

@@ -1,0 +1,13 @@
+environment: freshper.envs.maths:Maths
+label: {title: GSM8K, figure: controls}
+rules:
+  data: {hub: openai/gsm8k, config: main}
+  max_turns: 3
+iterations: 400
+context: 4096
+reply_tokens: 512
+group_size: 4
+scales:
+  mini:
+    label: {title: GSM8K (generated)}
+    data: {generator: "freshper.mini.problems:word_problems"}

@@ -1,0 +1,21 @@
+environment: freshper.envs.search:Search
+label: {title: NQ Search}
+rules:
+  data: {hub: RUC-NLPIR/FlashRAG_datasets, config: nq}
+  corpus: {hub: PeterJinGo/wiki-18-corpus, file: wiki-18.jsonl.gz}
+  max_turns: 5
+  format_penalty: 0.15
+iterations: 300
+context: 12800
+reply_tokens: 4096
+group_size: 4
+advantage_clip: 20
+kl_loss: 0.05
+kl_reward: 0.1
+entropy_bonus: 0.01
+scales:
+  mini:
+    label: {title: NQ Search (generated)}
+    data: {generator: "freshper.mini.problems:search_questions"}
+    corpus: {generator: "freshper.mini.problems:search_corpus"}
+    max_turns: 3

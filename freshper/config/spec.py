@@ -1,0 +1,174 @@
+"""The run spec: everything that one training run reads."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from freshper.config import yaml_files
+from freshper.config.methods import METHODS, Method, Priority
+from freshper.config.schema import Config, validate
+from freshper.errors import UserError, choose
+
+FORMAT = 1
+MINIATURE = "miniature"
+"""The `model` that is built from scratch for its setting."""
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Tau = Annotated[
+    float,
+    Field(gt=0, allow_inf_nan=True),
+    BeforeValidator(lambda typed: "inf" if typed in ("∞", ".inf") else typed),
+]
+
+
+class Label(Config):
+    """How reports show a setting. Training does not read it."""
+
+    title: str
+    metric: Literal["success", "score"] = "success"
+    figure: Literal["text", "vision", "controls"] = "text"
+    default_tau: Tau = 500.0
+
+
+class WarmStart(Config):
+    """Supervised steps on the environment's own solutions, until a validation figure is reached."""
+
+    until: Literal["success", "valid"]
+    reaches: Fraction
+    learning_rate: PositiveFloat
+    batch_size: PositiveInt
+    max_steps: PositiveInt
+    check_every: PositiveInt
+    check_episodes: PositiveInt
+    mistake_rate: Fraction = 0.2
+
+
+class RunSpec(Config):
+    format: Literal[1] = 1
+    env: str
+    method: str
+    tau: Tau | None = None
+    seed: NonNegativeInt = 0
+    scale: str
+    label: Label
+
+    environment: str
+    rules: dict[str, Any]
+    model: str
+    warm_start: WarmStart | None = None
+
+    iterations: PositiveInt
+    batch_size: PositiveInt = 128
+    group_size: PositiveInt = 1
+    context: PositiveInt = 2048
+    reply_tokens: PositiveInt = 128
+    temperature: PositiveFloat = 0.99
+
+    learning_rate: PositiveFloat = 1e-6
+    warmup_iterations: NonNegativeInt = 10
+    max_grad_norm: PositiveFloat = 1.0
+    gamma: Fraction = 1.0
+    ratio_clip: PositiveFloat = 0.2
+    advantage_clip: PositiveFloat = 0.2
+    kl_loss: NonNegativeFloat = 0.0
+    kl_reward: NonNegativeFloat = 0.0
+    entropy_bonus: NonNegativeFloat = 0.0
+
+    replay_updates: NonNegativeInt = 2
+    capacity: PositiveInt = 50_000
+    alpha: NonNegativeFloat = 0.6
+    beta: Fraction = 0.4
+    epsilon: PositiveFloat = 1e-6
+    priority: Priority = "reward"
+    importance_weights: bool = False
+    age_unit: Literal["updates", "iterations"] = "updates"
+    whiten_replay: bool = False
+
+    eval_every: PositiveInt = 10
+    eval_episodes: PositiveInt = 128
+    eval_split: Literal["test", "validation"] = "test"
+
+    learner: Literal["torch", "deepspeed"] = "torch"
+    sampler: Literal["transformers", "vllm"] = "transformers"
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    zero_stage: Annotated[int, Field(ge=1, le=3)] = 2
+    cpu_offload: bool = False
+    gradient_checkpointing: bool = False
+    micro_batch_tokens: PositiveInt = 4096
+    parallel_episodes: PositiveInt = 128
+    kv_cache_gb: PositiveFloat = 1.0
+    max_logprob_gap: PositiveFloat = 0.25
+    threads: PositiveInt | None = None
+    checkpoint_every: PositiveInt = 10
+
+    @field_validator("method")
+    @classmethod
+    def _known_method(cls, typed: str) -> str:
+        return choose("method", typed, METHODS)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.capacity < self.batch_size:
+            raise ValueError(
+                f"capacity ({self.capacity}) is below batch_size ({self.batch_size}). "
+                f"Raise capacity to {self.batch_size} or more."
+            )
+        if self.batch_size % self.group_size:
+            raise ValueError(
+                f"batch_size ({self.batch_size}) must be a multiple of group_size ({self.group_size})."
+            )
+        if self.scheme.decays != (self.tau is not None):
+            cure = "needs a tau above 0" if self.scheme.decays else "has no tau; remove it"
+            raise ValueError(f"tau: method {self.method} {cure}.")
+        if self.cpu_offload and self.learner != "deepspeed":
+            raise ValueError("cpu_offload needs learner=deepspeed.")
+        return self
+
+    @property
+    def scheme(self) -> Method:
+        return METHODS[self.method]
+
+    @property
+    def needs_reference(self) -> bool:
+        return self.kl_loss > 0 or self.kl_reward > 0
+
+    def to_yaml(self) -> str:
+        return yaml_files.dump(self.model_dump())
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        values = yaml_files.read_mapping(path)
+        check_format(path, values.get("format", FORMAT), FORMAT)
+        return validate(cls, values, path)
+
+    def changes_from(self, stored: Self) -> list[str]:
+        """One line for each key that would make this run's results differ from the stored one's."""
+        old, new = (_flat(spec.model_dump(exclude=_NO_EFFECT_ON_RESULTS)) for spec in (stored, self))
+        return [
+            f"{key}: {old.get(key)} -> {new.get(key)}" for key in old | new if old.get(key) != new.get(key)
+        ]
+
+
+_NO_EFFECT_ON_RESULTS = {"label", "checkpoint_every", "max_logprob_gap", "kv_cache_gb"}
+
+
+def check_format(path: Path, found: object, newest: int) -> None:
+    if found not in range(1, newest + 1):
+        raise UserError(f"{path} has format {found}, and this release reads up to {newest}. Upgrade freshper.")
+
+
+def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat

@@ -1,0 +1,58 @@
+"""YAML as people type it."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from freshper.errors import UserError
+
+
+class _Loader(yaml.CSafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(None, None, f"'{key.value}' is given twice", key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _decimal(loader: _Loader, node: yaml.ScalarNode) -> int | str:
+    # YAML 1.1 reads 010 as eight and 1:30 as ninety.
+    digits = node.value.replace("_", "")
+    return int(digits) if re.fullmatch(r"[-+]?\d+", digits) else node.value
+
+
+# YAML 1.1 also takes 1e-6 for text.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
+)
+_Loader.add_constructor("tag:yaml.org,2002:int", _decimal)
+
+
+def parse(text: str | bytes, source: object) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(
+            f"{source}{line}: {error.problem}. Mend the YAML: one 'key: value' a line, indented by spaces."
+        ) from None
+    except yaml.YAMLError:
+        raise UserError(f"{source}: this is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    try:
+        values = parse(path.read_bytes(), path)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}. Check the path.") from None
+    if not isinstance(values, dict):
+        raise UserError(f"{path}: expected lines of the form 'key: value'.")
+    return {str(key): value for key, value in values.items()}
+
+
+def dump(values: Any) -> str:
+    return yaml.dump(values, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True)

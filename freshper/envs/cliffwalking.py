@@ -1,0 +1,43 @@
+"""Walk around a cliff in as few steps as possible. There is one board, so none is held out."""
+
+import random
+from functools import cache
+
+from gymnasium.envs.toy_text.cliffwalking import CliffWalkingEnv
+from pydantic import NonNegativeFloat
+
+from freshper.envs.base import Rules, Split
+from freshper.envs.grid import HOW_TO_MOVE
+from freshper.envs.toy_text import ToyText, Transitions
+
+
+class CliffWalkingRules(Rules):
+    format_penalty: NonNegativeFloat = 0.15
+
+
+class CliffWalking(ToyText[CliffWalkingRules]):
+    rules_type = CliffWalkingRules
+    actions = ("Up", "Right", "Down", "Left")
+    turn_cost = 1.0
+    instructions = (
+        "Walk to the goal in as few steps as you can. Each step costs 1. "
+        "Stepping off the cliff costs 100 and sends you back to the start.\n"
+        "Symbols: P you, _ ground, C cliff, S start, G goal.\n" + HOW_TO_MOVE
+    )
+
+    def set_up(self, rng: random.Random) -> bool:
+        self.rows = ["_" * 12] * 3 + ["S" + "C" * 10 + "G"]
+        self.player = "".join(self.rows).index("S")
+        self.rng = rng
+        return True
+
+    def belongs_to(self, split: Split) -> bool:
+        return True
+
+    def transitions(self) -> Transitions:
+        return _transitions()
+
+
+@cache
+def _transitions() -> Transitions:
+    return CliffWalkingEnv().P

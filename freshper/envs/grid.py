@@ -1,0 +1,100 @@
+"""What the grid worlds share: four moves, the turn's text, and held-out boards."""
+
+import random
+import re
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
+import numpy as np
+from PIL.Image import Image
+
+from freshper.envs.base import Env, Observation, R, Split, Step, stable_hash
+from freshper.errors import UserError
+
+Cell = tuple[int, int]
+MOVES: dict[str, Cell] = {"Up": (-1, 0), "Down": (1, 0), "Left": (0, -1), "Right": (0, 1)}
+HOW_TO_MOVE = "Reply with one move: Up, Down, Left or Right, as in <answer>Right</answer>.\n"
+_ANSWER = re.compile(r"<\s*answer\s*>(.*?)<\s*/\s*answer\s*>", re.IGNORECASE | re.DOTALL)
+_BOARD_DRAWS = 20_000
+
+State = TypeVar("State", bound=Hashable)
+
+
+class Grid(Env[R]):
+    @abstractmethod
+    def set_up(self, rng: random.Random) -> bool:
+        """Lay out a board. False if it turned out unusable."""
+
+    @abstractmethod
+    def move(self, move: str) -> tuple[float, bool, bool]:
+        """Return the reward, whether the episode is over, and whether it is won."""
+
+    @abstractmethod
+    def board(self) -> str: ...
+
+    @abstractmethod
+    def plan(self) -> list[str] | None:
+        """The fewest moves that win from here."""
+
+    def picture(self) -> Image:
+        raise NotImplementedError
+
+    def belongs_to(self, split: Split) -> bool:
+        # A board's own hash decides, so no seed can lead a test board into training.
+        tenth = stable_hash(self.board()) % 10
+        return split == {0: "test", 1: "validation"}.get(tenth, "train")
+
+    def start(self, seed: int, split: Split) -> Observation:
+        rng = random.Random(f"{split} {seed}")
+        for _ in range(_BOARD_DRAWS):
+            if self.set_up(rng) and self.belongs_to(split):
+                return self._observe("")
+        raise UserError(f"no solvable {split} board fits the rules ({self.rules}). Raise size or max_turns.")
+
+    def act(self, reply: str) -> Step:
+        move = parse_move(reply)
+        reward, over, won = self.move(move) if move else (-self.turn_cost, False, False)
+        news = ("" if move else "Invalid reply.\n") + f"Reward: {reward:g}\n"
+        return Step(self._observe(news), reward, terminated=over, success=won, valid=move is not None)
+
+    def solve(self) -> str | None:
+        plan = self.plan()
+        return f"<answer>{plan[0]}</answer>" if plan else None
+
+    def guess(self, rng: np.random.Generator) -> str:
+        return f"<answer>{rng.choice(list(MOVES))}</answer>"
+
+    def _observe(self, news: str) -> Observation:
+        status = f"{news}Turns left: {self.turns_left}\n"
+        if self.shows_images:
+            return Observation(status, (self.picture(),))
+        return Observation(f"{status}{self.board()}\n")
+
+
+def parse_move(reply: str) -> str | None:
+    found = _ANSWER.search(reply)
+    move = "".join(found[1].split()).capitalize() if found else None
+    return move if move in MOVES else None
+
+
+def shifted(cell: Cell, move: str, times: int = 1) -> Cell:
+    down, right = MOVES[move]
+    return cell[0] + times * down, cell[1] + times * right
+
+
+def shortest_plan(
+    start: State, successors: Callable[[State], Iterable[tuple[str, State]]], is_goal: Callable[[State], bool]
+) -> list[str] | None:
+    plans: dict[State, list[str]] = {start: []}
+    frontier = deque([start])
+    while frontier:
+        state = frontier.popleft()
+        if is_goal(state):
+            return plans[state]
+        for move, reached in successors(state):
+            if reached not in plans:
+                plans[reached] = [*plans[state], move]
+                frontier.append(reached)
+    return None

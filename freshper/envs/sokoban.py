@@ -1,0 +1,96 @@
+"""Push every box onto a target. Rooms come from reverse play, so each is solvable in the turn limit."""
+
+import random
+from itertools import product
+
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from freshper.envs.base import Rules
+from freshper.envs.grid import HOW_TO_MOVE, MOVES, Cell, Grid, shifted, shortest_plan
+
+Position = tuple[Cell, frozenset[Cell]]  # the player and the boxes
+_INNER_WALL_CHANCE = 0.15
+_SOLVED_REWARD = 10.0
+
+
+class SokobanRules(Rules):
+    size: int = Field(ge=5, le=16, description="the room's side, with its outer wall")
+    boxes: PositiveInt
+    format_penalty: NonNegativeFloat = 0.15
+
+
+class Sokoban(Grid[SokobanRules]):
+    rules_type = SokobanRules
+    turn_cost = 0.1
+    instructions = (
+        "Solve this Sokoban room: push every box onto a target. You cannot pull a box, "
+        "or push one into a wall or another box.\n"
+        "Symbols: # wall, _ floor, O target, X box, √ box on target, P you, S you on a target.\n" + HOW_TO_MOVE
+    )
+
+    floor: frozenset[Cell]
+    targets: frozenset[Cell]
+    position: Position
+
+    def set_up(self, rng: random.Random) -> bool:
+        inside = product(range(1, self.rules.size - 1), repeat=2)
+        floor = [(row, column) for row, column in inside if rng.random() > _INNER_WALL_CHANCE]
+        if len(floor) <= self.rules.boxes:
+            return False
+        self.floor = frozenset(floor)
+        self.targets = frozenset(rng.sample(floor, self.rules.boxes))
+        # The last move of a solution is a push, so the player ends beside a box.
+        player = shifted(rng.choice(sorted(self.targets)), rng.choice(list(MOVES)))
+        if player not in self.floor or player in self.targets:
+            return False
+        self.position = player, self.targets
+        for _ in range(self.rules.max_turns):
+            self._undo_a_move(rng)
+        return self.targets.isdisjoint(self.position[1])
+
+    def _undo_a_move(self, rng: random.Random) -> None:
+        """Step to a free cell, often pulling the box behind. A box still on a target is pulled first."""
+        player, boxes = self.position
+        free = [move for move in MOVES if (to := shifted(player, move)) in self.floor and to not in boxes]
+        if not free:
+            return
+        urgent = [move for move in free if shifted(player, move, -1) in boxes & self.targets]
+        move = rng.choice(urgent or free)
+        behind = shifted(player, move, -1)
+        if behind in boxes and (urgent or rng.random() < 0.75):
+            boxes = boxes - {behind} | {player}
+        self.position = shifted(player, move), boxes
+
+    def _after(self, position: Position, move: str) -> Position:
+        player, boxes = position
+        ahead, beyond = shifted(player, move), shifted(player, move, 2)
+        if ahead not in boxes:
+            return (ahead, boxes) if ahead in self.floor else position
+        if beyond in self.floor and beyond not in boxes:
+            return ahead, boxes - {ahead} | {beyond}
+        return position
+
+    def move(self, move: str) -> tuple[float, bool, bool]:
+        placed = len(self.position[1] & self.targets)
+        self.position = self._after(self.position, move)
+        solved = self.position[1] == self.targets
+        gain = len(self.position[1] & self.targets) - placed
+        return gain + _SOLVED_REWARD * solved - self.turn_cost, solved, solved
+
+    def plan(self) -> list[str] | None:
+        return shortest_plan(
+            self.position,
+            lambda position: ((move, self._after(position, move)) for move in MOVES),
+            lambda position: position[1] == self.targets,
+        )
+
+    def board(self) -> str:
+        side = range(self.rules.size)
+        return "\n".join("".join(self._symbol((row, column)) for column in side) for row in side)
+
+    def _symbol(self, cell: Cell) -> str:
+        if cell not in self.floor:
+            return "#"
+        player, boxes = self.position
+        off_and_on_target = "PS" if cell == player else "X√" if cell in boxes else "_O"
+        return off_and_on_target[cell in self.targets]

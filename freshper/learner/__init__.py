@@ -1,0 +1,1 @@
+"""Scoring and gradient steps: batching, and the torch and DeepSpeed engines."""

@@ -1,0 +1,123 @@
+"""Scores trajectories and takes optimizer steps on them. Every rank passes the whole batch."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from freshper.config.spec import RunSpec
+from freshper.errors import UserError
+from freshper.learner.batching import MicroBatch, collate, plan
+from freshper.learner.engine import Engine
+from freshper.objectives.losses import Actions, Loss
+from freshper.policy.network import Policy, default_device
+from freshper.ranks import Ranks
+from freshper.trajectory import Floats, Trajectory
+
+
+@dataclass(frozen=True)
+class Update:
+    loss: float
+    grad_norm: float
+    logprobs: list[Floats]
+    """Of each trajectory's sampled tokens, before the step."""
+
+
+class Learner:
+    def __init__(self, spec: RunSpec, engine: Engine, ranks: Ranks, reference: Policy | None = None) -> None:
+        self.spec, self.engine, self.ranks = spec, engine, ranks
+        self.device = default_device()
+        self.reference = reference and reference.eval().requires_grad_(False)
+        engine.policy.train()
+        if spec.gradient_checkpointing:
+            engine.policy.network.gradient_checkpointing_enable({"use_reentrant": False})
+
+    @torch.no_grad()
+    def score_reference(self, batch: Sequence[Trajectory]) -> list[Floats]:
+        """Log-probs of the sampled tokens under the frozen start weights."""
+        assert self.reference is not None
+        self.reference.to(self.device)
+        scored = []
+        for rows in filter(None, self._plan(batch)):
+            micro = collate([batch[row] for row in rows], self.reference, self.device)
+            everything = self.reference(micro.inputs, micro.predicts_action, self.spec.temperature)
+            scored += _by_row(_chosen(everything, micro), rows, batch)
+        self.reference.cpu()  # it is idle for the rest of the iteration
+        return self._in_order(scored)
+
+    def step(
+        self,
+        batch: Sequence[Trajectory],
+        loss: Loss,
+        learning_rate: float,
+        weights: Sequence[float] | None = None,
+    ) -> Update:
+        """One optimizer step on the mean loss of the batch's sampled tokens, weighted by trajectory."""
+        denominator = sum(len(episode.logprobs) for episode in batch)
+        scales = np.asarray([1.0] * len(batch) if weights is None else weights) / denominator
+        shortest = min(range(len(batch)), key=lambda row: len(batch[row].tokens))
+        total, scored = 0.0, []
+        micro_batches = self._plan(batch)
+        for number, rows in enumerate(micro_batches, 1):
+            # A rank that has run out repeats a row at weight 0: ZeRO hangs unless all keep in step.
+            episodes = [batch[row] for row in rows or [shortest]]
+            actions = self._evaluate(episodes, loss.needs_entropy)
+            scale = np.repeat(scales[rows] if rows else 0.0, [len(episode.logprobs) for episode in episodes])
+            value = (loss.per_token(actions) * self._joined([scale])).sum()
+            self.engine.backward(value, last=number == len(micro_batches))
+            total += value.item()
+            scored += _by_row(actions.logprobs, rows, batch)
+        total = _finite("loss", sum(self.ranks.gather([total])))
+        return Update(total, _finite("gradient", self.engine.step(learning_rate)), self._in_order(scored))
+
+    def weights(self) -> Iterator[tuple[str, Tensor]]:
+        """One whole parameter at a time, a tied one under each of its names. Every rank must drain this."""
+        for name, parameter in self.engine.policy.network.named_parameters(remove_duplicate=False):
+            yield name, self.engine.weight(parameter)
+
+    def _evaluate(self, episodes: Sequence[Trajectory], with_entropy: bool) -> Actions:
+        micro = collate(episodes, self.engine.policy, self.device)
+        everything = self.engine.forward(micro.inputs, micro.predicts_action, self.spec.temperature)
+
+        def stored(field: str) -> Tensor | None:
+            parts = [getattr(episode, field) for episode in episodes]
+            return None if parts[0] is None else self._joined(parts)
+
+        return Actions(
+            logprobs=_chosen(everything, micro),
+            entropy=-(everything.exp() * everything).sum(-1) if with_entropy else None,
+            behaviour_logprobs=self._joined([episode.logprobs for episode in episodes]),
+            reference_logprobs=stored("reference_logprobs"),
+            advantages=stored("advantages"),
+        )
+
+    def _plan(self, batch: Sequence[Trajectory]) -> list[list[int]]:
+        lengths = [len(episode.tokens) for episode in batch]
+        return plan(lengths, self.spec.micro_batch_tokens, self.ranks.size)[self.ranks.rank]
+
+    def _joined(self, parts: Sequence[np.ndarray]) -> Tensor:
+        return torch.from_numpy(np.concatenate(parts, dtype=np.float32)).to(self.device)
+
+    def _in_order(self, scored: list[tuple[int, Floats]]) -> list[Floats]:
+        return [values for _, values in sorted(self.ranks.gather(scored), key=lambda pair: pair[0])]
+
+
+def _chosen(everything: Tensor, micro: MicroBatch) -> Tensor:
+    return everything.gather(1, micro.actions[:, None])[:, 0]
+
+
+def _by_row(logprobs: Tensor, rows: list[int], batch: Sequence[Trajectory]) -> list[tuple[int, Floats]]:
+    ends = np.cumsum([len(batch[row].logprobs) for row in rows], dtype=int)
+    return list(zip(rows, np.split(logprobs.detach().cpu().numpy(), ends)[:-1], strict=True))
+
+
+def _finite(what: str, value: float) -> float:
+    if not math.isfinite(value):
+        raise UserError(
+            f"the {what} is {value}, so training stopped. Lower learning_rate, "
+            "or look for a reward that is not a finite number."
+        )
+    return value

@@ -1,0 +1,65 @@
+"""A learner's weights and optimizer on disk, as safetensors that any engine and rank count can read."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from freshper.files import new_folder
+from freshper.learner.engine import MOMENTS
+from freshper.learner.learner import Learner
+
+_SHARD_BYTES = 1 << 30
+
+
+def save_state(learner: Learner, folder: Path) -> list[Path]:
+    """Ranks take turns by parameter. Returns the files that this rank wrote."""
+    written: list[Path] = []
+    shard: dict[str, Tensor] = {}
+
+    def flush() -> None:
+        written.append(folder / f"learner-{learner.ranks.rank}-{len(written)}.safetensors")
+        save_file(shard, written[-1])
+        shard.clear()
+
+    for number, (name, parameter) in enumerate(learner.engine.policy.network.named_parameters()):
+        state = learner.engine.state(parameter)
+        if number % learner.ranks.size == learner.ranks.rank:
+            shard |= {f"{name}/{part}": value.cpu().contiguous() for part, value in state.items()}
+            if sum(value.nbytes for value in shard.values()) > _SHARD_BYTES:
+                flush()
+    flush()
+    return written
+
+
+def load_state(learner: Learner, folder: Path, updates: int) -> None:
+    shards = [safe_open(path, "pt") for path in folder.glob("learner-*.safetensors")]
+    holder = {key: shard for shard in shards for key in shard.keys()}  # noqa: SIM118 (not a dict)
+
+    def states() -> Iterator[tuple[nn.Parameter, dict[str, Tensor]]]:
+        for name, parameter in learner.engine.policy.network.named_parameters():
+            keys = {part: f"{name}/{part}" for part in ("weight", *MOMENTS)}
+            yield parameter, {part: holder[key].get_tensor(key) for part, key in keys.items()}
+
+    learner.engine.restore(states(), updates)
+
+
+def save_model(learner: Learner, origin: Path, folder: Path) -> None:
+    """A Hugging Face folder with the learner's weights, and the tokenizer and processor of `origin`."""
+    copies: dict[int, Tensor] = {}
+    state = {}
+    network = learner.engine.policy.network
+    for name, parameter in network.named_parameters(remove_duplicate=False):
+        weight = learner.engine.weight(parameter)
+        if learner.ranks.leads:
+            state[name] = copies.setdefault(id(parameter), weight.to(torch.device("cpu"), copy=True))
+    if learner.ranks.leads:
+        with new_folder(folder) as draft:
+            for path in origin.iterdir():
+                if path.suffix in (".json", ".txt", ".jinja", ".model") and "safetensors" not in path.name:
+                    shutil.copyfile(path, draft / path.name)
+            network.save_pretrained(draft, state_dict=state)

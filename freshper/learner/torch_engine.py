@@ -1,0 +1,48 @@
+"""One process, float32 weights, and bfloat16 by autocast."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from freshper.config.spec import RunSpec
+from freshper.learner.engine import MOMENTS, adamw, set_learning_rate
+from freshper.policy.network import Inputs, Policy, default_device
+
+
+class TorchEngine:
+    def __init__(self, policy: Policy, spec: RunSpec) -> None:
+        self.policy, self.spec = policy.to(default_device()), spec
+        self.optimizer = adamw(policy.parameters())
+
+    def forward(self, inputs: Inputs, wanted: Tensor, temperature: float) -> Tensor:
+        with torch.autocast(wanted.device.type, torch.bfloat16, enabled=self.spec.dtype == "bfloat16"):
+            return self.policy(inputs, wanted, temperature)
+
+    def backward(self, loss: Tensor, last: bool) -> None:
+        loss.backward()
+
+    def step(self, learning_rate: float) -> float:
+        for parameter in self.policy.parameters():
+            # As under ZeRO, a part that a batch did not use still takes Adam's step.
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+        norm = nn.utils.clip_grad_norm_(self.policy.parameters(), self.spec.max_grad_norm, foreach=True)
+        set_learning_rate(self.optimizer, learning_rate)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return float(norm)
+
+    def weight(self, parameter: nn.Parameter) -> Tensor:
+        return parameter.detach()
+
+    def state(self, parameter: nn.Parameter) -> dict[str, Tensor]:
+        return {"weight": parameter.detach()} | {name: self.optimizer.state[parameter][name] for name in MOMENTS}
+
+    def restore(self, states: Iterator[tuple[nn.Parameter, dict[str, Tensor]]], updates: int) -> None:
+        for parameter, state in states:
+            parameter.data.copy_(state["weight"])
+            adam = {name: state[name] for name in MOMENTS} | {"step": torch.tensor(float(updates))}
+            self.optimizer.state[parameter] = {
+                name: value.to(parameter.device, copy=True) for name, value in adam.items()
+            }

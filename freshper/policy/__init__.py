@@ -1,0 +1,1 @@
+"""A Hugging Face chat model as samplers and learners both see it."""

@@ -1,0 +1,64 @@
+"""The processes that torchrun started, or this one alone."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Self, TypeVar
+
+import torch
+import torch.distributed as dist
+
+T = TypeVar("T")
+_PATIENCE = timedelta(hours=3)  # one rank may be downloading a model or making a warm start
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    size: int = 1
+    _cpu_group: Any = None
+
+    @classmethod
+    def join(cls) -> Self:
+        """Open the process group that DeepSpeed and vLLM need, even for one process."""
+        launched = "RANK" in os.environ
+        for name, alone in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items():
+            os.environ.setdefault(name, alone)
+        if torch.cuda.is_available():
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        backend = "nccl" if torch.cuda.is_available() else "gloo"
+        if launched:
+            dist.init_process_group(backend, timeout=_PATIENCE)
+        else:
+            # vLLM insists on an address, which it does not use once the group exists.
+            os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
+            os.environ.setdefault("MASTER_PORT", "0")
+            dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+        return cls(dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo", timeout=_PATIENCE))
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def share(self, items: Sequence[T]) -> Sequence[T]:
+        """This rank's part of a list that every rank holds. The parts, end to end, are the list."""
+        return items[len(items) * self.rank // self.size : len(items) * (self.rank + 1) // self.size]
+
+    def gather(self, items: Sequence[T]) -> list[T]:
+        """Every rank's items, end to end, on every rank."""
+        if self.size == 1:
+            return list(items)
+        parts: list[Any] = [None] * self.size
+        dist.all_gather_object(parts, items, self._cpu_group)
+        return [item for part in parts for item in part]
+
+    def broadcast(self, value: T | None) -> T:
+        """The leader's value, on every rank."""
+        box: list[Any] = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(box, 0, self._cpu_group)
+        return box[0]
+
+    def wait(self) -> None:
+        self.gather([])

@@ -1,0 +1,1 @@
+"""Playing episodes: the chat, the samplers and the collector."""

@@ -1,0 +1,81 @@
+"""Plays many episodes side by side, one turn at a time."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from freshper.config.resolve import env_factory
+from freshper.config.spec import RunSpec
+from freshper.envs.base import Split
+from freshper.errors import UserError
+from freshper.rollout.chat import Chat
+from freshper.rollout.episode import Episode
+from freshper.rollout.sampler import Request, Sampler
+from freshper.trajectory import Stop, Trajectory
+
+
+@dataclass(frozen=True)
+class Task:
+    problem: int  # the environment's seed
+    split: Split
+    seed: int  # for sampling tokens
+    group: int = 0
+
+
+class Collector:
+    def __init__(self, spec: RunSpec, chat: Chat, sampler: Sampler) -> None:
+        self.spec, self.chat, self.sampler = spec, chat, sampler
+        self._new_env = env_factory(spec)
+        self._episode_ids = itertools.count()
+
+    def play(self, tasks: Sequence[Task]) -> list[Trajectory]:
+        size = self.spec.parallel_episodes
+        waves = (tasks[start : start + size] for start in range(0, len(tasks), size))
+        return [trajectory for wave in waves for trajectory in self._play_together(wave)]
+
+    def _play_together(self, tasks: Sequence[Task]) -> list[Trajectory]:
+        episodes = {next(self._episode_ids): self._open(task) for task in tasks}
+        seeds = {number: np.random.default_rng(task.seed) for number, task in zip(episodes, tasks, strict=True)}
+        while live := {number: episode for number, episode in episodes.items() if episode.stop is None}:
+            completions = self.sampler.generate(
+                [
+                    Request(
+                        number,
+                        tuple(episode.tokens),
+                        tuple(episode.images),
+                        max_tokens=min(self.spec.reply_tokens, self.spec.context - len(episode.tokens)),
+                        seed=int(seeds[number].integers(2**31)),
+                    )
+                    for number, episode in live.items()
+                ]
+            )
+            envs = [episode.env for episode in live.values()]
+            steps = envs[0].step_all(envs, [self.chat.text(reply.tokens) for reply in completions])
+            for episode, reply, step in zip(live.values(), completions, steps, strict=True):
+                episode.say(reply.tokens, reply.logprobs, step)
+                if episode.stop is None and not self.chat.image_tokens.isdisjoint(reply.tokens):
+                    episode.stop = Stop.IMAGE_TOKEN
+                if episode.stop is None:
+                    self._continue(episode)
+        return [episode.trajectory() for episode in episodes.values()]
+
+    def _open(self, task: Task) -> Episode:
+        episode = Episode(self._new_env(), task.group)
+        observation = episode.env.reset(task.problem, task.split)
+        episode.hear(self.chat.prompt(observation))
+        if len(episode.tokens) >= self.spec.context:
+            raise UserError(
+                f"context: a {task.split} prompt of {self.spec.env} has {len(episode.tokens)} tokens, and the "
+                f"context holds {self.spec.context}. Raise context, or remove the problem that ends in "
+                f"{observation.text[-80:]!r}."
+            )
+        return episode
+
+    def _continue(self, episode: Episode) -> None:
+        prompt = self.chat.prompt(episode.steps[-1].observation, episode.tokens[-1])
+        if len(episode.tokens) + len(prompt.tokens) < self.spec.context:
+            episode.hear(prompt)
+        else:
+            episode.stop = Stop.CONTEXT_FULL

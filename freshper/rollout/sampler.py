@@ -1,0 +1,36 @@
+"""What the collector asks of a sampling engine."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+Weights = Iterable[tuple[str, Tensor]]
+
+
+@dataclass(frozen=True)
+class Request:
+    episode: int
+    """Never reused. An episode's next request extends its last one and the reply to it."""
+    tokens: Sequence[int]
+    images: Sequence[bytes]
+    max_tokens: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Completion:
+    tokens: list[int]
+    """With the stop token, unless `max_tokens` cut the reply short."""
+    logprobs: list[float]
+
+
+class Sampler(Protocol):
+    def generate(self, requests: Sequence[Request]) -> list[Completion]: ...
+
+    def load_weights(self, weights: Weights) -> None:
+        """Wake up, take the weights and clear every cache."""
+
+    def sleep(self) -> None:
+        """Give memory back until the next `load_weights`."""

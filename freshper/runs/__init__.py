@@ -1,0 +1,1 @@
+"""What runs keep on disk, readable without torch."""

@@ -1,0 +1,85 @@
+"""One run's folder: its frozen spec, its lock, and the names of what it writes."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from freshper.config.spec import RunSpec
+from freshper.errors import UserError
+from freshper.files import write_text
+
+Row = dict[str, float]
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.spec_file = path / "spec.yaml"
+        self.metrics_file = path / "metrics.jsonl"
+        self.provenance_file = path / "provenance.json"
+        self.result_file = path / "result.json"
+        self.error_file = path / "error.txt"
+        self.checkpoints = path / "checkpoints"
+        self.episodes = path / "episodes"
+        self.policy = path / "policy"
+        self._lock_file = path / ".lock"
+
+    def check(self, spec: RunSpec, cure: str) -> None:
+        """Refuse a spec other than the one that this folder's results came from."""
+        if self.spec_file.exists() and (changes := spec.changes_from(RunSpec.read(self.spec_file))):
+            listing = "".join(f"\n  {change}" for change in changes)
+            raise UserError(f"{self.path} holds a run with other values (stored -> asked for):{listing}\n{cure}")
+
+    def freeze(self, spec: RunSpec) -> None:
+        if not self.spec_file.exists():
+            write_text(self.spec_file, spec.to_yaml())
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder. The system lets go when the process ends, however it ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self._lock_file)
+        try:
+            lock.acquire(timeout=1)  # `is_live` holds it for a moment
+        except Timeout:
+            raise UserError(
+                f"another trainer is running in {self.path}. Wait for it or stop it; see `freshper status`."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def is_live(self) -> bool:
+        if not self._lock_file.exists() or not os.access(self._lock_file, os.W_OK):
+            return False
+        try:
+            with FileLock(self._lock_file, timeout=0):
+                return False
+        except Timeout:
+            return True
+
+    def metrics(self) -> list[Row]:
+        """The rows that were written whole."""
+        text = self.metrics_file.read_text() if self.metrics_file.exists() else ""
+        return [json.loads(line) for line in text.split("\n")[:-1]]
+
+    def rewrite_metrics(self, rows: Sequence[Row]) -> None:
+        write_text(self.metrics_file, "".join(json.dumps(row) + "\n" for row in rows))
+
+    def append_metrics(self, row: Row) -> None:
+        with self.metrics_file.open("a") as file:
+            file.write(json.dumps(row) + "\n")
+
+    def write_result(self) -> None:
+        rows = self.metrics()
+        curve = [row for row in rows if "eval_success" in row]
+        result = {"format": 1} | {key: rows[-1][key] for key in ("iteration", "episodes", "updates", "tokens")}
+        for metric in ("success", "score"):
+            values = [row[f"eval_{metric}"] for row in curve]
+            result |= {f"start_{metric}": values[0], f"final_{metric}": values[-1], f"peak_{metric}": max(values)}
+        write_text(self.result_file, json.dumps(result | {"time_total": rows[-1]["time_total"]}, indent=1) + "\n")

@@ -1,0 +1,111 @@
+"""Everything that a run needs to go on exactly where it stopped. Only JSON and safetensors: no pickles."""
+
+import json
+import logging
+import shutil
+import zlib
+from dataclasses import asdict
+from pathlib import Path
+
+from safetensors import SafetensorError
+
+from freshper.config.spec import check_format
+from freshper.errors import UserError
+from freshper.files import draft_of, publish
+from freshper.learner.storage import load_state, save_state
+from freshper.runs.folder import Row
+from freshper.training.buffer_files import load_buffer, save_buffer
+from freshper.training.loop import Counts, Trainer
+
+log = logging.getLogger(__name__)
+FORMAT = 1
+_KEPT = 2  # the newest, and one to fall back on
+_MANIFEST, _PROGRESS = "manifest.json", "progress.json"
+
+
+def save(trainer: Trainer, rows: list[Row], home: Path) -> None:
+    ranks = trainer.ranks
+    folder = home / f"{trainer.counts.iteration:06}"
+    draft = draft_of(folder)
+    try:
+        if ranks.leads:
+            for abandoned in home.glob(".*"):
+                shutil.rmtree(abandoned)
+            draft.mkdir(parents=True)
+        ranks.wait()
+        written = save_state(trainer.learner, draft)
+        if ranks.leads:
+            written.append(draft / _PROGRESS)
+            written[-1].write_text(json.dumps({"counts": asdict(trainer.counts), "metrics": rows}))
+        if trainer.reuse.buffer is not None:
+            written += save_buffer(trainer.reuse.buffer, draft)
+        checksums = dict(ranks.gather([(path.name, _checksum(path)) for path in written]))
+        if ranks.leads:
+            (draft / _MANIFEST).write_text(json.dumps({"format": FORMAT, "crc32": checksums}))
+            publish(draft, folder)
+    except (OSError, SafetensorError) as error:
+        shutil.rmtree(draft, ignore_errors=True)
+        raise UserError(
+            f"cannot write the checkpoint {folder}: {error}. Earlier checkpoints are untouched: "
+            "free some disk space and run the same command again."
+        ) from None
+    if ranks.leads:
+        for old in _newest_first(home)[_KEPT:]:
+            _discard(old)
+
+
+def resume(trainer: Trainer, home: Path) -> list[Row]:
+    """Load the newest sound checkpoint, and return its metrics. Empty if there is none."""
+    folder: Path | None = trainer.ranks.broadcast(_newest_sound(home) if trainer.ranks.leads else None)
+    if folder is None:
+        return []
+    progress = json.loads((folder / _PROGRESS).read_text())
+    trainer.counts = Counts(**progress["counts"])
+    load_state(trainer.learner, folder, trainer.counts.updates)
+    if trainer.reuse.buffer is not None:
+        load_buffer(trainer.reuse.buffer, folder)
+    log.info("Resuming after iteration %d.", trainer.counts.iteration)
+    return progress["metrics"]
+
+
+def _newest_sound(home: Path) -> Path | None:
+    damaged = []
+    for folder in _newest_first(home):
+        if (fault := _fault(folder)) is None:
+            for newer in damaged:
+                _discard(newer)
+            return folder
+        log.warning("Warning: the checkpoint %s is damaged (%s). Trying the one before.", folder, fault)
+        damaged.append(folder)
+    if damaged:
+        log.warning("Warning: no earlier checkpoint is left, so the run starts again.")
+    for folder in damaged:
+        _discard(folder)
+    return None
+
+
+def _fault(folder: Path) -> str | None:
+    try:
+        manifest = json.loads((folder / _MANIFEST).read_bytes())
+        check_format(folder, manifest["format"], FORMAT)
+        wrong = [name for name, checksum in manifest["crc32"].items() if _checksum(folder / name) != checksum]
+    except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError, KeyError) as error:
+        return f"{type(error).__name__}: {error}"
+    return f"{wrong[0]} fails its checksum" if wrong else None
+
+
+def _newest_first(home: Path) -> list[Path]:
+    return sorted(home.glob("[0-9]*"), reverse=True)
+
+
+def _discard(folder: Path) -> None:
+    # Renamed first, so that dying half-way leaves nothing that looks like a checkpoint.
+    shutil.rmtree(folder.rename(folder.with_name(f".{folder.name}.discarded")))
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 24):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

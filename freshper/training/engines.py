@@ -1,0 +1,53 @@
+"""Builds the learner and the sampler that a spec names."""
+
+import torch
+
+from freshper.config.resolve import env_factory
+from freshper.config.spec import RunSpec
+from freshper.errors import UserError
+from freshper.learner.engine import Engine
+from freshper.learner.learner import Learner
+from freshper.learner.torch_engine import TorchEngine
+from freshper.policy.network import Policy
+from freshper.policy.source import ModelSource
+from freshper.ranks import Ranks
+from freshper.rollout.chat import Chat
+from freshper.rollout.collector import Collector
+from freshper.rollout.sampler import Sampler
+from freshper.rollout.transformers_sampler import TransformersSampler
+
+
+def start_process(spec: RunSpec) -> Ranks:
+    if spec.threads:
+        torch.set_num_threads(spec.threads)
+    return Ranks.join() if spec.learner == "deepspeed" or spec.sampler == "vllm" else Ranks()
+
+
+def build_learner(spec: RunSpec, source: ModelSource, ranks: Ranks) -> Learner:
+    engine: Engine
+    if spec.learner == "deepspeed":
+        from freshper.learner.deepspeed_engine import DeepSpeedEngine
+
+        engine = DeepSpeedEngine(Policy(source, getattr(torch, spec.dtype)), spec)
+    else:
+        engine = TorchEngine(Policy(source), spec)
+    reference = Policy(source, getattr(torch, spec.dtype)) if spec.needs_reference else None
+    return Learner(spec, engine, ranks, reference)
+
+
+def build_collector(spec: RunSpec, source: ModelSource) -> Collector:
+    if env_factory(spec)().shows_images and source.vision is None:
+        raise UserError(
+            f"model: {spec.env} shows pictures, and '{source.name}' reads only text. "
+            "Name a vision-language model, such as HuggingFaceTB/SmolVLM-256M-Instruct."
+        )
+    chat = Chat(source)
+    sampler: Sampler
+    if spec.sampler == "vllm":
+        from freshper.rollout.vllm_sampler import VllmSampler
+
+        sampler = VllmSampler(source, chat.stop_tokens, spec)
+    else:
+        policy = Policy(source, getattr(torch, spec.dtype))
+        sampler = TransformersSampler(policy, chat.stop_tokens, spec.temperature)
+    return Collector(spec, chat, sampler)

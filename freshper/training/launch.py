@@ -1,0 +1,64 @@
+"""From a spec and a folder to a finished run. The quick checks come before torch is imported."""
+
+import logging
+import os
+import shutil
+import traceback
+from contextlib import nullcontext, suppress
+from importlib.util import find_spec
+
+from freshper.config.resolve import env_factory
+from freshper.config.spec import RunSpec
+from freshper.errors import UserError
+from freshper.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
+_CURE = (
+    "Choose another --out, or delete the folder to start again. "
+    "A run cannot be extended, because its learning rate and β follow its planned length."
+)
+
+
+def train(spec: RunSpec, folder: RunFolder) -> None:
+    """Start, resume or confirm the run."""
+    leads = os.environ.get("RANK", "0") == "0"
+    folder.check(spec, _CURE)
+    if folder.result_file.exists():
+        log.info("%s is already finished.", folder.path)
+        return
+    with folder.claimed() if leads else nullcontext():
+        try:
+            # The policy is published after the last iteration, so with it only the result is left to write.
+            if not folder.policy.exists():
+                check_engines(spec)
+                fingerprints = prepare_data(spec)
+                folder.error_file.unlink(missing_ok=True)
+                from freshper.training.run import run
+
+                run(spec, folder, fingerprints)
+        except Exception as error:
+            with suppress(OSError):  # the disk may be what failed; the error itself goes on up
+                folder.error_file.write_text(str(error) if isinstance(error, UserError) else traceback.format_exc())
+            raise
+        if leads:
+            shutil.rmtree(folder.checkpoints, ignore_errors=True)
+            folder.write_result()
+
+
+def prepare_data(spec: RunSpec) -> dict[str, str]:
+    env = env_factory(spec)()
+    fingerprints = env.prepare()
+    if spec.warm_start or spec.eval_split == "validation":
+        env.reset(0, "validation")  # sets those problems aside before any is trained on
+    return fingerprints
+
+
+def check_engines(spec: RunSpec) -> None:
+    for key, engine, fallback in (("learner", "deepspeed", "torch"), ("sampler", "vllm", "transformers")):
+        if getattr(spec, key) == engine and find_spec(engine) is None:
+            raise UserError(
+                f"{key}: {engine} is not installed. Install it with `pip install '.[gpu]'`, "
+                f"or set {key}={fallback}."
+            )
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1 and spec.learner != "deepspeed":
+        raise UserError("learner: several ranks need learner=deepspeed. Set it, or start one process.")

@@ -1,0 +1,116 @@
+"""The one training loop. A method only decides what `reuse` hands back."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+import numpy as np
+
+from freshper.config.spec import RunSpec
+from freshper.errors import UserError
+from freshper.learner.learner import Update
+from freshper.objectives.advantages import with_advantages, with_returns
+from freshper.objectives.losses import clipped_ratio
+from freshper.policy.source import ModelSource
+from freshper.ranks import Ranks
+from freshper.rollout.collector import Task
+from freshper.training import schedule
+from freshper.training.engines import build_collector, build_learner
+from freshper.training.evaluation import summarise
+from freshper.training.reuse import Batch, Clock, reuse_for
+from freshper.training.tasks import evaluation_tasks, training_tasks
+from freshper.trajectory import Trajectory
+
+Metrics = dict[str, float]
+
+
+@dataclass
+class Counts:
+    iteration: int = 0
+    episodes: int = 0
+    updates: int = 0
+    tokens: int = 0  # sampled for training
+
+
+class Trainer:
+    def __init__(self, spec: RunSpec, source: ModelSource, ranks: Ranks) -> None:
+        self.spec, self.ranks = spec, ranks
+        self.collector = build_collector(spec, source)
+        self.learner = build_learner(spec, source, ranks)
+        self.reuse = reuse_for(spec, ranks)
+        self.loss = clipped_ratio(spec.ratio_clip, spec.kl_loss, spec.entropy_bonus)
+        self.counts = Counts()
+
+    def iterate(self) -> Metrics:
+        """Algorithm 1 of the paper, once round. The sampler holds the learner's weights before and after."""
+        self.counts.iteration += 1
+        fresh = self._play(training_tasks(self.spec, self.counts.iteration))
+        self.collector.sampler.sleep()
+        fresh = self._with_advantages(fresh)
+        self.counts.episodes += len(fresh)
+        self.counts.tokens += sum(len(episode.logprobs) for episode in fresh)
+        self.reuse.store(fresh, self._clock())
+
+        update = self._update(Batch(fresh))
+        metrics = self._fresh_metrics(fresh, update)
+        replayed = []
+        for _ in range(self.reuse.updates):
+            replayed.append(self.reuse.draw(self._clock()))
+            self._update(replayed[-1])
+
+        self.sync_weights()
+        return metrics | _replay_metrics(replayed)
+
+    def evaluate(self) -> list[Trajectory]:
+        return self._play(evaluation_tasks(self.spec.eval_split, self.spec.eval_episodes, self.spec.seed))
+
+    def sync_weights(self) -> None:
+        self.collector.sampler.load_weights(self.learner.weights())
+
+    def _play(self, tasks: Sequence[Task]) -> list[Trajectory]:
+        return self.ranks.gather(self.collector.play(self.ranks.share(tasks)))
+
+    def _with_advantages(self, batch: list[Trajectory]) -> list[Trajectory]:
+        spec = self.spec
+        if spec.needs_reference:
+            scored = zip(batch, self.learner.score_reference(batch), strict=True)
+            batch = [replace(episode, reference_logprobs=values.copy()) for episode, values in scored]
+        batch = with_returns(batch, centre=spec.group_size > 1, gamma=spec.gamma, kl_reward=spec.kl_reward)
+        return with_advantages(batch, spec.advantage_clip)
+
+    def _update(self, batch: Batch) -> Update:
+        rate = schedule.learning_rate(self.spec, self.counts.iteration)
+        self.counts.updates += 1
+        return self.learner.step(batch.episodes, self.loss, rate, batch.weights)
+
+    def _clock(self) -> Clock:
+        return Clock(self.counts.iteration, self.counts.updates)
+
+    def _fresh_metrics(self, fresh: list[Trajectory], update: Update) -> Metrics:
+        sampled = np.concatenate([episode.logprobs for episode in fresh])
+        gap = float(np.abs(np.concatenate(update.logprobs) - sampled).mean())
+        if gap > self.spec.max_logprob_gap:
+            raise UserError(
+                f"logprob_gap is {gap:.3g} at iteration {self.counts.iteration}: the sampler and the learner "
+                "disagree on the same tokens, so the weight sync is broken for this model. Try "
+                f"sampler=transformers or dtype=float32, or raise max_logprob_gap ({self.spec.max_logprob_gap})."
+            )
+        summary = summarise(fresh)
+        return {
+            "logprob_gap": gap,
+            "loss": update.loss,
+            "grad_norm": update.grad_norm,
+            "learning_rate": schedule.learning_rate(self.spec, self.counts.iteration),
+            "surprisal": -float(sampled.mean()),
+        } | {f"train_{name}": summary[name] for name in ("success", "score", "valid")}
+
+
+def _replay_metrics(batches: Sequence[Batch]) -> Metrics:
+    ids = [entry for batch in batches for entry in batch.ids]
+    if not ids:
+        return {}
+    return {
+        "replay_age": fmean(age for batch in batches for age in batch.ages),
+        "replay_checksum": zlib.crc32(np.array(ids, np.int64).tobytes()),
+    }

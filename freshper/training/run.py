@@ -1,0 +1,90 @@
+"""Drives a trainer through its iterations: resuming, evaluating, logging, saving and stopping."""
+
+import logging
+import resource
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+
+import torch
+from rich.progress import track
+
+from freshper.config.spec import RunSpec
+from freshper.learner.storage import save_model
+from freshper.policy.source import ModelSource
+from freshper.runs import provenance
+from freshper.runs.folder import Row, RunFolder
+from freshper.training import checkpoints
+from freshper.training.engines import start_process
+from freshper.training.evaluation import summarise
+from freshper.training.loop import Trainer
+from freshper.training.samples import save_samples
+from freshper.training.warm_start import start_weights
+
+log = logging.getLogger(__name__)
+
+
+def run(spec: RunSpec, folder: RunFolder, fingerprints: dict[str, str]) -> None:
+    ranks = start_process(spec)
+    source = ModelSource(start_weights(spec, fingerprints))
+    trainer = Trainer(spec, source, ranks)
+    rows = checkpoints.resume(trainer, folder.checkpoints)
+    trainer.sync_weights()
+    started = time.monotonic() - (rows[-1]["time_total"] if rows else 0)
+    rows = rows or [_row(trainer, folder, {}, started)]
+    if ranks.leads:
+        # Only now, so that a run refused for its model or data can be corrected in the same folder.
+        folder.freeze(spec)
+        fingerprints = fingerprints | {"model": provenance.model_fingerprint(source.folder)}
+        gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+        provenance.record(folder, fingerprints, trainer.counts.iteration, ranks.size, gpus)
+        folder.rewrite_metrics(rows)
+
+    remaining = range(trainer.counts.iteration + 1, spec.iterations + 1)
+    hidden = not (ranks.leads and sys.stdout.isatty())
+    with _noting_sigterm() as asked_to_stop:
+        for iteration in track(remaining, f"{spec.env} {spec.method}", disable=hidden, transient=True):
+            rows.append(_row(trainer, folder, trainer.iterate(), started))
+            if ranks.leads:
+                folder.append_metrics(rows[-1])
+            stopping = any(ranks.gather([asked_to_stop.is_set()]))
+            if iteration < spec.iterations and (stopping or iteration % spec.checkpoint_every == 0):
+                checkpoints.save(trainer, rows, folder.checkpoints)
+                if stopping:
+                    ranks.wait()
+                    log.info("Stopped after iteration %d. The same command resumes.", iteration)
+                    raise SystemExit(128 + signal.SIGTERM)
+        if ranks.leads:
+            folder.rewrite_metrics(rows)  # flushed to disk before the policy marks the run as whole
+        save_model(trainer.learner, source.folder, folder.policy)
+        ranks.wait()
+
+
+def _row(trainer: Trainer, folder: RunFolder, metrics: Row, started: float) -> Row:
+    spec, iteration = trainer.spec, trainer.counts.iteration
+    row = asdict(trainer.counts) | metrics
+    if iteration % spec.eval_every == 0 or iteration == spec.iterations:
+        episodes = trainer.evaluate()
+        row |= {f"eval_{name}": value for name, value in summarise(episodes).items()}
+        log.info(
+            "iteration %d of %d: %s success %.3f, score %.3f",
+            *(iteration, spec.iterations, spec.eval_split, row["eval_success"], row["eval_score"]),
+        )
+        if trainer.ranks.leads and iteration in (0, spec.iterations):
+            save_samples(episodes, trainer.collector.chat, folder.episodes, "final" if iteration else "start")
+    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return row | {"time_total": time.monotonic() - started, "memory_peak_gb": peak_bytes / 1e9}
+
+
+@contextmanager
+def _noting_sigterm() -> Iterator[threading.Event]:
+    noted = threading.Event()
+    before = signal.signal(signal.SIGTERM, lambda *_: noted.set())
+    try:
+        yield noted
+    finally:
+        signal.signal(signal.SIGTERM, before)

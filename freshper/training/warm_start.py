@@ -1,0 +1,87 @@
+"""The weights that every run of a setting starts from. Made once, then read from the cache."""
+
+import json
+import logging
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock
+
+from freshper.config.resolve import env_factory
+from freshper.config.spec import MINIATURE, RunSpec, WarmStart
+from freshper.errors import UserError
+from freshper.files import write_text
+from freshper.learner.storage import save_model
+from freshper.mini.model import create_miniature
+from freshper.objectives.losses import imitation
+from freshper.policy.source import ModelSource, locate
+from freshper.ranks import Ranks
+from freshper.runs.start_weights import RECORD, start_folder, warm_start_spec
+from freshper.training.demonstrations import demonstrate, lesson
+from freshper.training.engines import build_collector, build_learner
+from freshper.training.evaluation import summarise
+from freshper.training.tasks import Stream, evaluation_tasks, seeds
+
+log = logging.getLogger(__name__)
+_VOCABULARY_EPISODES = 1500
+_RAMP_STEPS = 10
+
+
+def start_weights(spec: RunSpec, fingerprints: dict[str, str]) -> Path:
+    """The folder of the model that training begins with. `fingerprints` are those of the data."""
+    folder = start_folder(spec)
+    if folder is None:
+        return locate(spec.model)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        record = folder / RECORD
+        if not record.exists() or json.loads(record.read_text())["fingerprints"] != fingerprints:
+            figures = _make(warm_start_spec(spec), folder / "model")
+            write_text(record, json.dumps({"format": 1, "fingerprints": fingerprints} | figures, indent=1))
+    return folder / "model"
+
+
+def _make(spec: RunSpec, folder: Path) -> dict[str, object]:
+    log.info("Making the start weights for %s. Later runs reuse them.", spec.env)
+    env = env_factory(spec)()
+    with TemporaryDirectory() as scratch:
+        if spec.model == MINIATURE:
+            env.reset(0, "validation")  # set those problems aside before any is seen
+            texts = [
+                text
+                for seed in seeds(Stream.WARM_START, count=_VOCABULARY_EPISODES * bool(spec.warm_start))
+                for turn in demonstrate(env, seed, mistake_rate=0.5)
+                for text in (turn.observation.text, turn.reply)
+            ]
+            create_miniature(Path(scratch), env.instructions, texts, sees=env.shows_images)
+        source = ModelSource(scratch if spec.model == MINIATURE else spec.model)
+        return _imitate(spec, source, folder)
+
+
+def _imitate(spec: RunSpec, source: ModelSource, folder: Path) -> dict[str, object]:
+    """Stop at a level, not a step count: too few steps leave RL no signal, and too many no room."""
+    env, collector = env_factory(spec)(), build_collector(spec, source)
+    learner = build_learner(spec, source, Ranks())
+    plan: WarmStart | None = spec.warm_start
+    step, figures = 0, {}
+    while plan:
+        if step % plan.check_every == 0 or step == plan.max_steps:
+            collector.sampler.load_weights(learner.weights())
+            figures = summarise(collector.play(evaluation_tasks("validation", plan.check_episodes, seed=0)))
+            log.info("  step %d: validation success %.3f, valid %.3f", step, figures["success"], figures["valid"])
+            if figures[plan.until] >= plan.reaches:
+                break
+            if step == plan.max_steps:
+                raise UserError(
+                    f"warm_start: after {step} steps on {spec.env}, '{plan.until}' is {figures[plan.until]:.3f}, "
+                    f"short of {plan.reaches}. Raise warm_start.max_steps or lower warm_start.reaches."
+                )
+        step += 1
+        lessons = [
+            lesson(env, collector.chat, seed, plan.mistake_rate, spec.context)
+            for seed in seeds(Stream.WARM_START, step, count=plan.batch_size)
+        ]
+        if batch := [episode for episode in lessons if episode]:
+            learner.step(batch, imitation, plan.learning_rate * min(1, step / _RAMP_STEPS))
+    save_model(learner, source.folder, folder)
+    return {"steps": step, "validation": figures}
