@@ -19,6 +19,9 @@ from freshper.errors import UserError
 INDEX = "index.faiss"
 PASSAGES_AT_ONCE = 512
 
+# Below its default threshold FAISS scans the whole index once per query, not once per batch.
+faiss.cvar.distance_compute_blas_threshold = 4096
+
 
 class E5Retriever:
     def __init__(self, rules: E5, corpus: Corpus) -> None:
