@@ -10,5 +10,8 @@ reply_tokens: 512
 group_size: 4
 scales:
   mini:
-    label: {title: AIME (generated)}
     data: {generator: "freshper.mini.problems:multi_step_problems"}
+    warm_start: {learning_rate: 1e-3, check_every: 20}
+  paper:
+    model: Qwen/Qwen2.5-7B-Instruct
+    zero_stage: 3

@@ -11,3 +11,8 @@ entropy_bonus: 0.01
 scales:
   mini:
     rules: {max_turns: 5, cell_pixels: 7}
+    warm_start: {learning_rate: 1e-3, reaches: 0.33}
+  small:
+    model: HuggingFaceTB/SmolVLM-256M-Instruct
+  paper:
+    model: Qwen/Qwen2.5-VL-3B-Instruct

@@ -14,5 +14,9 @@ kl_reward: 0.1
 entropy_bonus: 0.01
 scales:
   mini:
-    label: {title: GeoQA (generated)}
     data: {generator: "freshper.mini.problems:angle_problems"}
+    warm_start: {learning_rate: 1e-3, reaches: 0.33}
+  small:
+    model: HuggingFaceTB/SmolVLM-256M-Instruct
+  paper:
+    model: Qwen/Qwen2.5-VL-3B-Instruct

@@ -9,5 +9,4 @@ reply_tokens: 512
 group_size: 4
 scales:
   mini:
-    label: {title: GSM8K (generated)}
     data: {generator: "freshper.mini.problems:word_problems"}

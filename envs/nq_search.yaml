@@ -15,7 +15,17 @@ kl_reward: 0.1
 entropy_bonus: 0.01
 scales:
   mini:
-    label: {title: NQ Search (generated)}
     data: {generator: "freshper.mini.problems:search_questions"}
     corpus: {generator: "freshper.mini.problems:search_corpus"}
     max_turns: 3
+  small:
+    corpus: {hub: PeterJinGo/wiki-18-corpus, file: wiki-18.jsonl.gz, first: 2000000}  # BM25's limit
+    context: 2048
+    max_turns: 3
+  paper:
+    model: Qwen/Qwen2.5-7B-Instruct
+    zero_stage: 3
+    retriever:
+      kind: e5
+      model: intfloat/e5-base-v2
+      index: {hub: PeterJinGo/wiki-18-e5-index, parts: [part_aa, part_ab]}

@@ -46,8 +46,14 @@ def resolve(
     if wanted.get("model", values["model"]) != values["model"] and "warm_start" not in wanted:
         wanted["warm_start"] = None  # a scale's warm start is tuned for that scale's own model
     values = _merge(values, wanted)
+    if isinstance(data := values["rules"].get("data"), dict) and "generator" in data:
+        values["label"] = values["label"] | {"title": f"{values['label']['title']} (generated)"}
     values["tau"] = values.get("tau", values["label"]["default_tau"]) if scheme.decays else None
     return _checked(values | {"env": env, "method": method, "scale": scale, "seed": seed}, source)
+
+
+def revise(spec: RunSpec, overrides: Mapping[str, Any]) -> RunSpec:
+    return _checked(_merge(spec.model_dump(), _routed(overrides, spec.environment, "arguments")), "arguments")
 
 
 def parse_assignments(assignments: Sequence[str]) -> Values:

@@ -1,6 +1,8 @@
 """The base of every config type, and validation errors in the user's words."""
 
+import sys
 from collections.abc import Mapping
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
@@ -49,6 +51,8 @@ def validate(schema: type[C], values: object, source: object) -> C:
 
 def imported(path: str) -> Any:
     """The object that an import path such as `package.module:Name` points to."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # a user's own module lies beside their envs/ folder
     try:
         return resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:

@@ -130,3 +130,15 @@ def _find(typed: str) -> Path:
         return path
     studies = project.yaml_files("workflow/studies")
     return studies[choose("study", typed, studies)]
+
+
+def results_folder(typed: str) -> Path:
+    """Where the results of a study are, given that folder, the study's name or its file."""
+    path = Path(typed).expanduser()
+    if path.is_file():
+        return Study.load(path).results
+    for folder in (RESULTS / typed, path):
+        if folder.is_dir():
+            return folder
+    stored = [folder.parent.name for folder in RESULTS.glob("*/runs")]
+    raise UserError(f"{RESULTS}: {unknown('study', typed, stored)} Run it first, or give its folder.")

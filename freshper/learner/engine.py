@@ -16,7 +16,7 @@ class Engine(Protocol):
 
     def forward(self, inputs: Inputs, wanted: Tensor, temperature: float) -> Tensor: ...
 
-    def backward(self, loss: Tensor, last: bool) -> None:
+    def backward(self, loss: Tensor) -> None:
         """Gradients add up over calls and over ranks."""
 
     def step(self, learning_rate: float) -> float:
@@ -28,7 +28,8 @@ class Engine(Protocol):
     def state(self, parameter: nn.Parameter) -> dict[str, Tensor]:
         """The whole float32 `weight` and Adam's `MOMENTS`. Every rank must call this."""
 
-    def restore(self, states: Iterator[tuple[nn.Parameter, dict[str, Tensor]]], updates: int) -> None: ...
+    def restore(self, states: Iterator[tuple[nn.Parameter, dict[str, Tensor]]], updates: int) -> None:
+        """Overwrite the state of an engine that has taken at least one step."""
 
 
 def adamw(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:

@@ -36,13 +36,21 @@ class Learner:
             engine.policy.network.gradient_checkpointing_enable({"use_reentrant": False})
 
     @torch.no_grad()
+    def score(self, batch: Sequence[Trajectory]) -> list[Floats]:
+        """Log-probs of the sampled tokens under the present weights."""
+        scored = []
+        for rows, episodes in self._micro_batches(batch):
+            scored += _by_row(self._evaluate(episodes, with_entropy=False).logprobs, rows, batch)
+        return self._in_order(scored)
+
+    @torch.no_grad()
     def score_reference(self, batch: Sequence[Trajectory]) -> list[Floats]:
         """Log-probs of the sampled tokens under the frozen start weights."""
         assert self.reference is not None
         self.reference.to(self.device)
         scored = []
-        for rows in filter(None, self._plan(batch)):
-            micro = collate([batch[row] for row in rows], self.reference, self.device)
+        for rows, episodes in self._micro_batches(batch):
+            micro = collate(episodes, self.reference, self.device)
             everything = self.reference(micro.inputs, micro.predicts_action, self.spec.temperature)
             scored += _by_row(_chosen(everything, micro), rows, batch)
         self.reference.cpu()  # it is idle for the rest of the iteration
@@ -58,16 +66,12 @@ class Learner:
         """One optimizer step on the mean loss of the batch's sampled tokens, weighted by trajectory."""
         denominator = sum(len(episode.logprobs) for episode in batch)
         scales = np.asarray([1.0] * len(batch) if weights is None else weights) / denominator
-        shortest = min(range(len(batch)), key=lambda row: len(batch[row].tokens))
         total, scored = 0.0, []
-        micro_batches = self._plan(batch)
-        for number, rows in enumerate(micro_batches, 1):
-            # A rank that has run out repeats a row at weight 0: ZeRO hangs unless all keep in step.
-            episodes = [batch[row] for row in rows or [shortest]]
+        for rows, episodes in self._micro_batches(batch):
             actions = self._evaluate(episodes, loss.needs_entropy)
             scale = np.repeat(scales[rows] if rows else 0.0, [len(episode.logprobs) for episode in episodes])
             value = (loss.per_token(actions) * self._joined([scale])).sum()
-            self.engine.backward(value, last=number == len(micro_batches))
+            self.engine.backward(value)
             total += value.item()
             scored += _by_row(actions.logprobs, rows, batch)
         total = _finite("loss", sum(self.ranks.gather([total])))
@@ -94,9 +98,14 @@ class Learner:
             advantages=stored("advantages"),
         )
 
-    def _plan(self, batch: Sequence[Trajectory]) -> list[list[int]]:
+    def _micro_batches(self, batch: Sequence[Trajectory]) -> Iterator[tuple[list[int], list[Trajectory]]]:
+        """This rank's row numbers with their episodes.
+
+        A rank that has run out gets no rows and one episode to idle on: ZeRO hangs unless all keep in step.
+        """
         lengths = [len(episode.tokens) for episode in batch]
-        return plan(lengths, self.spec.micro_batch_tokens, self.ranks.size)[self.ranks.rank]
+        for rows in plan(lengths, self.spec.micro_batch_tokens, self.ranks.size)[self.ranks.rank]:
+            yield rows, [batch[row] for row in rows or [lengths.index(min(lengths))]]
 
     def _joined(self, parts: Sequence[np.ndarray]) -> Tensor:
         return torch.from_numpy(np.concatenate(parts, dtype=np.float32)).to(self.device)

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
@@ -12,8 +13,19 @@ from torch import Tensor, nn
 from freshper.files import new_folder
 from freshper.learner.engine import MOMENTS
 from freshper.learner.learner import Learner
+from freshper.objectives.losses import imitation
+from freshper.trajectory import Stop, Trajectory
 
 _SHARD_BYTES = 1 << 30
+_IDLE = Trajectory(
+    tokens=np.zeros(2, np.int32),
+    is_action=np.array([False, True]),
+    logprobs=np.zeros(1, np.float32),
+    rewards=np.zeros(1, np.float32),
+    score=0.0,
+    success=False,
+    stop=Stop.FINISHED,
+)
 
 
 def save_state(learner: Learner, folder: Path) -> list[Path]:
@@ -45,6 +57,7 @@ def load_state(learner: Learner, folder: Path, updates: int) -> None:
             keys = {part: f"{name}/{part}" for part in ("weight", *MOMENTS)}
             yield parameter, {part: holder[key].get_tensor(key) for part, key in keys.items()}
 
+    learner.step([_IDLE], imitation, learning_rate=0.0)  # optimizers lay out their state at the first step
     learner.engine.restore(states(), updates)
 
 

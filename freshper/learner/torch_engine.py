@@ -19,7 +19,7 @@ class TorchEngine:
         with torch.autocast(wanted.device.type, torch.bfloat16, enabled=self.spec.dtype == "bfloat16"):
             return self.policy(inputs, wanted, temperature)
 
-    def backward(self, loss: Tensor, last: bool) -> None:
+    def backward(self, loss: Tensor) -> None:
         loss.backward()
 
     def step(self, learning_rate: float) -> float:
@@ -42,7 +42,6 @@ class TorchEngine:
     def restore(self, states: Iterator[tuple[nn.Parameter, dict[str, Tensor]]], updates: int) -> None:
         for parameter, state in states:
             parameter.data.copy_(state["weight"])
-            adam = {name: state[name] for name in MOMENTS} | {"step": torch.tensor(float(updates))}
-            self.optimizer.state[parameter] = {
-                name: value.to(parameter.device, copy=True) for name, value in adam.items()
-            }
+            for name in MOMENTS:
+                self.optimizer.state[parameter][name].copy_(state[name])
+            self.optimizer.state[parameter]["step"].fill_(updates)

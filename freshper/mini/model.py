@@ -57,6 +57,7 @@ def _with_vision(folder: Path, text: dict[str, Any], tokenizer: Any) -> Any:
             "num_heads": _HEADS,
             "out_hidden_size": _WIDTH,
             "fullatt_block_indexes": [0],
+            "initializer_range": _INITIAL_SPREAD,
         },
         tie_word_embeddings=True,
         **{f"{name}_id": tokenizer.convert_tokens_to_ids(token) for name, token in VISION_TOKENS.items()},

@@ -2,8 +2,9 @@
 
 import json
 import os
+import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -30,13 +31,15 @@ class RunFolder:
 
     def check(self, spec: RunSpec, cure: str) -> None:
         """Refuse a spec other than the one that this folder's results came from."""
-        if self.spec_file.exists() and (changes := spec.changes_from(RunSpec.read(self.spec_file))):
+        started = self.metrics_file.exists() or self.is_live()
+        if started and self.spec_file.exists() and (changes := spec.changes_from(RunSpec.read(self.spec_file))):
             listing = "".join(f"\n  {change}" for change in changes)
             raise UserError(f"{self.path} holds a run with other values (stored -> asked for):{listing}\n{cure}")
 
     def freeze(self, spec: RunSpec) -> None:
-        if not self.spec_file.exists():
-            write_text(self.spec_file, spec.to_yaml())
+        text = spec.to_yaml()
+        if not self.spec_file.exists() or self.spec_file.read_text(encoding="utf-8") != text:
+            write_text(self.spec_file, text)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -62,6 +65,22 @@ class RunFolder:
                 return False
         except Timeout:
             return True
+
+    @contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        """Keep the block's error for `freshper status`: Snakemake wipes a job's log at each attempt."""
+        self.error_file.unlink(missing_ok=True)
+        try:
+            yield
+        except Exception as error:
+            text = str(error) if isinstance(error, UserError) else traceback.format_exc()
+            with suppress(OSError):  # the disk may be what failed; the error itself goes on up
+                self.error_file.write_text(text, encoding="utf-8")
+            raise
+
+    def last_error(self) -> str:
+        text = self.error_file.read_text(encoding="utf-8").strip() if self.error_file.exists() else ""
+        return f"{text.splitlines()[-1]} (see {self.error_file})" if text.startswith("Traceback") else text
 
     def metrics(self) -> list[Row]:
         """The rows that were written whole."""

@@ -1,4 +1,4 @@
-"""Where a setting's start weights are kept. Runs that would make the same weights share one folder."""
+"""What the runs of a setting share: fetched inputs and start weights, in a folder named by their keys."""
 
 import hashlib
 import json
@@ -13,13 +13,14 @@ _DECISIVE = {"environment", "rules", "model", "warm_start", "context", "reply_to
 _PRACTICAL = {"env", "scale", "label", "micro_batch_tokens", "gradient_checkpointing", "parallel_episodes"}
 
 
-def start_folder(spec: RunSpec) -> Path | None:
-    """None if the run starts from `spec.model` as it is."""
-    if spec.warm_start is None and spec.model != MINIATURE:
-        return None
+def needs_warm_start(spec: RunSpec) -> bool:
+    return spec.warm_start is not None or spec.model == MINIATURE
+
+
+def setup_folder(spec: RunSpec) -> Path:
     keys = json.dumps([_RECIPE, spec.model_dump(include=_DECISIVE)], sort_keys=True)
-    cache = Path(os.environ.get("FRESHPER_WARM_STARTS", "results/_warm_starts"))
-    return cache / f"{spec.env}-{hashlib.sha256(keys.encode()).hexdigest()[:10]}"
+    home = Path(os.environ.get("FRESHPER_SETUPS", "results/_setups"))
+    return home / f"{spec.env}-{hashlib.sha256(keys.encode()).hexdigest()[:10]}"
 
 
 def warm_start_spec(spec: RunSpec) -> RunSpec:

@@ -20,7 +20,7 @@ from freshper.training.engines import build_collector, build_learner
 from freshper.training.evaluation import summarise
 from freshper.training.reuse import Batch, Clock, reuse_for
 from freshper.training.tasks import evaluation_tasks, training_tasks
-from freshper.trajectory import Trajectory
+from freshper.trajectory import Floats, Trajectory
 
 Metrics = dict[str, float]
 
@@ -87,22 +87,25 @@ class Trainer:
     def _clock(self) -> Clock:
         return Clock(self.counts.iteration, self.counts.updates)
 
-    def _fresh_metrics(self, fresh: list[Trajectory], update: Update) -> Metrics:
-        sampled = np.concatenate([episode.logprobs for episode in fresh])
-        gap = float(np.abs(np.concatenate(update.logprobs) - sampled).mean())
+    def checked_gap(self, episodes: Sequence[Trajectory], learner_logprobs: Sequence[Floats]) -> float:
+        sampled = np.concatenate([episode.logprobs for episode in episodes])
+        gap = float(np.abs(np.concatenate(learner_logprobs) - sampled).mean())
         if gap > self.spec.max_logprob_gap:
             raise UserError(
                 f"logprob_gap is {gap:.3g} at iteration {self.counts.iteration}: the sampler and the learner "
                 "disagree on the same tokens, so the weight sync is broken for this model. Try "
                 f"sampler=transformers or dtype=float32, or raise max_logprob_gap ({self.spec.max_logprob_gap})."
             )
+        return gap
+
+    def _fresh_metrics(self, fresh: list[Trajectory], update: Update) -> Metrics:
         summary = summarise(fresh)
         return {
-            "logprob_gap": gap,
+            "logprob_gap": self.checked_gap(fresh, update.logprobs),
             "loss": update.loss,
             "grad_norm": update.grad_norm,
             "learning_rate": schedule.learning_rate(self.spec, self.counts.iteration),
-            "surprisal": -float(sampled.mean()),
+            "surprisal": -float(np.concatenate(update.logprobs).mean()),
         } | {f"train_{name}": summary[name] for name in ("success", "score", "valid")}
 
 

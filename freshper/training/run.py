@@ -37,8 +37,6 @@ def run(spec: RunSpec, folder: RunFolder, fingerprints: dict[str, str]) -> None:
     started = time.monotonic() - (rows[-1]["time_total"] if rows else 0)
     rows = rows or [_row(trainer, folder, {}, started)]
     if ranks.leads:
-        # Only now, so that a run refused for its model or data can be corrected in the same folder.
-        folder.freeze(spec)
         fingerprints = fingerprints | {"model": provenance.model_fingerprint(source.folder)}
         gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
         provenance.record(folder, fingerprints, trainer.counts.iteration, ranks.size, gpus)
@@ -70,6 +68,9 @@ def _row(trainer: Trainer, folder: RunFolder, metrics: Row, started: float) -> R
     if iteration % spec.eval_every == 0 or iteration == spec.iterations:
         episodes = trainer.evaluate()
         row |= {f"eval_{name}": value for name, value in summarise(episodes).items()}
+        if iteration == 0:  # there is no fresh batch yet
+            few = episodes[: spec.batch_size]
+            row["logprob_gap"] = trainer.checked_gap(few, trainer.learner.score(few))
         log.info(
             "iteration %d of %d: %s success %.3f, score %.3f",
             *(iteration, spec.iterations, spec.eval_split, row["eval_success"], row["eval_score"]),

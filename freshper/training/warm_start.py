@@ -14,9 +14,10 @@ from freshper.files import write_text
 from freshper.learner.storage import save_model
 from freshper.mini.model import create_miniature
 from freshper.objectives.losses import imitation
-from freshper.policy.source import ModelSource, locate
+from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
-from freshper.runs.start_weights import RECORD, start_folder, warm_start_spec
+from freshper.runs.model_files import locate
+from freshper.runs.start_weights import RECORD, needs_warm_start, setup_folder, warm_start_spec
 from freshper.training.demonstrations import demonstrate, lesson
 from freshper.training.engines import build_collector, build_learner
 from freshper.training.evaluation import summarise
@@ -29,11 +30,11 @@ _RAMP_STEPS = 10
 
 def start_weights(spec: RunSpec, fingerprints: dict[str, str]) -> Path:
     """The folder of the model that training begins with. `fingerprints` are those of the data."""
-    folder = start_folder(spec)
-    if folder is None:
+    if not needs_warm_start(spec):
         return locate(spec.model)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
+    folder = setup_folder(spec)
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
         record = folder / RECORD
         if not record.exists() or json.loads(record.read_text())["fingerprints"] != fingerprints:
             figures = _make(warm_start_spec(spec), folder / "model")
@@ -46,7 +47,6 @@ def _make(spec: RunSpec, folder: Path) -> dict[str, object]:
     env = env_factory(spec)()
     with TemporaryDirectory() as scratch:
         if spec.model == MINIATURE:
-            env.reset(0, "validation")  # set those problems aside before any is seen
             texts = [
                 text
                 for seed in seeds(Stream.WARM_START, count=_VOCABULARY_EPISODES * bool(spec.warm_start))

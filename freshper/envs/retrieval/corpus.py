@@ -5,6 +5,7 @@ import json
 import mmap
 from array import array
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
@@ -39,7 +40,7 @@ class GeneratedCorpus(list[Passage]):
 
 class StoredCorpus:
     def __init__(self, source: Path | HubFile) -> None:
-        key = stamp(source) if isinstance(source, Path) else (version(source.hub), source.file)
+        key = stamp(source) if isinstance(source, Path) else (version(source.hub), source.file, source.first)
         folder = cached("corpus", key, lambda draft: _store(source, draft))
         self.fingerprint = digest(folder / "passages.jsonl")
         self._offsets = np.load(folder / "offsets.npy", mmap_mode="r")
@@ -61,7 +62,7 @@ def _store(source: Path | HubFile, folder: Path) -> None:
     path = source if isinstance(source, Path) else fetch_file(source.hub, source.file)
     offsets = array("q", [0])
     with (folder / "passages.jsonl").open("wb") as file:
-        for passage in _passages(path):
+        for passage in islice(_passages(path), None if isinstance(source, Path) else source.first):
             offsets.append(offsets[-1] + file.write(_line(passage)))
     np.save(folder / "offsets.npy", offsets)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, field_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator
 
 from freshper.config.schema import Config
 from freshper.envs.data.sources import Generated, UserPath, path_or
@@ -14,6 +14,8 @@ from freshper.errors import choose
 class HubFile(Config):
     hub: str
     file: str
+    first: PositiveInt | None = None
+    """Keep only this many passages."""
 
 
 class HubParts(Config):

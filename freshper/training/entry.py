@@ -3,8 +3,7 @@
 import logging
 import os
 import shutil
-import traceback
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from importlib.util import find_spec
 
 from freshper.config.resolve import env_factory
@@ -21,28 +20,33 @@ _CURE = (
 
 def train(spec: RunSpec, folder: RunFolder) -> None:
     """Start, resume or confirm the run."""
+    _refuse_foreign_files(folder)
     leads = os.environ.get("RANK", "0") == "0"
-    folder.check(spec, _CURE)
+    if leads:
+        folder.check(spec, _CURE)
     if folder.result_file.exists():
         log.info("%s is already finished.", folder.path)
         return
-    with folder.claimed() if leads else nullcontext():
-        try:
-            # The policy is published after the last iteration, so with it only the result is left to write.
-            if not folder.policy.exists():
-                check_engines(spec)
-                fingerprints = prepare_data(spec)
-                folder.error_file.unlink(missing_ok=True)
-                from freshper.training.run import run
+    with folder.claimed() if leads else nullcontext(), folder.noting_errors():
+        # The policy is published after the last iteration, so with it only the result is left to write.
+        if not folder.policy.exists():
+            if leads:
+                folder.freeze(spec)
+            check_engines(spec)
+            fingerprints = prepare_data(spec)
+            from freshper.training.run import run
 
-                run(spec, folder, fingerprints)
-        except Exception as error:
-            with suppress(OSError):  # the disk may be what failed; the error itself goes on up
-                folder.error_file.write_text(str(error) if isinstance(error, UserError) else traceback.format_exc())
-            raise
+            run(spec, folder, fingerprints)
         if leads:
             shutil.rmtree(folder.checkpoints, ignore_errors=True)
             folder.write_result()
+
+
+def _refuse_foreign_files(folder: RunFolder) -> None:
+    """A run replaces and prunes files under its own names, so those must be its own."""
+    own = (folder.metrics_file, folder.result_file, folder.checkpoints, folder.policy, folder.episodes)
+    if not folder.spec_file.exists() and (found := [path.name for path in own if path.exists()]):
+        raise UserError(f"{folder.path} is no run's folder, yet has {', '.join(found)}. Choose another --out.")
 
 
 def prepare_data(spec: RunSpec) -> dict[str, str]:

@@ -1,0 +1,3 @@
+from freshper.cli import main
+
+main()

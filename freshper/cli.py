@@ -1,0 +1,200 @@
+"""The command line. Each command imports what it needs, so that none waits for torch in vain."""
+
+import json
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from freshper.config.resolve import parse_assignments, resolve, revise
+from freshper.config.spec import MINIATURE, RunSpec
+from freshper.errors import UserError
+from freshper.runs.folder import RunFolder
+
+log = logging.getLogger("freshper")
+app = typer.Typer(
+    help="A benchmark of experience replay in RL for language and vision-language models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Setting = Annotated[str, Option("--env", help="A setting: the name of a file in envs/.")]
+Scale = Annotated[str, Option(help="mini, small or paper.")]
+Keys = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Values that replace defaults.")]
+SpecFile = Annotated[Path, Argument(metavar="SPEC.yaml")]
+
+
+@app.command()
+def train(
+    words: Annotated[list[str] | None, Argument(metavar="[SPEC.yaml] [KEY=VALUE]...")] = None,
+    env: Annotated[str | None, Option(help="A setting: the name of a file in envs/.")] = None,
+    method: Annotated[str | None, Option(help="Default: freshper.")] = None,
+    scale: Annotated[str | None, Option(help="mini (the default), small or paper.")] = None,
+    seed: Annotated[int | None, Option(help="Default: 0.")] = None,
+    out: Annotated[Path | None, Option(help="The run's folder. Default: the folder of a spec.yaml.")] = None,
+) -> None:
+    """Train one run. The same command again resumes it."""
+    from freshper.training import entry
+
+    words = words or []
+    if words and ("=" not in words[0] or Path(words[0][:255]).is_file()):
+        file, keys = Path(words[0]), parse_assignments(words[1:])
+        if (env, method, scale, seed) != (None,) * 4:
+            raise UserError(f"{file} already names its setting, method, scale and seed. Drop those options.")
+        spec = revise(RunSpec.read(file), keys)
+        out = out or (file.parent if file.name == "spec.yaml" else file.with_suffix(""))
+    elif env and out:
+        keys = parse_assignments(words)
+        spec = resolve(env, method or "freshper", scale or "mini", seed or 0, keys)
+    else:
+        raise UserError("give a spec file, or --env and --out: freshper train --env frozenlake --out runs/first")
+    if "tau" in keys and spec.tau is None:
+        log.warning("Warning: %s has no τ, so tau=%s does nothing.", spec.method, keys["tau"])
+    entry.train(spec, RunFolder(out))
+
+
+@app.command("eval")
+def evaluate(
+    env: Setting,
+    words: Annotated[list[str] | None, Argument(metavar="[MODEL] [KEY=VALUE]...")] = None,
+    model: Annotated[str | None, Option(help="A folder or hub name. Default: the start weights.")] = None,
+    scale: Scale = "mini",
+    seed: int = 0,
+) -> None:
+    """Score a model on a setting's held-out problems, and print the figures as JSON."""
+    words = list(words or [])
+    model = words.pop(0) if words and "=" not in words[0] and not model else model
+    spec = _spec_for_playing(env, scale, seed, model, words)
+    from freshper.training.standalone import score
+
+    print(json.dumps(score(spec)))
+
+
+@app.command()
+def play(
+    env: Setting,
+    keys: Keys = None,
+    model: Annotated[str | None, Option(help="Watch this model (a folder or hub name) instead.")] = None,
+    scale: Scale = "mini",
+    seed: Annotated[int, Option(min=0, help="Picks the problem.")] = 0,
+) -> None:
+    """Play one episode of a setting yourself, or watch a policy play it."""
+    from freshper.tools import play
+
+    spec = _spec_for_playing(env, scale, seed, model, keys or [])
+    play.watch(spec) if model or any(key.startswith("model=") for key in keys or []) else play.by_hand(spec)
+
+
+@app.command()
+def data(file: Path, env: Setting) -> None:
+    """Show how a data file is understood: one JSON line per problem."""
+    from freshper.envs import make
+    from freshper.envs.questions import Questions, describe
+
+    if not isinstance(make(env), Questions):
+        raise UserError(f"{env} makes its own boards and reads no data. Name a setting such as gsm8k.")
+    for problem in describe(make(env, data=str(file))):  # type: ignore[arg-type]
+        print(json.dumps(problem, ensure_ascii=False))
+
+
+@app.command()
+def report(
+    study: Annotated[str, Argument(help="A study's name or its results folder.")] = "quick",
+    published: Annotated[bool, Option("--published", help="Redraw the published results instead.")] = False,
+) -> None:
+    """Draw a study's tables and figures from the runs that have finished."""
+    from freshper.tools.reports import redraw_published, report_study
+
+    print(redraw_published() if published else report_study(study))
+
+
+@app.command()
+def status(study: Annotated[str | None, Argument(help="A study's name or folder, or a run's.")] = None) -> None:
+    """Show each run's state, progress, time left and last error."""
+    from freshper.tools.status import show_status
+
+    show_status(study)
+
+
+@app.command()
+def doctor(
+    words: Annotated[list[str] | None, Argument(metavar="[STUDY] [KEY=VALUE]...")] = None,
+    study: Annotated[str, Option(help="A study's name or file.")] = "quick",
+) -> None:
+    """Check engines, GPUs, SLURM, models and data, and say what a study will cost."""
+    from freshper.tools.doctor import examine
+
+    words = list(words or [])
+    study = words.pop(0) if words and "=" not in words[0] else study
+    if not examine({"study": study} | parse_assignments(words)):
+        raise typer.Exit(1)
+
+
+@app.command()
+def init(folder: Path) -> None:
+    """Lay out the workflow in a folder of your own."""
+    from freshper.tools.scaffold import lay_out
+
+    lay_out(folder)
+    print(f"The workflow is in {folder}. Run `snakemake --cores 2` there.")
+
+
+@app.command()
+def fetch(spec_file: SpecFile) -> None:
+    """Download and check a run's model and data, so that it can train offline."""
+    from freshper.runs.model_files import locate
+    from freshper.training.entry import prepare_data
+
+    spec = RunSpec.read(spec_file)
+    with RunFolder(spec_file.parent).noting_errors():
+        if spec.model != MINIATURE:
+            locate(spec.model)
+        print(json.dumps(prepare_data(spec)))
+
+
+@app.command(hidden=True)
+def warm_start(spec_file: SpecFile) -> None:
+    from freshper.training.standalone import make_start_weights
+
+    with RunFolder(spec_file.parent).noting_errors():
+        make_start_weights(RunSpec.read(spec_file))
+
+
+@app.command(hidden=True)
+def launch(spec_file: SpecFile) -> None:
+    from freshper.workflow import launch
+
+    launch.launch(spec_file)
+
+
+def _spec_for_playing(env: str, scale: str, seed: int, model: str | None, words: list[str]) -> RunSpec:
+    keys = parse_assignments(words) | ({"model": model} if model else {})
+    as_it_is = {"warm_start": None} if "model" in keys else {}
+    return resolve(env, scale=scale, seed=seed, overrides=keys | as_it_is | {"learner": "torch"})
+
+
+def main() -> None:
+    handler = logging.StreamHandler(_CurrentStderr())
+    log.addHandler(handler)
+    log.propagate = False
+    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
+    try:
+        app()
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        if error.errno is None:
+            raise
+        sys.exit(f"Error: {error}. Check the path, its permissions and the free disk space.")
+
+
+class _CurrentStderr:
+    """The progress bar swaps `sys.stderr` in order to print above itself."""
+
+    def write(self, text: str) -> None:
+        sys.stderr.write(text)

@@ -1,0 +1,115 @@
+"""One vLLM engine per rank, inside the trainer's process."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from PIL.Image import Image
+
+from freshper.config.spec import RunSpec
+from freshper.policy.source import ModelSource
+from freshper.policy.vision import QwenVision, from_png
+from freshper.rollout.sampler import Completion, Request, Weights
+
+# vLLM reads these as it is imported.
+for _name, _value in {"VLLM_NO_USAGE_STATS": "1", "VLLM_LOGGING_LEVEL": "WARNING"}.items():
+    os.environ.setdefault(_name, _value)
+os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+
+from vllm import LLM, SamplingParams  # noqa: E402
+
+
+class VllmSampler:
+    def __init__(self, source: ModelSource, stop_tokens: frozenset[int], spec: RunSpec) -> None:
+        self.vision, self.stop_tokens, self.temperature = source.vision, sorted(stop_tokens), spec.temperature
+        self.on_gpu, self.asleep = torch.cuda.is_available(), False
+        pictures = {
+            "limit_mm_per_prompt": {"image": spec.rules["max_turns"] * 4, "video": 0},
+            "skip_mm_profiling": True,
+        }
+        self.llm = LLM(
+            str(source.folder),
+            dtype=spec.dtype,
+            max_model_len=spec.context,
+            max_num_seqs=spec.parallel_episodes,
+            kv_cache_memory_bytes=int(spec.kv_cache_gb * 2**30),
+            gpu_memory_utilization=0.05,  # only a start-up check, once the cache's size is given
+            distributed_executor_backend="external_launcher",
+            generation_config="vllm",  # not the model's own top-k or repetition penalty
+            logprobs_mode="processed_logprobs",  # with the temperature applied
+            enable_prefix_caching=True,
+            enable_chunked_prefill=self.on_gpu,  # on a CPU it crashes with seeded requests
+            enable_sleep_mode=self.on_gpu,
+            enforce_eager=not self.on_gpu,
+            seed=0,
+            **(pictures if self.vision else {}),
+        )
+
+    def generate(self, requests: Sequence[Request]) -> list[Completion]:
+        settings = [
+            SamplingParams(
+                temperature=self.temperature,
+                max_tokens=request.max_tokens,
+                seed=request.seed,
+                stop_token_ids=self.stop_tokens,
+                ignore_eos=True,  # the stop tokens alone decide
+                logprobs=0,
+                detokenize=False,
+            )
+            for request in requests
+        ]
+        outputs = self.llm.generate([self._prompt(request) for request in requests], settings, use_tqdm=False)
+        replies = (output.outputs[0] for output in outputs)
+        return [
+            Completion(
+                list(reply.token_ids),
+                [seen[token].logprob for token, seen in zip(reply.token_ids, reply.logprobs, strict=True)],
+            )
+            for reply in replies
+        ]
+
+    def load_weights(self, weights: Weights) -> None:
+        if self.asleep:
+            torch.cuda.empty_cache()
+            self.llm.wake_up()
+            self.asleep = False
+        self.llm.collective_rpc("reload_weights", kwargs={"weights_iterator": iter(weights)})
+        self.llm.reset_prefix_cache()
+        self.llm.reset_mm_cache()
+        self.llm.llm_engine.reset_encoder_cache()
+
+    def sleep(self) -> None:
+        if self.on_gpu and not self.asleep:
+            self.llm.sleep(level=2)  # drops the weights too; new ones come before the next episode
+            self.asleep = True
+
+    def _prompt(self, request: Request) -> dict[str, Any]:
+        tokens = list(request.tokens)
+        if not request.images:
+            return {"prompt_token_ids": tokens}
+        return {
+            "prompt_token_ids": self._collapsed(tokens, request.images),
+            "multi_modal_data": {"image": [self._picture(png) for png in request.images]},
+        }
+
+    def _collapsed(self, tokens: list[int], images: Sequence[bytes]) -> list[int]:
+        """vLLM wants one placeholder for each picture, and expands it again itself."""
+        assert self.vision is not None
+        at = 0
+        for png in images:
+            block = self.vision.process(png).tokens
+            at = tokens.index(self.vision.placeholder, at) - block.index(self.vision.placeholder)
+            tokens[at : at + len(block)] = [self.vision.placeholder]
+            at += 1
+        return tokens
+
+    def _picture(self, png: bytes) -> Image:
+        if not isinstance(self.vision, QwenVision):
+            return from_png(png)
+        from qwen_vl_utils import fetch_image
+
+        # Resized here, with Pillow as in the learner: vLLM's own resizing gives slightly other pixels.
+        processor = self.vision.processor
+        limits = {"min_pixels": processor.size["shortest_edge"], "max_pixels": processor.size["longest_edge"]}
+        return fetch_image({"image": from_png(png)} | limits, image_patch_size=processor.patch_size)

@@ -1,0 +1,1 @@
+"""The commands that surround training: report, status, doctor, play and init."""

@@ -1,0 +1,27 @@
+"""Parts of a run on their own: the warm start, and playing with no learner."""
+
+from freshper.config.spec import RunSpec
+from freshper.policy.source import ModelSource
+from freshper.rollout.collector import Collector
+from freshper.training.engines import build_collector, start_process
+from freshper.training.entry import check_engines, prepare_data
+from freshper.training.evaluation import summarise
+from freshper.training.tasks import evaluation_tasks
+from freshper.training.warm_start import start_weights
+
+
+def make_start_weights(spec: RunSpec) -> None:
+    start_process(spec.model_copy(update={"learner": "torch", "sampler": "transformers"}))
+    start_weights(spec, prepare_data(spec))
+
+
+def collector_for(spec: RunSpec) -> Collector:
+    check_engines(spec)
+    fingerprints = prepare_data(spec)
+    start_process(spec)
+    return build_collector(spec, ModelSource(start_weights(spec, fingerprints)))
+
+
+def score(spec: RunSpec) -> dict[str, object]:
+    episodes = collector_for(spec).play(evaluation_tasks(spec.eval_split, spec.eval_episodes, spec.seed))
+    return {"env": spec.env, "scale": spec.scale, "model": spec.model, "split": spec.eval_split} | summarise(episodes)

@@ -1,0 +1,63 @@
+"""What one training job asks of a cluster."""
+
+import json
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt
+
+from freshper.config.schema import Config
+from freshper.files import write_text
+
+_FILE = "job.json"
+
+
+class Job(Config):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    account: str | None = None
+    partition: str | None = None
+    nodes: PositiveInt = 1
+    gpus: NonNegativeInt = 0  # on each node, as are the next two
+    cpus: PositiveInt = 1
+    memory_gb: PositiveFloat = 4
+    hours: PositiveFloat = 4
+    notice_seconds: PositiveInt = 600
+    """How long before the time limit the job is told to save."""
+
+    @property
+    def ranks_per_node(self) -> int:
+        return max(1, self.gpus)
+
+    def resources(self) -> dict[str, Any]:
+        """In the words of Snakemake's SLURM plugin. None leaves a resource out."""
+        several = self.nodes > 1
+        minutes = max(1, round(self.hours * 60))
+        return {
+            "slurm_account": self.account,
+            "slurm_partition": self.partition,
+            "runtime": minutes,
+            "mem_mb": round(self.memory_gb * 1000),
+            "cpus_per_task": self.cpus,
+            "nodes": self.nodes,
+            "tasks": self.nodes if several else None,
+            "tasks_per_gpu": 0,  # one task a node; torchrun starts the ranks
+            "mpi": "srun" if several else None,  # keeps the plugin from wrapping our srun in its own
+            "gpu": self.gpus if self.gpus and not several else None,
+            "gres": f"gpu:{self.gpus}" if self.gpus and several else None,
+            "slurm_extra": f"--signal=TERM@{min(self.notice_seconds, minutes * 15)}",
+        }
+
+    def freeze(self, folder: Path) -> None:
+        write_text(folder / _FILE, self.model_dump_json(indent=1))
+
+    @classmethod
+    def frozen(cls, folder: Path) -> Self:
+        return cls(**json.loads((folder / _FILE).read_text()))
+
+
+class Cluster(Config):
+    """The `cluster` block of the SLURM profile: values for every job, and values by model."""
+
+    every_job: dict[str, Any] = {}
+    by_model: dict[str, dict[str, Any]] = {}

@@ -1,0 +1,96 @@
+"""A study as jobs and files. Building it checks everything that can be checked before a job starts."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from freshper.config.schema import validate
+from freshper.config.spec import RunSpec
+from freshper.config.study import Study
+from freshper.errors import UserError
+from freshper.runs.folder import RunFolder
+from freshper.runs.start_weights import RECORD, needs_warm_start, setup_folder
+from freshper.workflow.jobs import Cluster, Job
+
+FETCHED = "fetched.json"
+
+
+class FrozenPlan:
+    """The plan as a queued job sees it: from frozen files alone, whatever became of the study file."""
+
+    def spec(self, folder: str) -> RunSpec:
+        return RunSpec.read(RunFolder(Path(folder)).spec_file)
+
+    def job(self, folder: str) -> Job:
+        return Job.frozen(Path(folder))
+
+    def needs(self, folder: str) -> list[str]:
+        """The files that a run waits for."""
+        spec = self.spec(folder)
+        return [str(setup_folder(spec) / (RECORD if needs_warm_start(spec) else FETCHED))]
+
+    def threads(self, wildcards: Any) -> int:
+        return self.spec(wildcards.folder).threads or os.cpu_count() or 1
+
+    def resources(self) -> dict[str, Callable[[Any], Any]]:
+        def look_up(name: str) -> Callable[[Any], Any]:
+            return lambda wildcards: self.job(wildcards.folder).resources()[name]
+
+        return {name: look_up(name) for name in Job().resources()}
+
+
+class Plan(FrozenPlan):
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        keys = dict(config)
+        cluster = validate(Cluster, keys.pop("cluster", {}), "cluster")
+        job_keys = {key: keys.pop(key) for key in Job.model_fields if key in keys}
+        self.study = Study.load(keys.pop("study", "quick"), keys)
+        self.runs = self.study.runs()
+        self.setups = {setup_folder(spec): spec for spec in self.runs.values()}
+        self._jobs = {}
+        for folder, spec in (self.runs | self.setups).items():
+            values = cluster.every_job | cluster.by_model.get(spec.model, {}) | job_keys
+            job = validate(Job, values, f"the cluster's job for {spec.model}")
+            if folder in self.setups or spec.learner == "torch":  # one process, so one GPU at most
+                job = job.model_copy(update={"nodes": 1, "gpus": min(1, job.gpus)})
+            self._jobs[folder] = job
+        self._check_stored_runs()
+
+    @classmethod
+    def or_exit(cls, config: Mapping[str, Any]) -> Self:
+        try:
+            return cls(config)
+        except UserError as error:
+            sys.exit(f"Error: {error}")
+
+    def spec(self, folder: str) -> RunSpec:
+        return self.runs.get(Path(folder)) or self.setups[Path(folder)]
+
+    def job(self, folder: str) -> Job:
+        return self._jobs[Path(folder)]
+
+    def results(self) -> list[str]:
+        return [str(RunFolder(folder).result_file) for folder in self.runs]
+
+    def freeze(self) -> None:
+        """Write what the jobs will read."""
+        for folder, spec in (self.runs | self.setups).items():
+            RunFolder(folder).freeze(spec)
+            if not RunFolder(folder).result_file.exists():
+                self._jobs[folder].freeze(folder)
+
+    def _check_stored_runs(self) -> None:
+        """Runs outside the plan count too, since the study's report covers its whole folder."""
+        cure = (
+            "Keep both with another study name (--config name=NEW), or delete "
+            f"{self.study.results} to start again."
+        )
+        for path in sorted(self.study.results.glob("runs/*/*/*/spec.yaml")):
+            planned = self.runs.get(path.parent)
+            if planned is None and path.parents[2].name in self.study.grid.envs:
+                stored = RunSpec.read(path)
+                planned = self.study.spec(stored.env, stored.method, stored.tau, stored.seed)
+            if planned:
+                RunFolder(path.parent).check(planned, cure)

@@ -1,0 +1,141 @@
+import math
+from collections import Counter
+
+import pytest
+
+from freshper.config import project
+from freshper.config.resolve import parse_assignments, resolve, revise, scales, settings
+from freshper.config.spec import RunSpec
+from freshper.config.study import Study
+from freshper.errors import UserError
+
+
+@pytest.fixture
+def study(tmp_path):
+    def load(text, **overrides):
+        path = tmp_path / "mine.yaml"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return list(Study.load(path, overrides).runs().values())
+
+    return load
+
+
+def arms(specs):
+    return Counter((spec.method, spec.tau) for spec in specs)
+
+
+@pytest.mark.parametrize("name", project.yaml_files("workflow/studies"))
+def test_every_shipped_study_expands(name):
+    assert len(Study.load(name).runs()) >= 3
+
+
+@pytest.mark.parametrize("scale", scales())
+@pytest.mark.parametrize("env", settings())
+def test_every_spec_survives_its_file(env, scale, tmp_path):
+    spec = resolve(env, "freshper", scale, overrides={"tau": "inf"})
+    (tmp_path / "spec.yaml").write_text(spec.to_yaml())
+    assert RunSpec.read(tmp_path / "spec.yaml") == spec == revise(spec, {})
+
+
+def test_quick_is_nine_settings_four_arms_and_the_ablation():
+    assert arms(Study.load("quick").runs().values()) == {
+        ("on_policy", None): 9,
+        ("per", None): 9,
+        ("freshper", 10): 9,
+        ("freshper", 30): 9,
+        ("freshper_is", 10): 1,
+        ("freshper_is", 30): 1,
+    }
+
+
+def test_methods_without_tau_run_once_and_repeats_collapse(study):
+    specs = study("envs: [gsm8k, GSM8K]\nmethods: [per, PER, recency]\ntau: [5, 5.0, inf]\nseeds: 2")
+    assert arms(specs) == {("per", None): 2, ("recency", 5): 2, ("recency", math.inf): 2}
+
+
+def test_typed_forms_are_understood(study):
+    text = "\ufeffenvs: Sokoban-Simple\r\nmethods: FreshPER, on-policy\r\ntau: 1e2\r\nlearning_rate: 1e-6\r\n"
+    specs = study(text + "capacity: 5e4\r\nseeds: [010]\r\niterations: '7'\r\n")
+    assert arms(specs) == {("freshper", 100): 1, ("on_policy", None): 1}
+    spec = specs[0]
+    assert (spec.learning_rate, spec.capacity, spec.seed, spec.iterations) == (1e-6, 50_000, 10, 7)
+
+
+def test_the_command_line_beats_per_env_which_beats_the_file(study):
+    text = "envs: frozenlake,gsm8k\nmethods: per\nalpha: 0.1\nper_env: {frozenlake: {alpha: 0.2, slippery: yes}}"
+    assert [(spec.alpha, spec.rules.get("slippery")) for spec in study(text)] == [(0.2, True), (0.1, None)]
+    assert [spec.alpha for spec in study(text, alpha=0.3)] == [0.3, 0.3]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("iteratons: 3", "unknown key 'iteratons'. Did you mean 'iterations'"),
+        ("method: per", "Did you mean 'methods'"),
+        ("envs: frozen_lak", "envs: unknown setting 'frozen_lak'. Did you mean 'frozenlake'"),
+        ("methods: [fresper]", "Did you mean 'freshper'"),
+        ("per_env: {gsm8k: {slippery: true}}", r"\(gsm8k\): unknown key 'slippery'"),
+        ("warm_start: {reachs: 0.2}", "Did you mean 'reaches'"),
+        ("tau: [10, 0]", "tau.1: should be greater than 0"),
+        ("tau: -5", "greater than 0"),
+        ("tau: .nan", "greater than 0"),
+        ("capacity: 8", r"capacity \(8\) is below batch_size \(32\)"),
+        ("batch_size: 30", "multiple of group_size"),
+        ("iterations: yes", "expected a number"),
+        ("iterations: 2.5", "iterations: should be a valid integer"),
+        ("seeds: 0", "count of 1 or more"),
+        ("methods: []", "at least 1"),
+        ("seeds: 1\nseeds: 2", "line 2: 'seeds' is given twice"),
+        ("envs:\n\t- gsm8k", "line 2"),
+        ("name: ../elsewhere", "name: "),
+        ("", "key: value"),
+        ("# caf\xe9\nseeds: 1".encode("cp1252"), "UTF-8"),
+    ],
+)
+def test_a_bad_study_is_refused_with_its_file_and_key(study, text, message):
+    with pytest.raises(UserError, match=rf"mine\.yaml.*{message}"):
+        study(text)
+
+
+def test_assignments_take_numbers_paths_and_dotted_keys():
+    words = ["learning_rate=1e-6", "data.train=a b/#1: x.csv", "data.test=t.csv", "warm_start=null"]
+    spec = resolve("gsm8k", overrides=parse_assignments(words))
+    assert (spec.learning_rate, spec.warm_start) == (1e-6, None)
+    assert spec.rules["data"] == {"train": "a b/#1: x.csv", "test": "t.csv"}
+    with pytest.raises(UserError, match="KEY=VALUE"):
+        parse_assignments(["iterations"])
+
+
+def test_another_model_gets_no_warm_start_unless_asked():
+    assert resolve("gsm8k", overrides={"model": "mine"}).warm_start is None
+    assert resolve("gsm8k", overrides={"model": "mine", "warm_start.reaches": 0.2}).warm_start.reaches == 0.2
+
+
+def test_a_title_does_not_call_a_users_data_generated():
+    assert resolve("gsm8k").label.title == "GSM8K (generated)"
+    assert resolve("gsm8k", overrides={"data": "mine.csv"}).label.title == "GSM8K"
+
+
+PAPER = {  # model, context, turns, iterations, tokens a turn, group, default τ, has the KL preset
+    "nq_search": ("7B", 12_800, 5, 300, 4096, 4, 500, True),
+    "aime": ("7B", 4096, 3, 400, 512, 4, 1000, False),
+    "sokoban_simple": ("0.5B", 2048, 10, 400, 128, 2, 500, False),
+    "sokoban_hard": ("0.5B", 2048, 20, 400, 128, 2, 500, False),
+    "frozenlake": ("0.5B", 2048, 10, 400, 128, 2, 1000, False),
+    "frozenlake_vlm": ("VL-3B", 4096, 10, 100, 128, 2, 1000, True),
+    "geoqa": ("VL-3B", 4096, 3, 100, 512, 4, 500, True),
+    "gsm8k": ("0.5B", 4096, 3, 400, 512, 4, 500, False),
+    "cliffwalking": ("0.5B", 2048, 200, 400, 128, 2, 500, False),
+}
+
+
+@pytest.mark.parametrize("env", PAPER)
+def test_the_paper_scale_has_the_papers_values(env):
+    size, *values, with_kl = PAPER[env]
+    s = resolve(env, "freshper", "paper")
+    assert s.model == f"Qwen/Qwen2.5-{size}-Instruct"
+    assert [s.context, s.rules["max_turns"], s.iterations, s.reply_tokens, s.group_size, s.tau] == values
+    preset = (s.advantage_clip, s.kl_loss, s.kl_reward, s.entropy_bonus)
+    assert preset == ((20, 0.05, 0.1, 0.01) if with_kl else (0.2, 0, 0, 0))
+    assert (s.batch_size, s.eval_episodes, s.eval_every, s.learning_rate) == (128, 128, 10, 1e-6)
+    assert (s.replay_updates, s.capacity, s.alpha, s.beta, s.age_unit) == (2, 50_000, 0.6, 0.4, "iterations")

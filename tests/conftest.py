@@ -1,0 +1,39 @@
+import os
+
+import pytest
+
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["TOKENIZERS_PARALLELISM"] = "false"
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """One folder for all of pytest-xdist's workers."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_caches(shared_folder):
+    os.environ["FRESHPER_SETUPS"] = str(shared_folder / "setups")
+    os.environ["FRESHPER_CACHE"] = str(shared_folder / "cache")
+
+
+def _start_weights(env, **keys):
+    from freshper.config.resolve import resolve
+    from freshper.training.warm_start import start_weights
+
+    return start_weights(resolve(env, overrides=keys), {})
+
+
+@pytest.fixture(scope="session")
+def text_model():
+    """FrozenLake's real warm start."""
+    return _start_weights("frozenlake")
+
+
+@pytest.fixture(scope="session")
+def vision_model():
+    """A Qwen2.5-VL that has learnt little more than the form of a move."""
+    keys = {"until": "valid", "reaches": 0.7, "check_episodes": 16, "batch_size": 8, "learning_rate": 3e-3}
+    return _start_weights("frozenlake_vlm", warm_start=keys)

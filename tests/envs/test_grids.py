@@ -1,0 +1,154 @@
+import hashlib
+import os
+import subprocess
+import sys
+from collections import Counter
+
+import gymnasium
+import numpy as np
+import pytest
+
+from freshper.envs import make
+from freshper.envs.grid import parse_move
+from freshper.errors import UserError
+
+BOARDS = ["sokoban_simple", "sokoban_hard", "frozenlake"]
+
+
+def answer(move):
+    return f"<answer>{move}</answer>"
+
+
+def room(*rows, max_turns=10):
+    env = make("sokoban_simple", size=len(rows), max_turns=max_turns)
+    env.reset(0)
+
+    def cells(symbols):
+        return frozenset((r, c) for r, row in enumerate(rows) for c, s in enumerate(row) if s in symbols)
+
+    env.floor, env.targets = cells("_OX√PS"), cells("O√S")
+    env.position = (*cells("PS"), cells("X√"))
+    return env
+
+
+def test_sokoban_pays_for_boxes_on_and_off_targets():
+    env = room("######", "#PXO_#", "#____#", "#_XO_#", "#____#", "######")
+    onto, off = env.step(answer("Right")), env.step(answer("Right"))
+    assert (onto.reward, off.reward) == pytest.approx((0.9, -1.1))
+    assert "#_P√_#" in onto.observation.text and "#__SX#" in off.observation.text
+    into_wall = env.step(answer("Right"))
+    assert into_wall.reward == pytest.approx(-0.1) and "#__SX#" in into_wall.observation.text
+
+
+def test_sokoban_cannot_push_two_boxes_and_ends_when_solved():
+    stuck = room("######", "#PXXO#", "#___O#", "#____#", "#____#", "######")
+    assert "#PXXO#" in stuck.step(answer("Right")).observation.text
+    step = room("#####", "#PXO#", "#___#", "#___#", "#####").step(answer("Right"))
+    assert (step.reward, step.terminated, step.success) == (pytest.approx(10.9), True, True)
+
+
+@pytest.mark.parametrize(
+    ("reply", "move"),
+    [
+        ("<ANSWER> u p </Answer>", "Up"),
+        ("I go <answer>left</answer> or <answer>Up</answer>", "Left"),
+        ("<answer>North</answer><answer>Up</answer>", None),
+        ("Up", None),
+    ],
+)
+def test_the_move_is_the_first_answer(reply, move):
+    assert parse_move(reply) == move
+
+
+@pytest.mark.parametrize(("name", "cost"), [("sokoban_simple", 0.1), ("frozenlake", 0), ("cliffwalking", 1)])
+def test_an_invalid_reply_uses_a_turn_at_the_usual_cost(name, cost):
+    env = make(name, max_turns=6)
+    env.reset(1)
+    board = env.board()
+    steps = [env.step("no idea") for _ in range(6)]
+    assert [step.reward for step in steps] == [-cost] * 6
+    assert [step.truncated for step in steps] == [False] * 5 + [True]
+    assert env.board() == board and not any(step.valid for step in steps)
+
+
+@pytest.mark.parametrize("scale", ["mini", "paper"])
+@pytest.mark.parametrize("name", BOARDS)
+def test_boards_are_solvable_unsolved_and_held_out(name, scale):
+    env = make(name, scale)
+    boards = {"train": set(), "validation": set(), "test": set()}
+    for split, seen in boards.items():
+        for seed in range(200 if split == "validation" else 1000):
+            env.reset(seed, split)
+            seen.add(env.board())
+            if split == "train":
+                plan = env.plan()
+                assert 0 < len(plan) <= env.rules.max_turns
+                assert [env.step(answer(move)).success for move in plan][-1]
+    assert len(set.union(*boards.values())) == sum(map(len, boards.values()))
+    assert len(boards["test"]) > 500
+
+
+def test_boards_do_not_depend_on_the_hash_seed():
+    script = (
+        "from freshper.envs import make\n"
+        f"for env in map(make, {BOARDS}):\n"
+        "    for seed in range(1000): print(env.reset(seed).text)"
+    )
+    outputs = [
+        subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": salt})
+        for salt in ("1", "2")
+    ]
+    assert outputs[0].count(b"Turns left") == 3000
+    assert hashlib.sha256(outputs[0]).digest() == hashlib.sha256(outputs[1]).digest()
+
+
+def test_rules_that_allow_no_board_are_refused():
+    with pytest.raises(UserError, match="Raise size or max_turns"):
+        make("sokoban_hard", max_turns=1).reset(0)
+
+
+def test_cliffwalking_follows_gymnasium():
+    ours, theirs = make("cliffwalking"), gymnasium.make("CliffWalking-v1")
+    ours.reset(0), theirs.reset(seed=0)
+    for action in np.random.default_rng(0).integers(4, size=150):
+        state, reward, *_ = theirs.step(action)
+        step = ours.step(answer(["Up", "Right", "Down", "Left"][action]))
+        assert (ours.board().replace("\n", "").index("P"), step.reward) == (state, reward)
+
+
+def test_the_best_cliff_walk_scores_minus_thirteen():
+    env = make("cliffwalking")
+    env.reset(0)
+    steps = [env.step(answer(move)) for move in ["Up", *["Right"] * 11, "Down"]]
+    assert sum(step.reward for step in steps) == -13 and steps[-1].success
+
+
+def lake(seed, **rules):
+    env = make("frozenlake", **rules)
+    env.reset(seed)
+    env.rows, env.player = ["____", "__O_", "____", "___G"], 5
+    return env
+
+
+def test_a_hole_ends_the_episode():
+    step = lake(0).step(answer("Right"))
+    assert (step.reward, step.terminated, step.success) == (0, True, False)
+
+
+def test_slippery_ice_goes_a_third_each_way():
+    ends = Counter()
+    for seed in range(300):
+        env = lake(seed, slippery=True)
+        env.step(answer("Left"))
+        ends[env.player] += 1
+    assert ends.keys() == {1, 4, 9} and min(ends.values()) > 75
+
+
+def test_the_vision_lake_is_only_a_picture():
+    env = make("frozenlake_vlm")
+    observation = env.reset(4)
+    [picture] = observation.images
+    colours = {"_": (255, 255, 255), "O": (16, 24, 32), "G": (0, 160, 80), "P": (224, 32, 32)}
+    for row, symbols in enumerate(env.board().split()):
+        assert symbols not in observation.text
+        assert [picture.getpixel((56 * c + 28, 56 * row + 28)) for c in range(4)] == [colours[s] for s in symbols]

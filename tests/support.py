@@ -1,0 +1,103 @@
+"""Builders that several test folders share."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+from freshper.config.resolve import resolve
+from freshper.envs import Env, Observation, Rules, Step
+from freshper.runs.folder import RunFolder
+from freshper.training import entry
+from freshper.trajectory import Stop, Trajectory
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+SHORT = {"iterations": 4, "batch_size": 8, "eval_episodes": 8, "eval_every": 2, "warmup_iterations": 1}
+
+
+def spec_for(model, env="frozenlake", method="freshper", seed=0, **keys):
+    return resolve(env, method, "mini", seed, SHORT | {"model": str(model)} | keys)
+
+
+def train(folder, spec):
+    entry.train(spec, RunFolder(folder))
+    return folder
+
+
+def metrics(folder):
+    """A run's rows, without the keys that a clock or an allocator decides."""
+    rows = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return [{k: v for k, v in row.items() if not k.startswith(("time_", "memory_"))} for row in rows]
+
+
+def assert_same_run(first, second):
+    assert metrics(first) == metrics(second)
+    ours, theirs = (load_file(folder / "policy/model.safetensors") for folder in (first, second))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def command(*words, cwd=None, ok=True, **options):
+    """Run one of this environment's programs, and return all that it printed."""
+    done = subprocess.run(
+        [BIN / words[0], *map(str, words[1:])],
+        cwd=cwd,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        timeout=900,
+        **options,
+    )
+    assert (done.returncode == 0) == ok, done.stdout
+    return done.stdout
+
+
+def assignments(keys):
+    return [f"{key}={value}" for key, value in keys.items()]
+
+
+def trajectory(prompt=(5, 6), replies=((7,),), rewards=None, **fields):
+    """Replies with one prompt token between them."""
+    tokens, is_action = list(prompt), [False] * len(prompt)
+    for number, reply in enumerate(replies):
+        tokens += [9] * bool(number) + list(reply)
+        is_action += [False] * bool(number) + [True] * len(reply)
+    rewards = np.array([0] * len(replies) if rewards is None else rewards, np.float32)
+    defaults = {"logprobs": np.zeros(sum(is_action), np.float32), "score": float(rewards.sum())}
+    return Trajectory(
+        np.array(tokens, np.int32),
+        np.array(is_action),
+        rewards=rewards,
+        success=False,
+        stop=Stop.FINISHED,
+        **defaults | fields,
+    )
+
+
+def noise_picture(seed, size=(56, 84)):
+    return Image.fromarray(np.random.default_rng(seed).integers(256, size=(*size, 3), dtype=np.uint8))
+
+
+class Lottery(Env):
+    """Every episode has its own text, pictures and reward, whatever the policy says."""
+
+    rules_type = Rules
+    shows_images = True
+
+    def start(self, seed, split):
+        self.seed = seed
+        return Observation(f"ticket {seed}", (noise_picture(seed, (28, 56)),))
+
+    def act(self, reply):
+        picture = noise_picture(self.seed + 1, (28, 28))
+        return Step(Observation("again", (picture,)), reward=(self.seed % 1000 / 500) ** 3)
+
+
+def write_setting(project, name, environment, rules):
+    (project / "envs").mkdir(exist_ok=True)
+    (project / f"envs/{name}.yaml").write_text(json.dumps({"environment": environment, "rules": rules}))

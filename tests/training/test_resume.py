@@ -1,0 +1,144 @@
+import errno
+import json
+import os
+import shutil
+import signal
+import tracemalloc
+
+import numpy as np
+import pytest
+from support import assert_same_run, metrics, spec_for, train, trajectory
+
+from freshper.errors import UserError
+from freshper.replay import ReplayBuffer
+from freshper.runs.folder import RunFolder
+from freshper.training import buffer_files, checkpoints
+from freshper.training.loop import Trainer
+
+# The buffer wraps in the third iteration.
+KEYS = {"iterations": 6, "capacity": 20, "method": "freshper_is", "tau": 4, "checkpoint_every": 2}
+
+
+@pytest.fixture(scope="module")
+def spec(text_model):
+    return spec_for(text_model, **KEYS)
+
+
+@pytest.fixture(scope="module")
+def undisturbed(spec, tmp_path_factory):
+    return train(tmp_path_factory.mktemp("undisturbed"), spec)
+
+
+def stop_during(iteration, folder, spec):
+    real = Trainer.iterate
+
+    def interrupted(self):
+        if self.counts.iteration + 1 == iteration:
+            os.kill(os.getpid(), signal.SIGTERM)
+            os.kill(os.getpid(), signal.SIGTERM)  # SLURM may send it twice
+        return real(self)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="143"):
+        patch.setattr(Trainer, "iterate", interrupted)
+        train(folder, spec)
+    assert not (folder / "result.json").exists()
+
+
+def starts(folder):
+    return [start["iteration"] for start in json.loads((folder / "provenance.json").read_text())["starts"]]
+
+
+def saved(folder):
+    return sorted(path.name for path in (folder / "checkpoints").iterdir())
+
+
+def test_a_stopped_run_goes_on_as_if_undisturbed(spec, undisturbed, tmp_path):
+    stop_during(3, tmp_path, spec)
+    assert_same_run(train(tmp_path, spec), undisturbed)
+    assert starts(tmp_path) == [0, 3] and "replay_checksum" in metrics(tmp_path)[-1]
+
+
+def test_pictures_and_reference_logprobs_survive_a_restart(vision_model, tmp_path):
+    spec = spec_for(vision_model, env="frozenlake_vlm", **KEYS)
+    stop_during(3, tmp_path / "stopped", spec)
+    assert_same_run(train(tmp_path / "stopped", spec), train(tmp_path / "whole", spec))
+
+
+@pytest.mark.parametrize("damage", ["flipped byte", "lost file", "torn manifest"])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(spec, undisturbed, tmp_path, caplog, damage):
+    stop_during(5, tmp_path, spec)
+    assert saved(tmp_path) == ["000004", "000005"]
+    newest = tmp_path / "checkpoints/000005"
+    assert {path.suffix for path in newest.iterdir()} == {".json", ".safetensors"}
+    if damage == "flipped byte":
+        content = bytearray((newest / "learner-0-0.safetensors").read_bytes())
+        content[-9] ^= 1
+        (newest / "learner-0-0.safetensors").write_bytes(content)
+    elif damage == "lost file":
+        (newest / "buffer.safetensors").unlink()
+    else:
+        (newest / "manifest.json").write_text('{"form')
+    assert_same_run(train(tmp_path, spec), undisturbed)
+    assert starts(tmp_path) == [0, 4] and "000005 is damaged" in caplog.text
+
+
+def test_a_checkpoint_from_a_later_release_is_kept_and_refused(spec, tmp_path):
+    stop_during(1, tmp_path, spec)
+    (tmp_path / "checkpoints/000001/manifest.json").write_text('{"format": 2}')
+    with pytest.raises(UserError, match="Upgrade freshper"):
+        train(tmp_path, spec)
+    assert saved(tmp_path) == ["000001"]
+
+
+def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(spec, undisturbed, tmp_path, monkeypatch):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    stop_during(1, tmp_path, spec)
+    with monkeypatch.context() as patch, pytest.raises(UserError, match=r"No space left.*free some disk"):
+        patch.setattr(checkpoints, "save_buffer", no_room)
+        train(tmp_path, spec)
+    assert saved(tmp_path) == ["000001"] and "No space" in (tmp_path / "error.txt").read_text()
+    assert_same_run(train(tmp_path, spec), undisturbed)
+
+
+def test_a_second_trainer_is_refused(spec, tmp_path):
+    with RunFolder(tmp_path).claimed(), pytest.raises(UserError, match="another trainer"):
+        train(tmp_path, spec)
+
+
+def test_a_changed_spec_is_refused_with_the_keys_that_differ(text_model, undisturbed):
+    before = {path: path.read_bytes() for path in undisturbed.glob("*.*") if path.name != ".lock"}
+    with pytest.raises(UserError, match=r"(?s)rules.size: 4 -> 5\n.*iterations: 6 -> 9\n.*cannot be extended"):
+        train(undisturbed, spec_for(text_model, **KEYS | {"iterations": 9, "size": 5}))
+    assert before == {path: path.read_bytes() for path in before}
+
+
+def test_a_run_does_not_resume_on_other_start_weights(text_model, undisturbed, tmp_path):
+    model = shutil.copytree(text_model, tmp_path / "model")
+    stop_during(1, tmp_path / "run", spec_for(model, **KEYS))
+    shutil.copy(undisturbed / "policy/model.safetensors", model)
+    with pytest.raises(UserError, match="its model changed"):
+        train(tmp_path / "run", spec_for(model, **KEYS))
+
+
+def test_a_lost_result_is_written_again_without_training(spec, undisturbed, tmp_path):
+    folder = shutil.copytree(undisturbed, tmp_path / "copy")
+    (folder / "result.json").unlink()
+    assert (train(folder, spec) / "result.json").read_text() == (undisturbed / "result.json").read_text()
+
+
+def test_a_buffer_takes_little_more_than_its_raw_bytes_and_reloads_equal(tmp_path):
+    rng, replies = np.random.default_rng(0), [range(128)] * 3
+    tracemalloc.start()
+    buffer = ReplayBuffer(capacity=1100)
+    for _ in range(1100):
+        per_token = {name: rng.random(384, np.float32) for name in ("logprobs", "returns", "advantages")}
+        buffer.add([trajectory(range(1614), replies, **per_token)], [1.0], step=0)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 1.5 * 1100 * (2000 * 5 + 384 * 12)
+    buffer_files.save_buffer(buffer, tmp_path)
+    buffer_files.load_buffer(again := ReplayBuffer(capacity=1100), tmp_path)
+    for ours, theirs in zip(buffer.state()[0], again.state()[0], strict=True):
+        np.testing.assert_equal(vars(ours), vars(theirs))

@@ -1,0 +1,19 @@
+# The one place for your cluster. Any key of a job also works on the command line: --config account=lab
+study: paper
+cluster:
+  every_job:
+    account: null    # null: your default
+    partition: null  # null: the cluster's default
+    nodes: 1
+    gpus: 1          # gpus, cpus and memory_gb are for each node
+    cpus: 8
+    memory_gb: 64
+    hours: 24        # a run that needs longer saves, and resumes in a new job
+    notice_seconds: 900  # before the limit; it must cover one iteration and one save
+  by_model:          # estimates for GPUs with 80 GB
+    miniature: {gpus: 0, cpus: 1, memory_gb: 4, hours: 2}
+    HuggingFaceTB/SmolLM2-135M-Instruct: {memory_gb: 32, hours: 4}
+    HuggingFaceTB/SmolVLM-256M-Instruct: {memory_gb: 32, hours: 8}
+    Qwen/Qwen2.5-0.5B-Instruct: {gpus: 1}
+    Qwen/Qwen2.5-VL-3B-Instruct: {gpus: 4, cpus: 32, memory_gb: 256}
+    Qwen/Qwen2.5-7B-Instruct: {gpus: 8, cpus: 64, memory_gb: 512}

@@ -1,0 +1,34 @@
+wildcard_constraints:
+    folder=".+",
+
+
+rule fetch:
+    """Downloads and checks a setting's model and data on the login node: compute nodes are often offline."""
+    output:
+        f"{{folder}}/{FETCHED}",
+    log:
+        "{folder}/fetch.log",
+    localrule: True
+    retries: 0
+    conda:
+        ENVIRONMENT
+    shell:
+        "python -m freshper fetch {wildcards.folder:q}/spec.yaml >{output:q} 2>{log:q} || {{ cat {log:q} >&2; exit 1; }}"
+
+
+rule warm_start:
+    """Builds the weights that every method of a setting starts from."""
+    input:
+        ancient(f"{{folder}}/{FETCHED}"),
+    output:
+        f"{{folder}}/{RECORD}",
+    log:
+        "{folder}/warm_start.log",
+    priority: 1
+    conda:
+        ENVIRONMENT
+    threads: plan.threads
+    resources:
+        **plan.resources(),
+    shell:
+        "exec python -m freshper warm-start {wildcards.folder:q}/spec.yaml >{log:q} 2>&1"

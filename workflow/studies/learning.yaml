@@ -1,0 +1,6 @@
+# Do the miniature policies learn at all? On-policy training alone, at the scale's default length.
+scale: mini
+envs: all
+methods: on_policy
+seeds: 3
+eval_every: 50
