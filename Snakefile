@@ -21,9 +21,22 @@ if workflow.is_main_process:
 
     include: "workflow/rules/report.smk"
 
+    rule all:
+        default_target: True
+        input:
+            rules.tables_and_figures.output,
+
+    scheduled = set()
+
     onstart:
-        plan.freeze()
+        scheduled.update(job.rule.name for job in workflow.dag.needrun_jobs())
+        if scheduled != {"figures"}:
+            plan.freeze()
         workflow.scheduler.keepgoing = True  # one failed run does not stop the others
+
+    onsuccess:
+        if "tables_and_figures" in scheduled:
+            print("\n" + Path(rules.tables_and_figures.log[0]).read_text())
 
     onerror:
         print(f"\nSee what failed with `freshper status {plan.study.results}`.")

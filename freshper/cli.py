@@ -141,7 +141,7 @@ def init(folder: Path) -> None:
     from freshper.tools.scaffold import lay_out
 
     lay_out(folder)
-    print(f"The workflow is in {folder}. Run `snakemake --cores 2` there.")
+    print(f"Run `snakemake --cores 2` in {folder.resolve()}")
 
 
 @app.command()

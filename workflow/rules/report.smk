@@ -1,11 +1,10 @@
-rule all:
-    """Collects the study's curves, draws its tables and figures, and prints the main table."""
-    default_target: True
+rule tables_and_figures:
+    """Collects the study's curves and draws its tables and figures."""
     input:
         plan.results(),
     output:
-        multiext(f"{plan.study.results}/", "curves.csv", "runs.csv", "tables/main.md"),
-        directory(plan.study.figures),
+        [str(plan.study.results / name) for name in ("curves.csv", "runs.csv", "tables/main.md")],
+        directory(str(plan.study.figures)),
     log:
         f"{plan.study.results}/report.log",
     localrule: True
@@ -15,7 +14,7 @@ rule all:
     params:
         study=subpath(output[0], parent=True),
     shell:
-        "python -m freshper report {params.study:q} 2>&1 | tee {log:q}"
+        "python -m freshper report {params.study:q} >{log:q} 2>&1 || {{ cat {log:q} >&2; exit 1; }}"
 
 
 rule figures:
