@@ -12,6 +12,8 @@ scales:
   mini:
     data: {generator: "freshper.mini.problems:multi_step_problems"}
     warm_start: {learning_rate: 1e-3, check_every: 20}
+    batch_size: 64
+    learning_rate: 3e-4
   paper:
     model: Qwen/Qwen2.5-7B-Instruct
     zero_stage: 3

@@ -16,6 +16,8 @@ scales:
   mini:
     data: {generator: "freshper.mini.problems:angle_problems"}
     warm_start: {learning_rate: 1e-3, reaches: 0.33}
+    batch_size: 64
+    learning_rate: 4e-4
   small:
     model: HuggingFaceTB/SmolVLM-256M-Instruct
   paper:

@@ -18,6 +18,7 @@ scales:
     data: {generator: "freshper.mini.problems:search_questions"}
     corpus: {generator: "freshper.mini.problems:search_corpus"}
     max_turns: 3
+    warm_start: {reaches: 0.15}
   small:
     corpus: {hub: PeterJinGo/wiki-18-corpus, file: wiki-18.jsonl.gz, first: 2000000}  # BM25's limit
     context: 2048

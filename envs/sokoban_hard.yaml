@@ -6,4 +6,4 @@ group_size: 2
 scales:
   mini:
     rules: {size: 6, max_turns: 7}
-    warm_start: {learning_rate: 1e-3, reaches: 0.25, check_every: 20}
+    warm_start: {learning_rate: 1e-3, reaches: 0.2, check_every: 20}

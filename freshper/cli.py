@@ -52,7 +52,9 @@ def train(
         keys = parse_assignments(words)
         spec = resolve(env, method or "freshper", scale or "mini", seed or 0, keys)
     else:
-        raise UserError("give a spec file, or --env and --out: freshper train --env frozenlake --out runs/first")
+        raise UserError(
+            "give a spec file, or --env and --out: freshper train --env frozenlake --out runs/first"
+        )
     if "tau" in keys and spec.tau is None:
         log.warning("Warning: %s has no τ, so tau=%s does nothing.", spec.method, keys["tau"])
     entry.train(spec, RunFolder(out))
@@ -114,7 +116,9 @@ def report(
 
 
 @app.command()
-def status(study: Annotated[str | None, Argument(help="A study's name or folder, or a run's.")] = None) -> None:
+def status(
+    study: Annotated[str | None, Argument(help="A study's name or folder, or a run's.")] = None,
+) -> None:
     """Show each run's state, progress, time left and last error."""
     from freshper.tools.status import show_status
 

@@ -61,7 +61,7 @@ def assignments(keys):
     return [f"{key}={value}" for key, value in keys.items()]
 
 
-def trajectory(prompt=(5, 6), replies=((7,),), rewards=None, **fields):
+def trajectory(prompt=(10, 11), replies=((7,),), rewards=None, **fields):
     """Replies with one prompt token between them."""
     tokens, is_action = list(prompt), [False] * len(prompt)
     for number, reply in enumerate(replies):

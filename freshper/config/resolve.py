@@ -64,7 +64,7 @@ def parse_assignments(assignments: Sequence[str]) -> Values:
         if not equals or not text:
             raise UserError(f"'{assignment}' is not of the form KEY=VALUE, as in iterations=20.")
         # A path stays as typed, even if it holds YAML's punctuation.
-        is_path = "/" in text and not text.startswith("{") or "." in text and Path(text[:255]).exists()
+        is_path = ("/" in text and not text.startswith("{")) or ("." in text and Path(text[:255]).exists())
         values[key.strip()] = text if is_path else yaml_files.parse(text, assignment)
     return values
 

@@ -164,7 +164,9 @@ _NO_EFFECT_ON_RESULTS = {"label", "checkpoint_every", "max_logprob_gap", "kv_cac
 
 def check_format(path: Path, found: object, newest: int) -> None:
     if found not in range(1, newest + 1):
-        raise UserError(f"{path} has format {found}, and this release reads up to {newest}. Upgrade freshper.")
+        raise UserError(
+            f"{path} has format {found}, and this release reads up to {newest}. Upgrade freshper."
+        )
 
 
 def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -27,7 +27,7 @@ def _listed(typed: Any) -> list[Any]:
 
 def _seed_list(typed: Any) -> list[Any]:
     """One number is a count of seeds; a list names them."""
-    if isinstance(typed, bool) or isinstance(typed, int) and typed < 1:
+    if isinstance(typed, bool) or (isinstance(typed, int) and typed < 1):
         raise ValueError("give a count of 1 or more, or a list such as [0, 7]")
     return list(range(int(typed))) if str(typed).strip().isdigit() else _listed(typed)
 
@@ -66,7 +66,9 @@ class Grid(Config):
     tau: Taus | None = None
     seeds: Annotated[list[NonNegativeInt], Some, BeforeValidator(_seed_list)] = [0]
     extra: Annotated[list[Extra], BeforeValidator(_listed)] = []
-    per_env: dict[Annotated[str, AfterValidator(lambda t: choose("setting", t, settings()))], dict[str, Any]] = {}
+    per_env: dict[
+        Annotated[str, AfterValidator(lambda t: choose("setting", t, settings()))], dict[str, Any]
+    ] = {}
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,9 @@ class Study:
     def runs(self) -> dict[Path, RunSpec]:
         """Each run's folder and spec."""
         specs = (self.spec(*arm, seed) for seed, arm in product(self.grid.seeds, dict.fromkeys(self._arms())))
-        return {self.results / "runs" / spec.env / _arm_name(spec) / f"seed{spec.seed}": spec for spec in specs}
+        return {
+            self.results / "runs" / spec.env / _arm_name(spec) / f"seed{spec.seed}": spec for spec in specs
+        }
 
     def spec(self, env: str, method: str, tau: float | None, seed: int) -> RunSpec:
         keys = self.shared | self.grid.per_env.get(env, {}) | self.forced | ({"tau": tau} if tau else {})

@@ -25,7 +25,8 @@ class Sokoban(Grid[SokobanRules]):
     instructions = (
         "Solve this Sokoban room: push every box onto a target. You cannot pull a box, "
         "or push one into a wall or another box.\n"
-        "Symbols: # wall, _ floor, O target, X box, √ box on target, P you, S you on a target.\n" + HOW_TO_MOVE
+        "Symbols: # wall, _ floor, O target, X box, √ box on target, P you, S you on a target.\n"
+        + HOW_TO_MOVE
     )
 
     floor: frozenset[Cell]

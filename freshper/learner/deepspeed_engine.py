@@ -19,7 +19,9 @@ class DeepSpeedEngine:
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         self.policy = policy
         self.optimizer = adamw(policy.parameters())
-        self.engine, *_ = deepspeed.initialize(model=policy, optimizer=self.optimizer, config=_config(spec, policy))
+        self.engine, *_ = deepspeed.initialize(
+            model=policy, optimizer=self.optimizer, config=_config(spec, policy)
+        )
 
     def forward(self, inputs: Inputs, wanted: Tensor, temperature: float) -> Tensor:
         return self.engine(inputs, wanted, temperature, always_look=True)

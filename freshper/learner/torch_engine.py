@@ -37,7 +37,9 @@ class TorchEngine:
         return parameter.detach()
 
     def state(self, parameter: nn.Parameter) -> dict[str, Tensor]:
-        return {"weight": parameter.detach()} | {name: self.optimizer.state[parameter][name] for name in MOMENTS}
+        return {"weight": parameter.detach()} | {
+            name: self.optimizer.state[parameter][name] for name in MOMENTS
+        }
 
     def restore(self, states: Iterator[tuple[nn.Parameter, dict[str, Tensor]]], updates: int) -> None:
         for parameter, state in states:

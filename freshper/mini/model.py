@@ -45,7 +45,10 @@ def create_miniature(folder: Path, instructions: str, texts: Iterable[str], sees
 def _with_vision(folder: Path, text: dict[str, Any], tokenizer: Any) -> Any:
     # White maps to 0: otherwise the background drowns the few marks that matter.
     processor = transformers.Qwen2VLImageProcessorPil(
-        min_pixels=_PIXELS_PER_TOKEN, max_pixels=16 * _PIXELS_PER_TOKEN, image_mean=[1.0] * 3, image_std=[1.0] * 3
+        min_pixels=_PIXELS_PER_TOKEN,
+        max_pixels=16 * _PIXELS_PER_TOKEN,
+        image_mean=[1.0] * 3,
+        image_std=[1.0] * 3,
     )
     processor.save_pretrained(folder)
     config = transformers.Qwen2_5_VLConfig(

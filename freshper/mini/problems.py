@@ -10,17 +10,14 @@ from PIL import Image, ImageDraw
 from freshper.envs.data import Problem
 from freshper.envs.retrieval import Passage
 
-_CHILDREN = "Ada Ben Cleo Dan Eva Finn Gus Hana".split()
+_CHILDREN = ["Ada", "Ben", "Cleo", "Dan", "Eva", "Finn", "Gus", "Hana"]
 _STORIES = [
     ("{} has {} apples and buys {} more. How many now?", lambda a, b: a + b),
     ("{} has {} coins and spends {} of them. How many are left?", lambda a, b: a - b),
     ("{} fills {} bags with {} nuts each. How many in all?", lambda a, b: a * b),
 ]
-_CITIES = (
-    "Accra Bern Cairo Delhi Essen Fez Graz Hanoi Izmir Jena Kyoto Lima Malmo Nice Oslo Porto Quito Riga "
-    "Seoul Turin"
-).split()
-_SYLLABLES = "Ka Lo Mi Nu Pe Ra".split()
+_CITIES = ["Accra", "Bern", "Cairo", "Delhi", "Essen", "Fez", "Graz", "Hanoi", "Izmir", "Jena", "Kyoto", "Lima", "Malmo", "Nice", "Oslo", "Porto", "Quito", "Riga", "Seoul", "Turin"]
+_SYLLABLES = ["Ka", "Lo", "Mi", "Nu", "Pe", "Ra"]
 
 
 def word_problems() -> list[Problem]:

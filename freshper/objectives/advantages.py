@@ -38,7 +38,8 @@ def with_advantages(batch: Sequence[Trajectory], clip: float) -> list[Trajectory
     ends = np.cumsum([len(episode.logprobs) for episode in batch])
     parts = np.split(whitened.clip(-clip, clip), ends[:-1])
     return [
-        replace(episode, advantages=part.astype(np.float32)) for episode, part in zip(batch, parts, strict=True)
+        replace(episode, advantages=part.astype(np.float32))
+        for episode, part in zip(batch, parts, strict=True)
     ]
 
 

@@ -76,7 +76,10 @@ class Vision:
 
     def _process(self, image: Image.Image) -> Processed:
         output = self.processor(
-            text=str(self.processor.image_token), images=[image], add_special_tokens=False, return_tensors="pt"
+            text=str(self.processor.image_token),
+            images=[image],
+            add_special_tokens=False,
+            return_tensors="pt",
         )
         inputs = {name: part for name, part in output.items() if name.startswith(("pixel_", "image_"))}
         return Processed(output["input_ids"][0].tolist(), inputs)

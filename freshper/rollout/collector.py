@@ -37,7 +37,9 @@ class Collector:
 
     def _play_together(self, tasks: Sequence[Task]) -> list[Trajectory]:
         episodes = {next(self._episode_ids): self._open(task) for task in tasks}
-        seeds = {number: np.random.default_rng(task.seed) for number, task in zip(episodes, tasks, strict=True)}
+        seeds = {
+            number: np.random.default_rng(task.seed) for number, task in zip(episodes, tasks, strict=True)
+        }
         while live := {number: episode for number, episode in episodes.items() if episode.stop is None}:
             completions = self.sampler.generate(
                 [

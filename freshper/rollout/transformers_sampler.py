@@ -98,8 +98,15 @@ class TransformersSampler:
         all_images, real = np.zeros(shape, bool), np.zeros(shape, bool)
         for index, (tokens, is_image, positions) in enumerate(news):
             at = index, slice(-len(tokens), None)
-            all_tokens[at], all_images[at], all_positions[:, *at], real[at] = tokens, is_image, positions, True
-        inputs = Inputs(self._tensor(all_tokens), self._tensor(all_positions), self._tensor(all_images), images)
+            all_tokens[at], all_images[at], all_positions[:, *at], real[at] = (
+                tokens,
+                is_image,
+                positions,
+                True,
+            )
+        inputs = Inputs(
+            self._tensor(all_tokens), self._tensor(all_positions), self._tensor(all_images), images
+        )
         return self._extend(inputs, real), axes
 
     def _extend(self, inputs: Inputs, real: np.ndarray) -> Tensor:

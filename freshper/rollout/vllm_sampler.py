@@ -13,7 +13,7 @@ from freshper.policy.vision import QwenVision, from_png
 from freshper.rollout.sampler import Completion, Request, Weights
 
 # vLLM reads these as it is imported.
-for _name, _value in {"VLLM_NO_USAGE_STATS": "1", "VLLM_LOGGING_LEVEL": "WARNING"}.items():
+for _name, _value in {"VLLM_NO_USAGE_STATS": "1", "VLLM_LOGGING_LEVEL": "ERROR"}.items():
     os.environ.setdefault(_name, _value)
 os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
 

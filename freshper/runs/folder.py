@@ -32,9 +32,15 @@ class RunFolder:
     def check(self, spec: RunSpec, cure: str) -> None:
         """Refuse a spec other than the one that this folder's results came from."""
         started = self.metrics_file.exists() or self.is_live()
-        if started and self.spec_file.exists() and (changes := spec.changes_from(RunSpec.read(self.spec_file))):
+        if (
+            started
+            and self.spec_file.exists()
+            and (changes := spec.changes_from(RunSpec.read(self.spec_file)))
+        ):
             listing = "".join(f"\n  {change}" for change in changes)
-            raise UserError(f"{self.path} holds a run with other values (stored -> asked for):{listing}\n{cure}")
+            raise UserError(
+                f"{self.path} holds a run with other values (stored -> asked for):{listing}\n{cure}"
+            )
 
     def freeze(self, spec: RunSpec) -> None:
         text = spec.to_yaml()
@@ -97,8 +103,16 @@ class RunFolder:
     def write_result(self) -> None:
         rows = self.metrics()
         curve = [row for row in rows if "eval_success" in row]
-        result = {"format": 1} | {key: rows[-1][key] for key in ("iteration", "episodes", "updates", "tokens")}
+        result = {"format": 1} | {
+            key: rows[-1][key] for key in ("iteration", "episodes", "updates", "tokens")
+        }
         for metric in ("success", "score"):
             values = [row[f"eval_{metric}"] for row in curve]
-            result |= {f"start_{metric}": values[0], f"final_{metric}": values[-1], f"peak_{metric}": max(values)}
-        write_text(self.result_file, json.dumps(result | {"time_total": rows[-1]["time_total"]}, indent=1) + "\n")
+            result |= {
+                f"start_{metric}": values[0],
+                f"final_{metric}": values[-1],
+                f"peak_{metric}": max(values),
+            }
+        write_text(
+            self.result_file, json.dumps(result | {"time_total": rows[-1]["time_total"]}, indent=1) + "\n"
+        )

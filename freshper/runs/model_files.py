@@ -14,7 +14,9 @@ def locate(name: str) -> Path:
     if not folder.is_dir():
         folder = _from_hub(name)
     if not _is_whole(folder):
-        raise UserError(f"model: {folder} needs a config.json and .safetensors weights. Name a model's folder.")
+        raise UserError(
+            f"model: {folder} needs a config.json and .safetensors weights. Name a model's folder."
+        )
     return folder
 
 

@@ -16,13 +16,17 @@ from freshper.files import write_text
 from freshper.runs.folder import RunFolder
 
 
-def record(folder: RunFolder, fingerprints: dict[str, str], iteration: int, ranks: int, gpus: list[str]) -> None:
+def record(
+    folder: RunFolder, fingerprints: dict[str, str], iteration: int, ranks: int, gpus: list[str]
+) -> None:
     """Add one start of the trainer. A resumed run must still have the model and data that it began with."""
     starts = []
     if iteration:
         earlier = json.loads(folder.provenance_file.read_text())
         starts = earlier["starts"]
-        if changed := [name for name, value in earlier["fingerprints"].items() if fingerprints.get(name) != value]:
+        if changed := [
+            name for name, value in earlier["fingerprints"].items() if fingerprints.get(name) != value
+        ]:
             raise UserError(
                 f"{folder.path} cannot resume: its {' and '.join(changed)} changed since it began. "
                 "Put the old files back, or delete the run's folder to start it again."
@@ -59,7 +63,9 @@ def _commit() -> str | None:
 
 
 def _packages() -> dict[str, str]:
-    return dict(sorted((package.name, package.version) for package in metadata.distributions() if package.name))
+    return dict(
+        sorted((package.name, package.version) for package in metadata.distributions() if package.name)
+    )
 
 
 def _cpu() -> str:

@@ -13,7 +13,9 @@ _PROFILE_LINK = "slurm"  # `--profile slurm` looks in the current folder
 
 def lay_out(folder: Path) -> None:
     if taken := [name for name in (*_PARTS, _PROFILE_LINK) if os.path.lexists(folder / name)]:
-        raise UserError(f"{folder} already has {', '.join(taken)}. Nothing was changed; choose another folder.")
+        raise UserError(
+            f"{folder} already has {', '.join(taken)}. Nothing was changed; choose another folder."
+        )
     folder.mkdir(parents=True, exist_ok=True)
     for name in _PARTS:
         (shutil.copytree if (SHIPPED / name).is_dir() else shutil.copyfile)(SHIPPED / name, folder / name)

@@ -36,7 +36,9 @@ def load_buffer(buffer: ReplayBuffer[Trajectory], folder: Path) -> None:
 def _packed(episodes: Sequence[Trajectory]) -> dict[str, np.ndarray]:
     columns = {name: [getattr(episode, name) for episode in episodes] for name in _ARRAYS}
     columns["images"] = [np.frombuffer(png, np.uint8) for episode in episodes for png in episode.images]
-    packed = _json([{name: getattr(e, name) for name in _PLAIN} | {"images": len(e.images)} for e in episodes])
+    packed = _json(
+        [{name: getattr(e, name) for name in _PLAIN} | {"images": len(e.images)} for e in episodes]
+    )
     for name, parts in columns.items():
         if parts and parts[0] is not None:
             packed |= {name: np.concatenate(parts), f"{name}.ends": np.cumsum(list(map(len, parts)))}

@@ -46,7 +46,9 @@ def _refuse_foreign_files(folder: RunFolder) -> None:
     """A run replaces and prunes files under its own names, so those must be its own."""
     own = (folder.metrics_file, folder.result_file, folder.checkpoints, folder.policy, folder.episodes)
     if not folder.spec_file.exists() and (found := [path.name for path in own if path.exists()]):
-        raise UserError(f"{folder.path} is no run's folder, yet has {', '.join(found)}. Choose another --out.")
+        raise UserError(
+            f"{folder.path} is no run's folder, yet has {', '.join(found)}. Choose another --out."
+        )
 
 
 def prepare_data(spec: RunSpec) -> dict[str, str]:

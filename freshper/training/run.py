@@ -77,7 +77,9 @@ def _row(trainer: Trainer, folder: RunFolder, metrics: Row, started: float) -> R
         )
         if trainer.ranks.leads and iteration in (0, spec.iterations):
             save_samples(episodes, trainer.collector.chat, folder.episodes, "final" if iteration else "start")
-    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
     return row | {"time_total": time.monotonic() - started, "memory_peak_gb": peak_bytes / 1e9}
 
 

@@ -25,7 +25,9 @@ def save_samples(episodes: Sequence[Trajectory], chat: Chat, folder: Path, name:
 
 
 def turns(episode: Trajectory, chat: Chat) -> list[dict[str, str]]:
-    runs = groupby(zip(episode.is_action.tolist(), episode.tokens.tolist(), strict=True), lambda pair: pair[0])
+    runs = groupby(
+        zip(episode.is_action.tolist(), episode.tokens.tolist(), strict=True), lambda pair: pair[0]
+    )
     return [
         {"from": "policy" if sampled else "environment", "text": chat.text([token for _, token in run])}
         for sampled, run in runs

@@ -24,4 +24,6 @@ def collector_for(spec: RunSpec) -> Collector:
 
 def score(spec: RunSpec) -> dict[str, object]:
     episodes = collector_for(spec).play(evaluation_tasks(spec.eval_split, spec.eval_episodes, spec.seed))
-    return {"env": spec.env, "scale": spec.scale, "model": spec.model, "split": spec.eval_split} | summarise(episodes)
+    return {"env": spec.env, "scale": spec.scale, "model": spec.model, "split": spec.eval_split} | summarise(
+        episodes
+    )

@@ -68,7 +68,9 @@ def _imitate(spec: RunSpec, source: ModelSource, folder: Path) -> dict[str, obje
         if step % plan.check_every == 0 or step == plan.max_steps:
             collector.sampler.load_weights(learner.weights())
             figures = summarise(collector.play(evaluation_tasks("validation", plan.check_episodes, seed=0)))
-            log.info("  step %d: validation success %.3f, valid %.3f", step, figures["success"], figures["valid"])
+            log.info(
+                "  step %d: validation success %.3f, valid %.3f", step, figures["success"], figures["valid"]
+            )
             if figures[plan.until] >= plan.reaches:
                 break
             if step == plan.max_steps:

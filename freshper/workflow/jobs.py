@@ -48,6 +48,21 @@ class Job(Config):
             "slurm_extra": f"--signal=TERM@{min(self.notice_seconds, minutes * 15)}",
         }
 
+    def sbatch_options(self) -> list[str]:
+        """The same request in sbatch's own words."""
+        wanted = self.resources()
+        options = {
+            "account": self.account,
+            "partition": self.partition,
+            "nodes": self.nodes,
+            "ntasks": self.nodes,
+            "cpus-per-task": self.cpus,
+            "gres": f"gpu:{self.gpus}" if self.gpus else None,
+            "mem": wanted["mem_mb"],
+            "time": wanted["runtime"],
+        }
+        return [f"--{name}={value}" for name, value in options.items() if value is not None]
+
     def freeze(self, folder: Path) -> None:
         write_text(folder / _FILE, self.model_dump_json(indent=1))
 

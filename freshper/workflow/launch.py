@@ -29,7 +29,13 @@ def launch(spec_file: Path) -> NoReturn:
     host, port = os.environ[_MASTER].split()
     node = os.environ["SLURM_NODEID"] if job.nodes > 1 else 0
     _become(
-        *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", f"--nnodes={job.nodes}"),
+        *(
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            f"--nproc-per-node={ranks}",
+            f"--nnodes={job.nodes}",
+        ),
         *(f"--node-rank={node}", f"--master-addr={host}", f"--master-port={port}", *train),
     )
 

@@ -49,13 +49,13 @@ class Plan(FrozenPlan):
         self.study = Study.load(keys.pop("study", "quick"), keys)
         self.runs = self.study.runs()
         self.setups = {setup_folder(spec): spec for spec in self.runs.values()}
-        self._jobs = {}
+        self.jobs: dict[Path, Job] = {}
         for folder, spec in (self.runs | self.setups).items():
             values = cluster.every_job | cluster.by_model.get(spec.model, {}) | job_keys
             job = validate(Job, values, f"the cluster's job for {spec.model}")
             if folder in self.setups or spec.learner == "torch":  # one process, so one GPU at most
                 job = job.model_copy(update={"nodes": 1, "gpus": min(1, job.gpus)})
-            self._jobs[folder] = job
+            self.jobs[folder] = job
         self._check_stored_runs()
 
     @classmethod
@@ -69,7 +69,7 @@ class Plan(FrozenPlan):
         return self.runs.get(Path(folder)) or self.setups[Path(folder)]
 
     def job(self, folder: str) -> Job:
-        return self._jobs[Path(folder)]
+        return self.jobs[Path(folder)]
 
     def results(self) -> list[str]:
         return [str(RunFolder(folder).result_file) for folder in self.runs]
@@ -79,7 +79,7 @@ class Plan(FrozenPlan):
         for folder, spec in (self.runs | self.setups).items():
             RunFolder(folder).freeze(spec)
             if not RunFolder(folder).result_file.exists():
-                self._jobs[folder].freeze(folder)
+                self.jobs[folder].freeze(folder)
 
     def _check_stored_runs(self) -> None:
         """Runs outside the plan count too, since the study's report covers its whole folder."""

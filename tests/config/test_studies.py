@@ -62,7 +62,9 @@ def test_typed_forms_are_understood(study):
 
 
 def test_the_command_line_beats_per_env_which_beats_the_file(study):
-    text = "envs: frozenlake,gsm8k\nmethods: per\nalpha: 0.1\nper_env: {frozenlake: {alpha: 0.2, slippery: yes}}"
+    text = (
+        "envs: frozenlake,gsm8k\nmethods: per\nalpha: 0.1\nper_env: {frozenlake: {alpha: 0.2, slippery: yes}}"
+    )
     assert [(spec.alpha, spec.rules.get("slippery")) for spec in study(text)] == [(0.2, True), (0.1, None)]
     assert [spec.alpha for spec in study(text, alpha=0.3)] == [0.3, 0.3]
 

@@ -151,4 +151,6 @@ def test_the_vision_lake_is_only_a_picture():
     colours = {"_": (255, 255, 255), "O": (16, 24, 32), "G": (0, 160, 80), "P": (224, 32, 32)}
     for row, symbols in enumerate(env.board().split()):
         assert symbols not in observation.text
-        assert [picture.getpixel((56 * c + 28, 56 * row + 28)) for c in range(4)] == [colours[s] for s in symbols]
+        assert [picture.getpixel((56 * c + 28, 56 * row + 28)) for c in range(4)] == [
+            colours[s] for s in symbols
+        ]

@@ -28,14 +28,18 @@ def learner_for(model, **keys):
 )
 def test_the_ratio_is_clipped_only_where_that_is_pessimistic(ratio, advantage, loss, moves):
     logprobs = torch.tensor([ratio]).log().requires_grad_()
-    value = clipped_ratio(0.2).per_token(Actions(logprobs, None, torch.zeros(1), None, torch.tensor([advantage])))
+    value = clipped_ratio(0.2).per_token(
+        Actions(logprobs, None, torch.zeros(1), None, torch.tensor([advantage]))
+    )
     value.backward()
     assert value.item() == pytest.approx(loss) and bool(logprobs.grad) == moves
 
 
 def test_a_hugely_stale_token_leaves_the_gradient_finite():
     logprobs = torch.zeros(1, requires_grad=True)
-    clipped_ratio(0.2).per_token(Actions(logprobs, None, torch.tensor([-200.0]), None, torch.ones(1))).backward()
+    clipped_ratio(0.2).per_token(
+        Actions(logprobs, None, torch.tensor([-200.0]), None, torch.ones(1))
+    ).backward()
     assert logprobs.grad == 0
 
 
@@ -63,7 +67,9 @@ def test_the_gradient_equals_plain_torch(request, kind, checkpointing):
         return rng.normal(0, 0.3, len(episode.logprobs)).astype(np.float32)
 
     batch = [
-        replace(e, logprobs=e.logprobs + noise(e), reference_logprobs=e.logprobs + noise(e), advantages=noise(e))
+        replace(
+            e, logprobs=e.logprobs + noise(e), reference_logprobs=e.logprobs + noise(e), advantages=noise(e)
+        )
         for e in build_collector(spec, source).play(training_tasks(spec, 1))
     ]
     weights = rng.random(len(batch))

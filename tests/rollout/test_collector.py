@@ -62,7 +62,11 @@ def test_control_tokens_in_data_stay_text(vision_model):
 def test_the_format_penalty_is_in_the_reward_and_not_the_score(text_model):
     episode, *_ = episode_of(text_model, ["Up", "<|im_end|>"], env="sokoban_simple")
     assert episode.rewards == pytest.approx([-0.25] * 5)
-    assert (episode.score, episode.stop, episode.measures["valid"]) == (pytest.approx(-0.5), Stop.TURN_LIMIT, 0)
+    assert (episode.score, episode.stop, episode.measures["valid"]) == (
+        pytest.approx(-0.5),
+        Stop.TURN_LIMIT,
+        0,
+    )
 
 
 def test_a_full_context_pays_for_the_unused_turns(text_model):

@@ -44,7 +44,9 @@ def test_cached_batched_turns_score_as_the_whole_history_does(request, kind):
     assert len({len(episode.rewards) for episode in episodes}) > 1  # so rows were dropped on the way
     assert len({length for episode in episodes for length in episode.reply_lengths}) > 1  # and holes left
     for episode in episodes:
-        assert episode.logprobs == pytest.approx(oracle.logprobs(model, episode, 1.3).detach().numpy(), abs=1e-4)
+        assert episode.logprobs == pytest.approx(
+            oracle.logprobs(model, episode, 1.3).detach().numpy(), abs=1e-4
+        )
 
 
 def test_an_episode_does_not_depend_on_its_neighbours(text_model):

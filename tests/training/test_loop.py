@@ -54,14 +54,18 @@ def test_a_flipped_advantage_lowers_success(text_model, monkeypatch):
 
 
 def test_a_seed_gives_the_same_run_twice_and_another_seed_does_not(text_model, tmp_path):
-    first, again, other = (train(tmp_path / str(n), spec_for(text_model, seed=s)) for n, s in enumerate([1, 1, 2]))
+    first, again, other = (
+        train(tmp_path / str(n), spec_for(text_model, seed=s)) for n, s in enumerate([1, 1, 2])
+    )
     assert_same_run(first, again)
     assert metrics(first) != metrics(other)
 
 
 def test_no_decay_is_per_without_importance_weights(text_model, tmp_path):
     undecayed = train(tmp_path / "inf", spec_for(text_model, tau="inf"))
-    assert_same_run(undecayed, train(tmp_path / "plain", spec_for(text_model, method="per", importance_weights=False)))
+    assert_same_run(
+        undecayed, train(tmp_path / "plain", spec_for(text_model, method="per", importance_weights=False))
+    )
     assert metrics(undecayed) != metrics(train(tmp_path / "decayed", spec_for(text_model, tau=1)))
 
 
@@ -147,12 +151,16 @@ def test_a_broken_weight_sync_stops_the_run(text_model):
 def test_a_vision_run_leaves_the_documented_files(vision_model, tmp_path):
     folder = train(tmp_path, spec_for(vision_model, env="frozenlake_vlm", iterations=3))
     rows = metrics(folder)
-    assert [(r["iteration"], r["episodes"], r["updates"]) for r in rows] == [(i, 8 * i, 3 * i) for i in range(4)]
+    assert [(r["iteration"], r["episodes"], r["updates"]) for r in rows] == [
+        (i, 8 * i, 3 * i) for i in range(4)
+    ]
     assert ["eval_success" in row for row in rows] == [True, False, True, True]
     assert max(row["logprob_gap"] for row in rows) < 1e-4
     assert json.loads((folder / "result.json").read_text())["final_score"] == rows[-1]["eval_score"]
     sample = json.loads((folder / "episodes/final.jsonl").read_text().splitlines()[0])
-    assert "frozen lake" in sample["turns"][0]["text"] and (folder / "episodes" / sample["images"][0]).exists()
+    assert (
+        "frozen lake" in sample["turns"][0]["text"] and (folder / "episodes" / sample["images"][0]).exists()
+    )
     provenance = json.loads((folder / "provenance.json").read_text())
     assert len(provenance["fingerprints"]["model"]) == 64 and "torch" in provenance["starts"][0]["packages"]
     assert ModelSource(folder / "policy").vision is not None

@@ -109,7 +109,9 @@ def test_a_second_trainer_is_refused(spec, tmp_path):
 
 def test_a_changed_spec_is_refused_with_the_keys_that_differ(text_model, undisturbed):
     before = {path: path.read_bytes() for path in undisturbed.glob("*.*") if path.name != ".lock"}
-    with pytest.raises(UserError, match=r"(?s)rules.size: 4 -> 5\n.*iterations: 6 -> 9\n.*cannot be extended"):
+    with pytest.raises(
+        UserError, match=r"(?s)rules.size: 4 -> 5\n.*iterations: 6 -> 9\n.*cannot be extended"
+    ):
         train(undisturbed, spec_for(text_model, **KEYS | {"iterations": 9, "size": 5}))
     assert before == {path: path.read_bytes() for path in before}
 

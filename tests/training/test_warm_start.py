@@ -14,7 +14,9 @@ from freshper.training.warm_start import start_weights
 
 
 def test_the_warm_start_stops_inside_the_band(text_model):
-    assert 0.1 <= json.loads((text_model.parent / "warm_start.json").read_text())["validation"]["success"] <= 0.5
+    assert (
+        0.1 <= json.loads((text_model.parent / "warm_start.json").read_text())["validation"]["success"] <= 0.5
+    )
 
 
 def test_methods_seeds_and_engines_share_start_weights_and_other_rules_do_not():

@@ -1,0 +1,113 @@
+"""Run under torchrun: every ZeRO stage against the torch learner. Prints a line for each check passed."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from support import spec_for, trajectory
+
+from freshper.learner import deepspeed_engine
+from freshper.learner.storage import load_state, save_state
+from freshper.objectives.losses import clipped_ratio
+from freshper.policy.source import ModelSource
+from freshper.ranks import Ranks
+from freshper.training.engines import build_collector, build_learner
+from freshper.training.tasks import training_tasks
+
+text_model, vision_model, scratch = map(Path, sys.argv[1:])
+ranks = Ranks.join()
+LOSS = clipped_ratio(0.2, entropy_bonus=0.01)
+CONFIGS = [
+    {"zero_stage": 1},
+    {"zero_stage": 2},
+    {"zero_stage": 3},
+    {"zero_stage": 2, "cpu_offload": True},
+    {"zero_stage": 3, "cpu_offload": True, "gradient_checkpointing": True},
+]
+
+
+def learner(folder, on=ranks, **keys):
+    return build_learner(spec_for(folder, **{"micro_batch_tokens": 130} | keys), ModelSource(folder), on)
+
+
+def states(learner, part):
+    named = learner.engine.policy.network.named_parameters()
+    return {name: learner.engine.state(parameter)[part].clone() for name, parameter in named}
+
+
+def played(folder, env):
+    spec, rng = spec_for(folder, env=env), np.random.default_rng(0)
+    episodes = build_collector(spec, ModelSource(folder)).play(training_tasks(spec, 1))
+    return [replace(e, advantages=rng.normal(size=len(e.logprobs)).astype(np.float32)) for e in episodes]
+
+
+def gradients_match(folder, batch, keys):
+    plain = learner(folder, Ranks(), max_grad_norm=1e9)
+    zero = learner(folder, learner="deepspeed", max_grad_norm=1e9, **keys)
+    zero.score(batch)
+    for _ in range(2):  # a second step shows a gradient that was not cleared
+        expected, update = (one.step(batch, LOSS, 0.0) for one in (plain, zero))
+        np.testing.assert_allclose(
+            [update.loss, update.grad_norm], [expected.loss, expected.grad_norm], rtol=1e-4
+        )
+        # Adam's first moment is 0.1 of the gradient after one step.
+        torch.testing.assert_close(states(zero, "exp_avg"), states(plain, "exp_avg"), atol=1e-6, rtol=0)
+
+
+def clipping_matches(batch, keys):
+    plain = learner(text_model, Ranks(), max_grad_norm=0.01)
+    zero = learner(text_model, learner="deepspeed", max_grad_norm=0.01, **keys)
+    assert min(one.step(batch, LOSS, 0.0).grad_norm for one in (plain, zero)) > 0.1
+    torch.testing.assert_close(states(zero, "exp_avg"), states(plain, "exp_avg"), atol=1e-8, rtol=1e-4)
+
+
+def loss_is_a_token_mean(keys):
+    zero = learner(text_model, learner="deepspeed", micro_batch_tokens=1, **keys)
+    batch = [
+        trajectory(replies=[(7,) * n], advantages=np.full(n, a, np.float32)) for n, a in [(1, 1), (3, -1)]
+    ]
+    batch = [replace(episode, logprobs=seen) for episode, seen in zip(batch, zero.score(batch), strict=True)]
+    assert abs(zero.step(batch, clipped_ratio(0.2), 0.0).loss - 0.5) < 1e-5
+
+
+def micro_batches_add_up(keys):
+    weight = torch.nn.Linear(4, 1, bias=False)
+    torch.nn.init.zeros_(weight.weight)
+    spec = spec_for(text_model, learner="deepspeed", max_grad_norm=1e9, **keys)
+    with patch.object(deepspeed_engine, "adamw", lambda parameters: torch.optim.SGD(parameters, lr=0)):
+        engine = deepspeed_engine.DeepSpeedEngine(weight, spec)
+    for gradient in (1.0, 3.0):
+        engine.backward(engine.engine(torch.full((1, 4), gradient)).sum() / ranks.size)
+    engine.step(1.0)
+    assert engine.weight(weight.weight).tolist() == [[-4.0] * 4]
+
+
+def resumes_exactly(batch, keys):
+    first, second = (learner(text_model, learner="deepspeed", **keys) for _ in range(2))
+    for _ in range(2):
+        first.step(batch, LOSS, 1e-3)
+    save_state(first, scratch)
+    ranks.wait()
+    load_state(second, scratch, updates=2)
+    for one in (first, second):
+        one.step(batch, LOSS, 1e-3)
+    torch.testing.assert_close(dict(first.weights()), dict(second.weights()), atol=0, rtol=0)
+    torch.testing.assert_close(states(first, "weight"), states(second, "weight"), atol=0, rtol=0)
+    ranks.wait()
+
+
+words, pictures = played(text_model, "frozenlake"), played(vision_model, "frozenlake_vlm")
+blind = [trajectory(replies=[(17,) * n], advantages=np.ones(n, np.float32)) for n in (2, 200)]
+for keys in CONFIGS:
+    gradients_match(text_model, words, keys)
+    gradients_match(vision_model, pictures, keys)
+    gradients_match(vision_model, [pictures[0], *blind], keys)  # only one of three has a picture
+    clipping_matches(words, keys)
+    loss_is_a_token_mean(keys)
+    micro_batches_add_up(keys)
+    resumes_exactly(words, keys)
+    resumes_exactly(words, keys | {"dtype": "bfloat16"})
+    sys.stdout.write(f"passed {keys}\n")
