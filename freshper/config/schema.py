@@ -49,6 +49,13 @@ def validate(schema: type[C], values: object, source: object) -> C:
         raise UserError("\n".join(faults)) from None
 
 
+def listed(typed: Any) -> list[Any]:
+    """A list, one value, or values between commas."""
+    if isinstance(typed, str):
+        return [part.strip() for part in typed.split(",") if part.strip()]
+    return typed if isinstance(typed, list) else [typed]
+
+
 def imported(path: str) -> Any:
     """The object that an import path such as `package.module:Name` points to."""
     if str(Path.cwd()) not in sys.path:

@@ -16,7 +16,7 @@ from pydantic import (
 
 from freshper.config import yaml_files
 from freshper.config.methods import METHODS, Method, Priority
-from freshper.config.schema import Config, validate
+from freshper.config.schema import Config, listed, validate
 from freshper.errors import UserError, choose
 
 FORMAT = 1
@@ -110,6 +110,7 @@ class RunSpec(Config):
     max_logprob_gap: PositiveFloat = 0.25
     threads: PositiveInt | None = None
     checkpoint_every: PositiveInt = 10
+    trackers: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(listed)] = []
 
     @field_validator("method")
     @classmethod
@@ -159,7 +160,7 @@ class RunSpec(Config):
         ]
 
 
-_NO_EFFECT_ON_RESULTS = {"label", "checkpoint_every", "max_logprob_gap", "kv_cache_gb"}
+_NO_EFFECT_ON_RESULTS = {"label", "checkpoint_every", "max_logprob_gap", "kv_cache_gb", "trackers"}
 
 
 def check_format(path: Path, found: object, newest: int) -> None:

@@ -11,25 +11,18 @@ from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, Str
 from freshper.config import project, yaml_files
 from freshper.config.methods import METHODS
 from freshper.config.resolve import RUN_KEYS, resolve, rule_keys, scales, settings
-from freshper.config.schema import Config, validate
+from freshper.config.schema import Config, listed, validate
 from freshper.config.spec import RunSpec, Tau
 from freshper.errors import UserError, choose, unknown
 
 RESULTS, FIGURES = Path("results"), Path("paper_figures")
 
 
-def _listed(typed: Any) -> list[Any]:
-    """A list, one value, or values between commas."""
-    if isinstance(typed, str):
-        return [part.strip() for part in typed.split(",") if part.strip()]
-    return typed if isinstance(typed, list) else [typed]
-
-
 def _seed_list(typed: Any) -> list[Any]:
     """One number is a count of seeds; a list names them."""
     if isinstance(typed, bool) or (isinstance(typed, int) and typed < 1):
         raise ValueError("give a count of 1 or more, or a list such as [0, 7]")
-    return list(range(int(typed))) if str(typed).strip().isdigit() else _listed(typed)
+    return list(range(int(typed))) if str(typed).strip().isdigit() else listed(typed)
 
 
 def _setting_list(typed: list[str]) -> list[str]:
@@ -44,10 +37,10 @@ def _free_name(name: str) -> str:
 
 
 Some = Field(min_length=1)
-Envs = Annotated[list[str], Some, BeforeValidator(_listed), AfterValidator(_setting_list)]
+Envs = Annotated[list[str], Some, BeforeValidator(listed), AfterValidator(_setting_list)]
 MethodName = Annotated[str, AfterValidator(lambda typed: choose("method", typed, METHODS))]
-Methods = Annotated[list[MethodName], Some, BeforeValidator(_listed)]
-Taus = Annotated[list[Tau], Some, BeforeValidator(_listed)]
+Methods = Annotated[list[MethodName], Some, BeforeValidator(listed)]
+Taus = Annotated[list[Tau], Some, BeforeValidator(listed)]
 
 
 class Extra(Config):
@@ -65,7 +58,7 @@ class Grid(Config):
     methods: Methods = ["on_policy", "per", "freshper"]
     tau: Taus | None = None
     seeds: Annotated[list[NonNegativeInt], Some, BeforeValidator(_seed_list)] = [0]
-    extra: Annotated[list[Extra], BeforeValidator(_listed)] = []
+    extra: Annotated[list[Extra], BeforeValidator(listed)] = []
     per_env: dict[
         Annotated[str, AfterValidator(lambda t: choose("setting", t, settings()))], dict[str, Any]
     ] = {}
@@ -107,7 +100,8 @@ class Study:
 
     def runs(self) -> dict[Path, RunSpec]:
         """Each run's folder and spec."""
-        specs = (self.spec(*arm, seed) for seed, arm in product(self.grid.seeds, dict.fromkeys(self._arms())))
+        arms = dict.fromkeys(self._arms())
+        specs = (self.spec(env, method, tau, seed) for seed in self.grid.seeds for env, method, tau in arms)
         return {
             self.results / "runs" / spec.env / _arm_name(spec) / f"seed{spec.seed}": spec for spec in specs
         }
@@ -117,7 +111,8 @@ class Study:
         return resolve(env, method, self.grid.scale, seed, keys, f"{self.source} ({env})")
 
     def _arms(self) -> Iterator[tuple[str, str, float | None]]:
-        for block in (self.grid, *self.grid.extra):
+        blocks: list[Grid | Extra] = [self.grid, *self.grid.extra]
+        for block in blocks:
             for env, method in product(block.envs, block.methods):
                 if env in self.grid.envs:
                     taus = (block.tau or self.grid.tau) if METHODS[method].decays else None

@@ -16,7 +16,10 @@ _STORIES = [
     ("{} has {} coins and spends {} of them. How many are left?", lambda a, b: a - b),
     ("{} fills {} bags with {} nuts each. How many in all?", lambda a, b: a * b),
 ]
-_CITIES = ["Accra", "Bern", "Cairo", "Delhi", "Essen", "Fez", "Graz", "Hanoi", "Izmir", "Jena", "Kyoto", "Lima", "Malmo", "Nice", "Oslo", "Porto", "Quito", "Riga", "Seoul", "Turin"]
+_CITIES = [
+    *("Accra", "Bern", "Cairo", "Delhi", "Essen", "Fez", "Graz", "Hanoi", "Izmir", "Jena"),
+    *("Kyoto", "Lima", "Malmo", "Nice", "Oslo", "Porto", "Quito", "Riga", "Seoul", "Turin"),
+]
 _SYLLABLES = ["Ka", "Lo", "Mi", "Nu", "Pe", "Ra"]
 
 
@@ -65,7 +68,7 @@ def _diagram(angle: int, turn: int) -> Image.Image:
 
 
 @cache
-def _people() -> list[tuple[str, str, str]]:
+def _people() -> list[tuple[str, ...]]:
     """A name, a birthplace and a home. Both places are random, so only a search can tell them."""
     rng = random.Random(0)
     given = [start + end for start, end in product(_SYLLABLES, ["la", "mo", "ni", "ra", "to"])]

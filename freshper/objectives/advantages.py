@@ -32,7 +32,7 @@ def with_returns(
 
 
 def with_advantages(batch: Sequence[Trajectory], clip: float) -> list[Trajectory]:
-    returns = np.concatenate([episode.returns for episode in batch], dtype=np.float64)  # type: ignore[arg-type]
+    returns = np.concatenate([np.asarray(episode.returns, np.float64) for episode in batch])
     spread = returns.std()
     whitened = (returns - returns.mean()) / spread if spread > _NO_SPREAD else np.zeros_like(returns)
     ends = np.cumsum([len(episode.logprobs) for episode in batch])

@@ -69,8 +69,8 @@ class Collector:
         episode.hear(self.chat.prompt(observation))
         if len(episode.tokens) >= self.spec.context:
             raise UserError(
-                f"context: a {task.split} prompt of {self.spec.env} has {len(episode.tokens)} tokens, and the "
-                f"context holds {self.spec.context}. Raise context, or remove the problem that ends in "
+                f"context: a {task.split} prompt of {self.spec.env} has {len(episode.tokens)} tokens, and "
+                f"the context holds {self.spec.context}. Raise context, or remove the problem that ends in "
                 f"{observation.text[-80:]!r}."
             )
         return episode

@@ -47,12 +47,13 @@ class TransformersSampler:
         rows = list(self._rows.values())
         limits = np.array([request.max_tokens for request in requests])
         # Each request has its own random numbers, so its reply does not depend on its neighbours.
-        chances = np.stack([np.random.default_rng(r.seed).random(limits.max()) for r in requests])
+        chances: np.ndarray = np.stack([np.random.default_rng(r.seed).random(limits.max()) for r in requests])
         logprobs, axes = self._read_prompts(requests)
         next_position = np.array([row.position for row in rows])
         writing = np.ones(len(requests), bool)
         lengths = np.zeros(len(requests), int)
-        tokens, token_logprobs = [], []
+        tokens: list[np.ndarray] = []
+        token_logprobs = []
         while True:
             drawn = _draw(logprobs, self._tensor(chances[:, len(tokens)]))
             tokens.append(drawn[:, 0].cpu().numpy())
@@ -84,7 +85,8 @@ class TransformersSampler:
 
     def _read_prompts(self, requests: Sequence[Request]) -> tuple[Tensor, int]:
         """Run what the cache lacks, padded on the left. Also returns the number of position axes."""
-        news, images = [], []
+        news = []
+        images: list[bytes] = []
         for request, row in zip(requests, self._rows.values(), strict=True):
             tokens, new_images = np.array(request.tokens[row.tokens :]), request.images[row.images :]
             is_image, positions = self.policy.layout(tokens, True, new_images)

@@ -27,6 +27,7 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
         self.episodes = path / "episodes"
         self.policy = path / "policy"
+        self.tensorboard = path / "tensorboard"
         self._lock_file = path / ".lock"
 
     def check(self, spec: RunSpec, cure: str) -> None:

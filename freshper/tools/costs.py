@@ -29,9 +29,9 @@ def estimate(plan: Plan, at_once: int, attempts: int) -> str:
         kept = sum(map(_policy_bytes, left.values()))
         passing = sum(sorted(map(_checkpoint_bytes, left.values()), reverse=True)[:at_once])
         lines.append(
-            f"Disk: {kept / 1e9:,.2f} GB of final policies, and at most {passing / 1e9:,.1f} GB of checkpoints "
-            f"while {min(at_once, len(left))} runs train at once; pictures and downloads come on top. "
-            f"{shutil.disk_usage('.').free / 1e9:,.0f} GB are free here."
+            f"Disk: {kept / 1e9:,.2f} GB of final policies, and at most {passing / 1e9:,.1f} GB of "
+            f"checkpoints while {min(at_once, len(left))} runs train at once. Pictures and downloads come "
+            f"on top. {shutil.disk_usage('.').free / 1e9:,.0f} GB are free here."
         )
     warm_starts = [folder for folder, spec in plan.setups.items() if left and needs_warm_start(spec)]
     hours = sum(job.nodes * job.gpus * job.hours for job in map(plan.jobs.get, [*left, *warm_starts]) if job)

@@ -54,7 +54,7 @@ def _unpacked(packed: dict[str, np.ndarray]) -> Iterator[Trajectory]:
     for plain in json.loads(packed["json"].tobytes()):
         plain["images"] = tuple(next(columns["images"]).tobytes() for _ in range(plain["images"]))
         plain["stop"] = Stop(plain["stop"])
-        yield Trajectory(**plain, **{name: next(columns[name]) for name in _ARRAYS if name in columns})
+        yield Trajectory(**plain | {name: next(columns[name]) for name in _ARRAYS if name in columns})
 
 
 def _json(value: object) -> dict[str, np.ndarray]:

@@ -69,7 +69,7 @@ def resume(trainer: Trainer, home: Path) -> list[Row]:
 
 
 def _newest_sound(home: Path) -> Path | None:
-    damaged = []
+    damaged: list[Path] = []
     for folder in _newest_first(home):
         if (fault := _fault(folder)) is None:
             for newer in damaged:

@@ -44,7 +44,14 @@ def train(spec: RunSpec, folder: RunFolder) -> None:
 
 def _refuse_foreign_files(folder: RunFolder) -> None:
     """A run replaces and prunes files under its own names, so those must be its own."""
-    own = (folder.metrics_file, folder.result_file, folder.checkpoints, folder.policy, folder.episodes)
+    own = (
+        folder.metrics_file,
+        folder.result_file,
+        folder.checkpoints,
+        folder.policy,
+        folder.episodes,
+        folder.tensorboard,
+    )
     if not folder.spec_file.exists() and (found := [path.name for path in own if path.exists()]):
         raise UserError(
             f"{folder.path} is no run's folder, yet has {', '.join(found)}. Choose another --out."
@@ -66,5 +73,8 @@ def check_engines(spec: RunSpec) -> None:
                 f"{key}: {engine} is not installed. Install it with `pip install '.[gpu]'`, "
                 f"or set {key}={fallback}."
             )
+    for tracker in spec.trackers:
+        if find_spec(tracker) is None:
+            raise UserError(f"trackers: {tracker} is not installed. Run `pip install '.[{tracker}]'`.")
     if int(os.environ.get("WORLD_SIZE", "1")) > 1 and spec.learner != "deepspeed":
         raise UserError("learner: several ranks need learner=deepspeed. Set it, or start one process.")

@@ -94,7 +94,7 @@ class Trainer:
             raise UserError(
                 f"logprob_gap is {gap:.3g} at iteration {self.counts.iteration}: the sampler and the learner "
                 "disagree on the same tokens, so the weight sync is broken for this model. Try "
-                f"sampler=transformers or dtype=float32, or raise max_logprob_gap ({self.spec.max_logprob_gap})."
+                "sampler=transformers or dtype=float32, or raise max_logprob_gap."
             )
         return gap
 

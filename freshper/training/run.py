@@ -23,6 +23,7 @@ from freshper.training.engines import start_process
 from freshper.training.evaluation import summarise
 from freshper.training.loop import Trainer
 from freshper.training.samples import save_samples
+from freshper.training.tracking import tracking
 from freshper.training.warm_start import start_weights
 
 log = logging.getLogger(__name__)
@@ -40,15 +41,13 @@ def run(spec: RunSpec, folder: RunFolder, fingerprints: dict[str, str]) -> None:
         fingerprints = fingerprints | {"model": provenance.model_fingerprint(source.folder)}
         gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
         provenance.record(folder, fingerprints, trainer.counts.iteration, ranks.size, gpus)
-        folder.rewrite_metrics(rows)
 
     remaining = range(trainer.counts.iteration + 1, spec.iterations + 1)
     hidden = not (ranks.leads and sys.stdout.isatty())
-    with _noting_sigterm() as asked_to_stop:
+    with _noting_sigterm() as asked_to_stop, tracking(spec, folder, rows, ranks.leads) as record:
         for iteration in track(remaining, f"{spec.env} {spec.method}", disable=hidden, transient=True):
             rows.append(_row(trainer, folder, trainer.iterate(), started))
-            if ranks.leads:
-                folder.append_metrics(rows[-1])
+            record(rows[-1])
             stopping = any(ranks.gather([asked_to_stop.is_set()]))
             if iteration < spec.iterations and (stopping or iteration % spec.checkpoint_every == 0):
                 checkpoints.save(trainer, rows, folder.checkpoints)

@@ -24,6 +24,5 @@ def collector_for(spec: RunSpec) -> Collector:
 
 def score(spec: RunSpec) -> dict[str, object]:
     episodes = collector_for(spec).play(evaluation_tasks(spec.eval_split, spec.eval_episodes, spec.seed))
-    return {"env": spec.env, "scale": spec.scale, "model": spec.model, "split": spec.eval_split} | summarise(
-        episodes
-    )
+    about = {"env": spec.env, "scale": spec.scale, "model": spec.model, "split": spec.eval_split}
+    return {**about, **summarise(episodes)}

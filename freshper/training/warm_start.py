@@ -11,6 +11,7 @@ from freshper.config.resolve import env_factory
 from freshper.config.spec import MINIATURE, RunSpec, WarmStart
 from freshper.errors import UserError
 from freshper.files import write_text
+from freshper.learner.learner import Learner
 from freshper.learner.storage import save_model
 from freshper.mini.model import create_miniature
 from freshper.objectives.losses import imitation
@@ -55,35 +56,34 @@ def _make(spec: RunSpec, folder: Path) -> dict[str, object]:
             ]
             create_miniature(Path(scratch), env.instructions, texts, sees=env.shows_images)
         source = ModelSource(scratch if spec.model == MINIATURE else spec.model)
-        return _imitate(spec, source, folder)
+        learner = build_learner(spec, source, Ranks())
+        steps, figures = _imitate(spec, spec.warm_start, source, learner) if spec.warm_start else (0, {})
+        save_model(learner, source.folder, folder)
+    return {"steps": steps, "validation": figures}
 
 
-def _imitate(spec: RunSpec, source: ModelSource, folder: Path) -> dict[str, object]:
+def _imitate(
+    spec: RunSpec, plan: WarmStart, source: ModelSource, learner: Learner
+) -> tuple[int, dict[str, float]]:
     """Stop at a level, not a step count: too few steps leave RL no signal, and too many no room."""
     env, collector = env_factory(spec)(), build_collector(spec, source)
-    learner = build_learner(spec, source, Ranks())
-    plan: WarmStart | None = spec.warm_start
-    step, figures = 0, {}
-    while plan:
+    for step in range(plan.max_steps + 1):
+        if step:
+            lessons = [
+                lesson(env, collector.chat, seed, plan.mistake_rate, spec.context)
+                for seed in seeds(Stream.WARM_START, step, count=plan.batch_size)
+            ]
+            if batch := [episode for episode in lessons if episode]:
+                learner.step(batch, imitation, plan.learning_rate * min(1, step / _RAMP_STEPS))
         if step % plan.check_every == 0 or step == plan.max_steps:
             collector.sampler.load_weights(learner.weights())
             figures = summarise(collector.play(evaluation_tasks("validation", plan.check_episodes, seed=0)))
             log.info(
-                "  step %d: validation success %.3f, valid %.3f", step, figures["success"], figures["valid"]
+                "  step %d: success %.3f, valid replies %.3f", step, figures["success"], figures["valid"]
             )
             if figures[plan.until] >= plan.reaches:
-                break
-            if step == plan.max_steps:
-                raise UserError(
-                    f"warm_start: after {step} steps on {spec.env}, '{plan.until}' is {figures[plan.until]:.3f}, "
-                    f"short of {plan.reaches}. Raise warm_start.max_steps or lower warm_start.reaches."
-                )
-        step += 1
-        lessons = [
-            lesson(env, collector.chat, seed, plan.mistake_rate, spec.context)
-            for seed in seeds(Stream.WARM_START, step, count=plan.batch_size)
-        ]
-        if batch := [episode for episode in lessons if episode]:
-            learner.step(batch, imitation, plan.learning_rate * min(1, step / _RAMP_STEPS))
-    save_model(learner, source.folder, folder)
-    return {"steps": step, "validation": figures}
+                return step, figures
+    raise UserError(
+        f"warm_start: after {plan.max_steps} steps on {spec.env}, '{plan.until}' is {figures[plan.until]:.3f}, "
+        f"short of {plan.reaches}. Raise warm_start.max_steps or lower warm_start.reaches."
+    )

@@ -4,13 +4,17 @@ import pytest
 from support import command
 
 
-@pytest.fixture
-def torchrun():
-    def run(ranks, *words, **options):
+class Torchrun:
+    def place(self, ranks):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
-        place = ("--master-addr=127.0.0.1", f"--master-port={port}", f"--nproc-per-node={ranks}")
-        return command("torchrun", *place, *words, **options)
+        return "--master-addr=127.0.0.1", f"--master-port={port}", f"--nproc-per-node={ranks}"
 
-    return run
+    def __call__(self, ranks, *words, **options):
+        return command("torchrun", *self.place(ranks), *words, **options)
+
+
+@pytest.fixture
+def torchrun():
+    return Torchrun()

@@ -9,3 +9,4 @@ rerun-triggers: [mtime]  # freshper compares specs itself
 latency-wait: 60
 slurm-requeue: true
 slurm-status-command: squeue  # sacct hangs on a cluster without accounting
+slurm-init-seconds-before-status-checks: 15

@@ -1,0 +1,80 @@
+"""Run as a process of its own: a vLLM engine against transformers, before and after new weights."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import oracle
+import torch
+from support import noise_picture, spec_for, trajectory
+
+from freshper.envs import Observation
+from freshper.policy.source import ModelSource
+from freshper.rollout.sampler import Request
+from freshper.training.engines import build_collector, start_process
+from freshper.training.tasks import evaluation_tasks
+from freshper.trajectory import Stop
+
+folder = shutil.copytree(sys.argv[1], Path(sys.argv[2]) / "model")
+model = oracle.load(folder)
+width = model.get_input_embeddings().num_embeddings
+model.resize_token_embeddings(width + 8, mean_resizing=False)  # a head wider than its tokenizer
+model.save_pretrained(folder)
+(folder / "generation_config.json").write_text(
+    json.dumps({"do_sample": True, "top_k": 1, "repetition_penalty": 9.0})
+)
+
+source = ModelSource(folder)
+spec = spec_for(folder, "frozenlake_vlm" if source.vision else "frozenlake", sampler="vllm", temperature=0.7)
+start_process(spec)
+collector = build_collector(spec, source)
+sampler = collector.sampler
+# Longer than a cache block, and a picture that has to be resized.
+prompts = [collector.chat.prompt(Observation("xyz " * 64))]
+prompts += (
+    [collector.chat.prompt(Observation("xyz " * 64, (noise_picture(0, (150, 97)),)))] if source.vision else []
+)
+
+
+def check_against(model, episodes):
+    for episode in episodes:
+        np.testing.assert_allclose(episode.logprobs, oracle.logprobs(model, episode, 0.7).detach(), atol=2e-4)
+
+
+def sampled():
+    replies = sampler.generate([Request(0, prompt.tokens, prompt.images, 1, 0) for prompt in prompts])
+    return [
+        trajectory(prompt.tokens, [reply.tokens], images=prompt.images, logprobs=np.float32(reply.logprobs))
+        for prompt, reply in zip(prompts, replies, strict=True)
+    ]
+
+
+def load():
+    sampler.load_weights(
+        (name, weight.detach()) for name, weight in model.named_parameters(remove_duplicate=False)
+    )
+
+
+assert len(prompts[0].tokens) >= 256
+check_against(model, sampled())
+torch.manual_seed(0)
+for nap in (False, True):
+    stale = sampled()
+    for weight in model.parameters():
+        weight.data += 0.05 * torch.randn_like(weight)
+    assert all(abs(e.logprobs - oracle.logprobs(model, e, 0.7).detach().numpy()).max() > 0.01 for e in stale)
+    if nap:
+        sampler.sleep()
+    load()
+    check_against(model, sampled())
+
+# With flat logits the policy writes every id, those beyond its tokenizer and the placeholders too.
+model.get_output_embeddings().weight.data *= 0.1
+load()
+episodes = collector.play(evaluation_tasks("train", 64, seed=0))
+assert any(episode.tokens.max() >= width for episode in episodes)
+assert any(episode.stop == Stop.IMAGE_TOKEN for episode in episodes) == bool(source.vision)
+check_against(model, [episode for episode in episodes if episode.stop != Stop.IMAGE_TOKEN][:16])
+print("passed")

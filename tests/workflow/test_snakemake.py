@@ -1,0 +1,133 @@
+import re
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from support import ROOT, SHORT, assignments, command
+
+from freshper.config import yaml_files
+from freshper.config.spec import RunSpec
+from freshper.tools.scaffold import lay_out
+from freshper.workflow.plan import FrozenPlan, Plan
+
+
+def write_study(project, model, **keys):
+    study = SHORT | {
+        "envs": "frozenlake",
+        "methods": ["on-policy", "FreshPER"],
+        "tau": 5,
+        "model": str(model),
+    }
+    (project / "mine.yaml").write_text(yaml_files.dump(study | keys))
+
+
+def snakemake(project, *words, ok=True, **config):
+    config = assignments({"study": "mine.yaml"} | config)
+    return command("snakemake", *words, "--cores", 1, "--config", *config, cwd=project, ok=ok)
+
+
+def to_train(output):
+    return set(re.findall(r"output: results/\w+/runs/frozenlake/(\S+)/result.json", output))
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, text_model):
+    project = tmp_path_factory.mktemp("workflow") / "a $project; it's mine"
+    lay_out(project)
+    write_study(project, text_model)
+    return project, snakemake(project)
+
+
+def test_a_study_goes_from_its_file_to_tables_and_figures(finished):
+    project, output = finished
+    assert to_train(output) == {"on_policy/seed0", "freshper-tau5/seed0"}
+    assert "FrozenLake: test success" in output and "Figures: paper_figures/mine" in output
+    curves = pd.read_csv(project / "results/mine/curves.csv")
+    assert curves.groupby("method").updates.agg(list).to_dict() == {
+        "on_policy": [0, 2, 4],
+        "freshper": [0, 6, 12],
+    }
+    assert curves[curves.iteration == 0].success.nunique() == 1  # the same start weights
+    assert {path.name for path in (project / "paper_figures/mine").iterdir()} == {"text.pdf", "text.png"}
+    assert "Nothing to be done" in snakemake(project)
+
+
+def test_a_new_seed_or_tau_trains_only_the_new_runs(finished):
+    assert to_train(snakemake(finished[0], "-n", tau="5,50", seeds=2)) == {
+        *("on_policy/seed1", "freshper-tau5/seed1", "freshper-tau50/seed0", "freshper-tau50/seed1")
+    }
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"iterations": 9, "methods": "per"}, "iterations: 4 -> 9"),
+        ({"methods": "fresper"}, "Did you mean 'freshper'"),
+    ],
+)
+def test_bad_config_is_refused_before_any_job(finished, config, message):
+    output = snakemake(finished[0], ok=False, **config)
+    assert message in output and "Traceback" not in output and "rule " not in output
+
+
+def test_a_failed_run_stops_no_other_and_is_marked_as_missing(tmp_path, text_model):
+    lay_out(tmp_path)
+    cannot_start = {"cliffwalking": {"context": 3}}
+    write_study(
+        tmp_path, text_model, envs=["cliffwalking", "frozenlake"], methods="per", per_env=cannot_start
+    )
+    assert "freshper status" in snakemake(tmp_path, "--prioritize", FAILING, ok=False)
+    status = command("freshper", "status", "mine", cwd=tmp_path)
+    assert "1 failed, 1 finished" in status and "Raise context" in status
+    assert "missing" in command("freshper", "report", "mine", cwd=tmp_path).lower()
+    assert set(pd.read_csv(tmp_path / "results/mine/curves.csv").env) == {"frozenlake"}
+
+
+FAILING = "results/mine/runs/cliffwalking/per/seed0/result.json"
+
+
+def test_a_queued_job_reads_its_frozen_spec_not_the_study(tmp_path, text_model, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_study(tmp_path, text_model, alpha=0.1)
+    plan = Plan({"study": "mine.yaml", "nodes": 2, "learner": "deepspeed"})
+    plan.freeze()
+    write_study(tmp_path, text_model, alpha=0.9)
+    folder = next(iter(plan.runs))
+    assert (FrozenPlan().spec(folder).alpha, FrozenPlan().job(folder).nodes) == (0.1, 2)
+    assert RunSpec.read(folder / "spec.yaml") == plan.runs[folder]
+
+
+def test_the_paper_study_plans_offline(tmp_path, monkeypatch):
+    lay_out(tmp_path)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    output = command("snakemake", "-n", "--quiet", "rules", "--config", "study=paper", cwd=tmp_path)
+    assert re.search(r"train\s+276\n", output) and re.search(r"fetch\s+9\n", output)
+    assert not (tmp_path / "results").exists()
+
+
+def test_planning_help_and_the_buffer_do_not_import_torch():
+    script = (
+        "import sys, freshper.cli, freshper.replay, freshper.report\n"
+        "from freshper.workflow.plan import Plan\n"
+        "Plan({'study': 'paper', 'name': 'unused'})\n"
+        "print('torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+def test_the_published_tables_follow_from_the_published_curves(tmp_path):
+    lay_out(tmp_path)
+    shutil.copytree(
+        ROOT / "results/published", tmp_path / "results/published", ignore=shutil.ignore_patterns("tables")
+    )
+    command("snakemake", "--cores", 1, "figures", cwd=tmp_path)
+    tables = list(ROOT.glob("results/published/*/tables/*"))
+    assert tables and [path.name for path in (tmp_path / "results").iterdir() if path.is_dir()] == [
+        "published"
+    ]
+    for table in tables:
+        assert (tmp_path / table.relative_to(ROOT)).read_text() == table.read_text()
+    for figure in ROOT.glob("paper_figures/published/*/*"):
+        assert (tmp_path / figure.relative_to(ROOT)).exists()
