@@ -8,4 +8,3 @@ dependencies:
   - pip
   - pip:
       - --editable .[gpu]
-      - --constraint constraints-gpu.txt

@@ -3,7 +3,6 @@
 import json
 import logging
 import shutil
-import zlib
 from dataclasses import asdict
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from safetensors import SafetensorError
 
 from freshper.config.spec import check_format
 from freshper.errors import UserError
-from freshper.files import draft_of, publish
+from freshper.files import checksum, draft_of, publish
 from freshper.learner.storage import load_state, save_state
 from freshper.runs.folder import Row
 from freshper.training.buffer_files import load_buffer, save_buffer
@@ -39,7 +38,7 @@ def save(trainer: Trainer, rows: list[Row], home: Path) -> None:
             written[-1].write_text(json.dumps({"counts": asdict(trainer.counts), "metrics": rows}))
         if trainer.reuse.buffer is not None:
             written += save_buffer(trainer.reuse.buffer, draft)
-        checksums = dict(ranks.gather([(path.name, _checksum(path)) for path in written]))
+        checksums = dict(ranks.gather([(path.name, checksum(path)) for path in written]))
         if ranks.leads:
             (draft / _MANIFEST).write_text(json.dumps({"format": FORMAT, "crc32": checksums}))
             publish(draft, folder)
@@ -88,7 +87,7 @@ def _fault(folder: Path) -> str | None:
     try:
         manifest = json.loads((folder / _MANIFEST).read_bytes())
         check_format(folder, manifest["format"], FORMAT)
-        wrong = [name for name, checksum in manifest["crc32"].items() if _checksum(folder / name) != checksum]
+        wrong = [name for name, crc in manifest["crc32"].items() if checksum(folder / name) != crc]
     except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError, KeyError) as error:
         return f"{type(error).__name__}: {error}"
     return f"{wrong[0]} fails its checksum" if wrong else None
@@ -101,11 +100,3 @@ def _newest_first(home: Path) -> list[Path]:
 def _discard(folder: Path) -> None:
     # Renamed first, so that dying half-way leaves nothing that looks like a checkpoint.
     shutil.rmtree(folder.rename(folder.with_name(f".{folder.name}.discarded")))
-
-
-def _checksum(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 24):
-            checksum = zlib.crc32(block, checksum)
-    return checksum

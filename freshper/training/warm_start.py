@@ -84,6 +84,7 @@ def _imitate(
             if figures[plan.until] >= plan.reaches:
                 return step, figures
     raise UserError(
-        f"warm_start: after {plan.max_steps} steps on {spec.env}, '{plan.until}' is {figures[plan.until]:.3f}, "
-        f"short of {plan.reaches}. Raise warm_start.max_steps or lower warm_start.reaches."
+        f"warm_start: after {plan.max_steps} steps on {spec.env}, '{plan.until}' is "
+        f"{figures[plan.until]:.3f}, short of {plan.reaches}. "
+        "Raise warm_start.max_steps or lower warm_start.reaches."
     )

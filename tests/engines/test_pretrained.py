@@ -1,4 +1,4 @@
-"""Real models on real rows. FRESHPER_TEST_DATA names a folder with gsm8k/test.jsonl and geoqa/problems.jsonl."""
+"""Real models on real rows. They come from the folder that FRESHPER_TEST_DATA names."""
 
 import os
 from pathlib import Path
