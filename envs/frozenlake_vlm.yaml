@@ -14,5 +14,6 @@ scales:
     warm_start: {learning_rate: 1e-3, reaches: 0.33}
   small:
     model: HuggingFaceTB/SmolVLM-256M-Instruct
+    image_side: 512  # its own default would enlarge every picture to 17 tiles
   paper:
     model: Qwen/Qwen2.5-VL-3B-Instruct

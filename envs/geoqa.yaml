@@ -20,5 +20,6 @@ scales:
     learning_rate: 4e-4
   small:
     model: HuggingFaceTB/SmolVLM-256M-Instruct
+    image_side: 512  # its own default would enlarge every picture to 17 tiles
   paper:
     model: Qwen/Qwen2.5-VL-3B-Instruct

@@ -21,6 +21,9 @@ def distributions(model, episode, temperature):
     if episode.images:
         processor = transformers.Qwen2VLImageProcessorPil.from_pretrained(model.name_or_path)
         inputs = dict(processor(images=[from_png(png) for png in episode.images], return_tensors="pt"))
+        # A placeholder that the policy wrote keeps its own embedding, and is no part of a picture.
+        inputs["inputs_embeds"] = model.get_input_embeddings()(tokens)
+        tokens = tokens.masked_fill(torch.tensor(episode.is_action), 0)
         inputs["mm_token_type_ids"] = (tokens == model.config.image_token_id).int()
     logits = model(input_ids=tokens, use_cache=False, **inputs).logits[0]
     return torch.log_softmax(logits[np.flatnonzero(episode.is_action) - 1] / temperature, -1)

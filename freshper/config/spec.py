@@ -65,6 +65,7 @@ class RunSpec(Config):
     environment: str
     rules: dict[str, Any]
     model: str
+    image_side: PositiveInt | None = None
     warm_start: WarmStart | None = None
 
     iterations: PositiveInt

@@ -36,9 +36,12 @@ def parse(text: str | bytes, source: object) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        number = error.problem_mark.line if error.problem_mark else 0
+        lines = (text if isinstance(text, str) else text.decode(errors="replace")).splitlines()
+        # The repr shows the tabs and no-break spaces that an editor hides.
         raise UserError(
-            f"{source}{line}: {error.problem}. Mend the YAML: one 'key: value' a line, indented by spaces."
+            f"{source}, line {number + 1}: {error.problem}, at or just before {''.join(lines[number:][:1])!r}. "
+            "Write one 'key: value' a line, with plain spaces."
         ) from None
     except yaml.YAMLError:
         raise UserError(f"{source}: this is not UTF-8 text. Save the file as UTF-8.") from None

@@ -14,15 +14,16 @@ transformers.logging.disable_progress_bar()
 
 
 class ModelSource:
-    def __init__(self, name: str | Path) -> None:
-        self.name = str(name)
+    def __init__(self, name: str | Path, image_side: int | None = None) -> None:
+        self.name, self.image_side = str(name), image_side
         self.folder = locate(self.name)
         self.config = transformers.AutoConfig.from_pretrained(self.folder)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder)
 
     @cached_property
     def vision(self) -> Vision | None:
-        return vision_for(self.folder, self.config) if hasattr(self.config, "vision_config") else None
+        sees = hasattr(self.config, "vision_config")
+        return vision_for(self.folder, self.config, self.image_side) if sees else None
 
     def load_network(self, dtype: Any) -> Any:
         auto = transformers.AutoModelForImageTextToText if self.vision else transformers.AutoModelForCausalLM

@@ -38,9 +38,10 @@ def from_png(png: bytes) -> Image.Image:
 class Vision:
     """Any model whose processor expands a placeholder and whose positions count up, such as SmolVLM."""
 
-    def __init__(self, folder: Path, config: Any) -> None:
+    def __init__(self, folder: Path, config: Any, side: int | None) -> None:
         self.placeholder: int = config.image_token_id
         self.reserved = {self.placeholder, getattr(config, "video_token_id", self.placeholder)}
+        self.options = self._limit_to(side) if side else {}  # for the processor, here and in vLLM
         self.processor = self._load_processor(folder)
         self._cache: LRUCache[bytes, Processed] = LRUCache(
             _CACHE_BYTES, lambda entry: min(_CACHE_BYTES, sum(part.nbytes for part in entry.inputs.values()))
@@ -68,9 +69,12 @@ class Vision:
         """Rotary positions from 0, as (axes, tokens)."""
         return np.arange(len(is_image))[None]
 
+    def _limit_to(self, side: int) -> dict[str, Any]:
+        return {"size": {"longest_edge": side}}
+
     def _load_processor(self, folder: Path) -> Any:
         try:
-            return transformers.AutoProcessor.from_pretrained(folder)
+            return transformers.AutoProcessor.from_pretrained(folder, **self.options)
         except ImportError as error:
             raise UserError(f"model: {folder} needs another library: {str(error).strip()}") from None
 
@@ -105,9 +109,12 @@ class QwenVision(Vision):
             slots = slots[rows * columns :]
         return positions
 
+    def _limit_to(self, side: int) -> dict[str, Any]:
+        return {"max_pixels": side * side}
+
     def _load_processor(self, folder: Path) -> Any:
         # Unlike the full processor, this one needs no torchvision.
-        return transformers.Qwen2VLImageProcessorPil.from_pretrained(folder)
+        return transformers.Qwen2VLImageProcessorPil.from_pretrained(folder, **self.options)
 
     def _process(self, image: Image.Image) -> Processed:
         inputs = dict(self.processor(images=[image], return_tensors="pt"))
@@ -115,5 +122,5 @@ class QwenVision(Vision):
         return Processed([self.placeholder] * count, inputs)
 
 
-def vision_for(folder: Path, config: Any) -> Vision:
-    return (QwenVision if config.model_type in ("qwen2_vl", "qwen2_5_vl") else Vision)(folder, config)
+def vision_for(folder: Path, config: Any, side: int | None) -> Vision:
+    return (QwenVision if config.model_type in ("qwen2_vl", "qwen2_5_vl") else Vision)(folder, config, side)

@@ -26,6 +26,7 @@ class VllmSampler:
         self.on_gpu, self.asleep = torch.cuda.is_available(), False
         pictures = {
             "limit_mm_per_prompt": {"image": spec.rules["max_turns"] * 4, "video": 0},
+            "mm_processor_kwargs": self.vision and self.vision.options,
             "skip_mm_profiling": True,
         }
         self.llm = LLM(
@@ -43,6 +44,7 @@ class VllmSampler:
             enable_sleep_mode=self.on_gpu,
             enforce_eager=not self.on_gpu,
             seed=0,
+            use_tqdm_on_load=False,
             **(pictures if self.vision else {}),
         )
 

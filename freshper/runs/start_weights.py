@@ -9,7 +9,7 @@ from freshper.config.spec import MINIATURE, RunSpec
 
 RECORD = "warm_start.json"
 _RECIPE = 1  # raise it when the code would make other weights from the same keys
-_DECISIVE = {"environment", "rules", "model", "warm_start", "context", "reply_tokens"}
+_DECISIVE = {"environment", "rules", "model", "image_side", "warm_start", "context", "reply_tokens"}
 _PRACTICAL = {"env", "scale", "label", "micro_batch_tokens", "gradient_checkpointing", "parallel_episodes"}
 
 

@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,18 @@ def _checks(plan: Plan) -> Iterator[tuple[str, Callable[[], str]]]:
         yield f"setting {spec.env}", partial(_data, spec)
 
 
+@cache
+def _has_slurm() -> bool:
+    return bool(shutil.which("sbatch")) and _ask("sinfo").returncode == 0
+
+
+def _ask(*command: str) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=30)
+    except subprocess.TimeoutExpired:
+        raise UserError(f"{command[0]} did not answer in 30 seconds. Is SLURM's controller up?") from None
+
+
 def _engines(plan: Plan) -> str:
     packages = {"torch", "transformers"}
     for spec in plan.runs.values():
@@ -62,7 +74,7 @@ def _gpus(plan: Plan) -> str:
         return f"{len(names)} × {names[0]}"
     if not any(job.gpus for job in plan.jobs.values()):
         return "none here, and this study needs none"
-    if not shutil.which("sbatch"):
+    if not _has_slurm():
         if plan.study.grid.scale == "paper":
             raise UserError("none here, and no SLURM to find one. Try study=quick, which needs none.")
         return "none here, so training will be slow"
@@ -72,19 +84,11 @@ def _gpus(plan: Plan) -> str:
 
 
 def _slurm(plan: Plan) -> str:
-    if not shutil.which("sbatch"):
-        return "not installed, so run with --cores N"
+    if not _has_slurm():
+        return "no cluster answers here, so run with --cores N"
     jobs = set(plan.jobs.values())
     for job in jobs:
-        try:
-            trial = subprocess.run(
-                ["sbatch", "--test-only", *job.sbatch_options(), "--wrap=true"],
-                capture_output=True,
-                text=True,
-                timeout=30,
-            )
-        except subprocess.TimeoutExpired:
-            raise UserError("sbatch did not answer in 30 seconds. Check the cluster with sinfo.") from None
+        trial = _ask("sbatch", "--test-only", *job.sbatch_options(), "--wrap=true")
         if trial.returncode:
             raise UserError(
                 f"it would refuse `{' '.join(job.sbatch_options())}`: {trial.stderr.strip()} "

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 def run(spec: RunSpec, folder: RunFolder, fingerprints: dict[str, str]) -> None:
     ranks = start_process(spec)
-    source = ModelSource(start_weights(spec, fingerprints))
+    source = ModelSource(start_weights(spec, fingerprints), spec.image_side)
     trainer = Trainer(spec, source, ranks)
     rows = checkpoints.resume(trainer, folder.checkpoints)
     trainer.sync_weights()

@@ -19,7 +19,7 @@ def collector_for(spec: RunSpec) -> Collector:
     check_engines(spec)
     fingerprints = prepare_data(spec)
     start_process(spec)
-    return build_collector(spec, ModelSource(start_weights(spec, fingerprints)))
+    return build_collector(spec, ModelSource(start_weights(spec, fingerprints), spec.image_side))
 
 
 def score(spec: RunSpec) -> dict[str, object]:

@@ -55,7 +55,7 @@ def _make(spec: RunSpec, folder: Path) -> dict[str, object]:
                 for text in (turn.observation.text, turn.reply)
             ]
             create_miniature(Path(scratch), env.instructions, texts, sees=env.shows_images)
-        source = ModelSource(scratch if spec.model == MINIATURE else spec.model)
+        source = ModelSource(scratch if spec.model == MINIATURE else spec.model, spec.image_side)
         learner = build_learner(spec, source, Ranks())
         steps, figures = _imitate(spec, spec.warm_start, source, learner) if spec.warm_start else (0, {})
         save_model(learner, source.folder, folder)

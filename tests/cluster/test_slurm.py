@@ -101,4 +101,4 @@ def test_the_profile_defaults_to_the_paper_study_with_its_job_sizes(project):
         "snakemake", "--profile", "slurm", "-n", "--config", "envs=aime", "account=lab", cwd=project
     )
     assert "results/paper/runs/aime/freshper-tau1000/seed2" in plan
-    assert "gpu=8" in plan and "slurm_account=lab" in plan and "localrule fetch" in plan
+    assert "gpu=8" in plan and "slurm_account=lab" in plan

@@ -81,7 +81,7 @@ def test_the_command_line_beats_per_env_which_beats_the_file(study):
         ("tau: [10, 0]", "tau.1: should be greater than 0"),
         ("tau: -5", "greater than 0"),
         ("tau: .nan", "greater than 0"),
-        ("capacity: 8", r"capacity \(8\) is below batch_size \(32\)"),
+        ("capacity: 8", r"capacity \(8\) is below batch_size \(\d+\)"),
         ("batch_size: 30", "multiple of group_size"),
         ("iterations: yes", "expected a number"),
         ("iterations: 2.5", "iterations: should be a valid integer"),

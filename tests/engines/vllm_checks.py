@@ -44,10 +44,12 @@ def check_against(model, episodes):
 
 
 def sampled():
-    replies = sampler.generate([Request(0, prompt.tokens, prompt.images, 1, 0) for prompt in prompts])
+    replies = sampler.generate(
+        [Request(0, prompt.tokens, prompt.images, 1, seed) for seed, prompt in enumerate(prompts * 4)]
+    )
     return [
         trajectory(prompt.tokens, [reply.tokens], images=prompt.images, logprobs=np.float32(reply.logprobs))
-        for prompt, reply in zip(prompts, replies, strict=True)
+        for prompt, reply in zip(prompts * 4, replies, strict=True)
     ]
 
 
@@ -63,8 +65,8 @@ torch.manual_seed(0)
 for nap in (False, True):
     stale = sampled()
     for weight in model.parameters():
-        weight.data += 0.05 * torch.randn_like(weight)
-    assert all(abs(e.logprobs - oracle.logprobs(model, e, 0.7).detach().numpy()).max() > 0.01 for e in stale)
+        weight.data += 0.15 * torch.randn_like(weight)
+    assert np.mean([abs(e.logprobs[0] - oracle.logprobs(model, e, 0.7).item()) for e in stale]) > 0.1
     if nap:
         sampler.sleep()
     load()
@@ -76,5 +78,5 @@ load()
 episodes = collector.play(evaluation_tasks("train", 64, seed=0))
 assert any(episode.tokens.max() >= width for episode in episodes)
 assert any(episode.stop == Stop.IMAGE_TOKEN for episode in episodes) == bool(source.vision)
-check_against(model, [episode for episode in episodes if episode.stop != Stop.IMAGE_TOKEN][:16])
+check_against(model, episodes)
 print("passed")

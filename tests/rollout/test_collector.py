@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import spec_for
+from support import noise_picture, spec_for
 
 from freshper.envs import Observation, make
 from freshper.errors import UserError
@@ -84,6 +84,12 @@ def test_a_limit_inside_a_picture_ends_the_episode_before_it(vision_model):
     cut, *_ = episode_of(vision_model, ["Up", "<|im_end|>"], context=int(places[16 + 8]), **keys)
     assert (cut.stop, len(cut.images), cut.is_action[-1]) == (Stop.CONTEXT_FULL, 1, True)
     assert len(cut.tokens) < places[16]
+
+
+def test_image_side_limits_a_pictures_tokens(vision_model):
+    observation = Observation("", (noise_picture(0, (112, 112)),))
+    lengths = [len(Chat(ModelSource(vision_model, side)).prompt(observation).tokens) for side in (None, 56)]
+    assert lengths[0] - lengths[1] == 16 - 4
 
 
 def test_a_prompt_longer_than_the_context_names_the_cure(text_model):

@@ -9,12 +9,14 @@ from support import ROOT, SHORT, assignments, metrics
 
 from freshper import cli
 from freshper.envs import make
+from freshper.tools import doctor
 
 
 @pytest.fixture
 def freshper(tmp_path, monkeypatch, capsys):
     """Runs the command line in this process. Returns what it printed, or its error."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(doctor, "_has_slurm", lambda: False)  # tests/cluster has a SLURM of its own
     for name in ("handlers", "propagate", "level"):
         monkeypatch.setattr(cli.log, name, [] if name == "handlers" else getattr(cli.log, name))
 

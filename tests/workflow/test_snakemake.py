@@ -50,7 +50,7 @@ def test_a_study_goes_from_its_file_to_tables_and_figures(finished):
         "freshper": [0, 6, 12],
     }
     assert curves[curves.iteration == 0].success.nunique() == 1  # the same start weights
-    assert {path.name for path in (project / "paper_figures/mine").iterdir()} == {"text.pdf", "text.png"}
+    assert {path.name for path in (project / "paper_figures/mine").glob("[!.]*")} == {"text.pdf", "text.png"}
     assert "Nothing to be done" in snakemake(project)
 
 
@@ -78,14 +78,12 @@ def test_a_failed_run_stops_no_other_and_is_marked_as_missing(tmp_path, text_mod
     write_study(
         tmp_path, text_model, envs=["cliffwalking", "frozenlake"], methods="per", per_env=cannot_start
     )
-    assert "freshper status" in snakemake(tmp_path, "--prioritize", FAILING, ok=False)
+    first = "results/mine/runs/cliffwalking/per/seed0/result.json"
+    assert "freshper status" in snakemake(tmp_path, "--prioritize", first, ok=False)
     status = command("freshper", "status", "mine", cwd=tmp_path)
     assert "1 failed, 1 finished" in status and "Raise context" in status
-    assert "missing" in command("freshper", "report", "mine", cwd=tmp_path).lower()
+    assert "1 of these 2 runs" in command("freshper", "report", "mine", cwd=tmp_path)
     assert set(pd.read_csv(tmp_path / "results/mine/curves.csv").env) == {"frozenlake"}
-
-
-FAILING = "results/mine/runs/cliffwalking/per/seed0/result.json"
 
 
 def test_a_queued_job_reads_its_frozen_spec_not_the_study(tmp_path, text_model, monkeypatch):
