@@ -1,7 +1,9 @@
 """One vLLM engine per rank, inside the trainer's process."""
 
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -29,24 +31,25 @@ class VllmSampler:
             "mm_processor_kwargs": self.vision and self.vision.options,
             "skip_mm_profiling": True,
         }
-        self.llm = LLM(
-            str(source.folder),
-            dtype=spec.dtype,
-            max_model_len=spec.context,
-            max_num_seqs=spec.parallel_episodes,
-            kv_cache_memory_bytes=int(spec.kv_cache_gb * 2**30),
-            gpu_memory_utilization=0.05,  # only a start-up check, once the cache's size is given
-            distributed_executor_backend="external_launcher",
-            generation_config="vllm",  # not the model's own top-k or repetition penalty
-            logprobs_mode="processed_logprobs",  # with the temperature applied
-            enable_prefix_caching=True,
-            enable_chunked_prefill=self.on_gpu,  # on a CPU it crashes with seeded requests
-            enable_sleep_mode=self.on_gpu,
-            enforce_eager=not self.on_gpu,
-            seed=0,
-            use_tqdm_on_load=False,
-            **(pictures if self.vision else {}),
-        )
+        with _llvmlite_hidden():
+            self.llm = LLM(
+                str(source.folder),
+                dtype=spec.dtype,
+                max_model_len=spec.context,
+                max_num_seqs=spec.parallel_episodes,
+                kv_cache_memory_bytes=int(spec.kv_cache_gb * 2**30),
+                gpu_memory_utilization=0.05,  # only a start-up check, once the cache's size is given
+                distributed_executor_backend="external_launcher",
+                generation_config="vllm",  # not the model's own top-k or repetition penalty
+                logprobs_mode="processed_logprobs",  # with the temperature applied
+                enable_prefix_caching=True,
+                enable_chunked_prefill=self.on_gpu,  # on a CPU it crashes with seeded requests
+                enable_sleep_mode=self.on_gpu,
+                enforce_eager=not self.on_gpu,
+                seed=0,
+                use_tqdm_on_load=False,
+                **(pictures if self.vision else {}),
+            )
 
     def generate(self, requests: Sequence[Request]) -> list[Completion]:
         settings = [
@@ -115,3 +118,15 @@ class VllmSampler:
         processor = self.vision.processor
         limits = {"min_pixels": processor.size["shortest_edge"], "max_pixels": processor.size["longest_edge"]}
         return fetch_image({"image": from_png(png)} | limits, image_patch_size=processor.patch_size)
+
+
+@contextmanager
+def _llvmlite_hidden() -> Iterator[None]:
+    """On a CPU, vLLM searches every loaded module as it starts, and trips over this one, which BM25 loads."""
+    name = "llvmlite.binding.ffi"
+    module = sys.modules.pop(name, None)
+    try:
+        yield
+    finally:
+        if module:
+            sys.modules[name] = module
