@@ -38,9 +38,10 @@ def parse(text: str | bytes, source: object) -> Any:
     except yaml.MarkedYAMLError as error:
         number = error.problem_mark.line if error.problem_mark else 0
         lines = (text if isinstance(text, str) else text.decode(errors="replace")).splitlines()
+        line = lines[number] if number < len(lines) else ""
         # The repr shows the tabs and no-break spaces that an editor hides.
         raise UserError(
-            f"{source}, line {number + 1}: {error.problem}, at or just before {''.join(lines[number:][:1])!r}. "
+            f"{source}, line {number + 1}: {error.problem}, at or just before {line!r}. "
             "Write one 'key: value' a line, with plain spaces."
         ) from None
     except yaml.YAMLError:

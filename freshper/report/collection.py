@@ -1,5 +1,6 @@
 """Gathers a study's run folders into `runs.csv` and `curves.csv`."""
 
+import hashlib
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -41,7 +42,7 @@ def _read_run(path: Path) -> Run:
     label = spec.get("label")
     if not isinstance(label, dict):
         raise UserError(f"{path}: label should be a mapping of {', '.join(LABELS)}. {RETRAIN}")
-    values = spec | label | {"state": _state(path.parent)}
+    values = spec | label | {"state": _state(path.parent)} | _origin(path.with_name("provenance.json"))
     return parse(Run, values, str(path), RETRAIN, keys={name: f"label.{name}" for name in LABELS})
 
 
@@ -51,6 +52,15 @@ def _state(folder: Path) -> str:
         check_format(_mapping(_read(result), json.loads, str(result)), str(result), RETRAIN)
         return "complete"
     return "partial" if (folder / "metrics.jsonl").exists() else "missing"
+
+
+def _origin(path: Path) -> dict[str, object]:
+    if not path.exists():  # the run has not started
+        return {}
+    provenance = _mapping(_read(path), json.loads, str(path))
+    check_format(provenance, str(path), RETRAIN)
+    inputs = json.dumps(provenance["fingerprints"], sort_keys=True).encode()
+    return {"inputs": hashlib.sha256(inputs).hexdigest()[:16], "commit": provenance["starts"][-1]["commit"]}
 
 
 def _read_curve(path: Path, run: Run) -> list[Point]:

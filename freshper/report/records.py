@@ -48,6 +48,8 @@ class Run(Record):
     metric: Literal["success", "score"]
     figure: Literal["text", "vision", "controls"]
     default_tau: Tau
+    inputs: str | None = None
+    commit: str | None = None
 
 
 class Point(Record):

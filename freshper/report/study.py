@@ -146,6 +146,7 @@ def _check_comparable(runs: list[Run], curves: dict[str, list[Point]], folder: P
     for run in runs:
         facts = run.model_dump(include=set(SHARED_BY_A_SETTING))
         if run.state == "complete":
+            facts["the fingerprint of their start weights and data"] = run.inputs
             facts["evaluated iterations"] = [point.iteration for point in curves[run.run_name]]
         for key, value in facts.items():
             other, expected = first_seen.setdefault(key, (run.run_name, value))

@@ -1,3 +1,4 @@
+import json
 import math
 import shutil
 import subprocess
@@ -110,6 +111,16 @@ def test_runs_evaluated_at_different_iterations_are_not_compared(study):
     metrics = study.add("per", CURVE) / "metrics.jsonl"
     metrics.write_text("".join(metrics.read_text().splitlines(keepends=True)[::4]))
     with pytest.raises(UserError, match=r"differ in evaluated iterations: \[0, 2, 4\] and \[0, 4\]"):
+        study.report()
+
+
+def test_runs_on_other_data_are_not_compared(study):
+    for seed in (0, 1):
+        study.add("per", [0.1, 0.2, 0.3], seed=seed)
+    for number, spec in enumerate(study.folder.rglob("spec.yaml")):
+        provenance = {"format": 1, "fingerprints": {"data": str(number)}, "starts": [{"commit": None}]}
+        spec.with_name("provenance.json").write_text(json.dumps(provenance))
+    with pytest.raises(UserError, match="start weights and data"):
         study.report()
 
 
