@@ -8,3 +8,10 @@ dependencies:
   - pip
   - pip:
       - --editable .[gpu]
+      # The versions that CI tests. vLLM fixes torch's.
+      - deepspeed==0.19.8
+      - qwen-vl-utils==0.0.14
+      - snakemake==9.27.2
+      - snakemake-executor-plugin-slurm==2.6.1
+      - transformers==5.20.2
+      - vllm==0.33.0
