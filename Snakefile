@@ -1,16 +1,14 @@
-"""Trains a study's runs and draws its tables and figures. See docs/studies.md."""
-
-import os
+# Trains a study's runs and draws its tables and figures. See docs/studies.md.
 import sys
 from pathlib import Path
 
-from freshper.workflow.plan import FETCHED, RECORD, FrozenPlan, Plan
+from freshper.workflow.plan import FETCHED, RECORD, FrozenPlan, Plan, prefer_this_python
 
-# Jobs use the Python that runs Snakemake, whether or not its environment is activated.
-os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+prefer_this_python()
 ENVIRONMENT = str(Path(workflow.basedir) / "environment.yml")
-
-plan = Plan.or_exit(config) if workflow.is_main_process else FrozenPlan()
+TRAINS = not {"figures", "--unlock"} & set(sys.argv)
+plan = Plan.or_exit(config, TRAINS) if workflow.is_main_process else FrozenPlan()
+scheduled = set()
 
 
 include: "workflow/rules/setup.smk"
@@ -24,20 +22,22 @@ if workflow.is_main_process:
     rule all:
         default_target: True
         input:
+            plan.results(),  # or a report on half a study would count as done
             rules.tables_and_figures.output,
 
-    scheduled = set()
 
-    onstart:
-        scheduled.update(job.rule.name for job in workflow.dag.needrun_jobs())
-        if scheduled != {"figures"}:
-            plan.freeze()
-        workflow.scheduler.keepgoing = True  # one failed run does not stop the others
+onstart:
+    scheduled.update(job.rule.name for job in workflow.dag.needrun_jobs())
+    if scheduled != {"figures"}:
+        plan.freeze()
+    workflow.scheduler.keepgoing = True  # one failed run does not stop the others
 
-    onsuccess:
-        if "tables_and_figures" in scheduled:
-            print("\n" + Path(rules.tables_and_figures.log[0]).read_text())
 
-    onerror:
-        print(f"\nSee what failed with `freshper status {plan.study.results}`.")
-        print(f"Draw what has finished with `freshper report {plan.study.results}`.")
+onsuccess:
+    if "tables_and_figures" in scheduled:
+        print(Path(rules.tables_and_figures.log[0]).read_text())
+
+
+onerror:
+    print(f"See what failed with `freshper status {plan.study.results}`.")
+    print(f"Draw what has finished with `freshper report {plan.study.results}`.")

@@ -10,9 +10,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from freshper.config.resolve import parse_assignments, resolve, revise
+from freshper.config.resolve import parse_assignments, resolve, revise, settings
 from freshper.config.spec import MINIATURE, RunSpec
-from freshper.errors import UserError
+from freshper.errors import UserError, choose
 from freshper.runs.folder import RunFolder
 
 log = logging.getLogger("freshper")
@@ -24,7 +24,7 @@ app = typer.Typer(
 )
 
 Setting = Annotated[str, Option("--env", help="A setting: the name of a file in envs/.")]
-Scale = Annotated[str, Option(help="mini, small or paper.")]
+Scale = Annotated[str | None, Option(help="Default: that of the run which made the model, else mini.")]
 Keys = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Values that replace defaults.")]
 SpecFile = Annotated[Path, Argument(metavar="SPEC.yaml")]
 
@@ -42,7 +42,7 @@ def train(
     from freshper.training import entry
 
     words = words or []
-    if words and ("=" not in words[0] or Path(words[0][:255]).is_file()):
+    if words and ("=" not in words[0] or (words[0].endswith(".yaml") and Path(words[0]).exists())):
         file, keys = Path(words[0]), parse_assignments(words[1:])
         if (env, method, scale, seed) != (None,) * 4:
             raise UserError(f"{file} already names its setting, method, scale and seed. Drop those options.")
@@ -55,8 +55,9 @@ def train(
         raise UserError(
             "give a spec file, or --env and --out: freshper train --env frozenlake --out runs/first"
         )
-    if "tau" in keys and spec.tau is None:
-        log.warning("Warning: %s has no τ, so tau=%s does nothing.", spec.method, keys["tau"])
+    for key, ignored in (("tau", spec.tau is None), ("priority", spec.scheme.priority == "constant")):
+        if key in keys and ignored:
+            log.warning("Warning: %s=%s does nothing for the method %s.", key, keys[key], spec.method)
     entry.train(spec, RunFolder(out))
 
 
@@ -65,7 +66,7 @@ def evaluate(
     env: Setting,
     words: Annotated[list[str] | None, Argument(metavar="[MODEL] [KEY=VALUE]...")] = None,
     model: Annotated[str | None, Option(help="A folder or hub name. Default: the start weights.")] = None,
-    scale: Scale = "mini",
+    scale: Scale = None,
     seed: int = 0,
 ) -> None:
     """Score a model on a setting's held-out problems, and print the figures as JSON."""
@@ -82,7 +83,7 @@ def play(
     env: Setting,
     keys: Keys = None,
     model: Annotated[str | None, Option(help="Watch this model (a folder or hub name) instead.")] = None,
-    scale: Scale = "mini",
+    scale: Scale = None,
     seed: Annotated[int, Option(min=0, help="Picks the problem.")] = 0,
 ) -> None:
     """Play one episode of a setting yourself, or watch a policy play it."""
@@ -176,10 +177,22 @@ def launch(spec_file: SpecFile) -> None:
     launch.launch(spec_file)
 
 
-def _spec_for_playing(env: str, scale: str, seed: int, model: str | None, words: list[str]) -> RunSpec:
-    keys = parse_assignments(words) | ({"model": model} if model else {})
-    as_it_is = {"warm_start": None} if "model" in keys else {}
-    return resolve(env, scale=scale, seed=seed, overrides=keys | as_it_is | {"learner": "torch"})
+def _spec_for_playing(env: str, scale: str | None, seed: int, model: str | None, words: list[str]) -> RunSpec:
+    """A run's own policy is played as in that run, unless another setting or a scale is named."""
+    keys = parse_assignments(words)
+    keys.update(learner="torch", cpu_offload=False)  # nothing is trained
+    if model := model or keys.get("model"):
+        keys |= {"model": str(model), "warm_start": None}
+    if model and scale is None:
+        folder = Path(keys["model"])
+        if folder.is_dir() and (made_by := RunFolder(folder.parent).spec_file).exists():
+            run = RunSpec.read(made_by)
+            if run.env == choose("setting", env, [*settings(), run.env]):
+                return revise(run.model_copy(update={"seed": seed}), keys)
+            scale = run.scale
+        else:
+            log.warning("Note: the mini scale has generated problems and very short replies. See --scale.")
+    return resolve(env, scale=scale or "mini", seed=seed, overrides=keys)
 
 
 def main() -> None:

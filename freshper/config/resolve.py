@@ -13,7 +13,8 @@ from freshper.envs.base import Env
 from freshper.errors import UserError, choose, unknown
 
 Values = dict[str, Any]
-RUN_KEYS = set(RunSpec.model_fields) - {"format", "env", "method", "seed", "scale"}
+_IDENTITY = {"env", "method", "seed", "scale"}
+RUN_KEYS = set(RunSpec.model_fields) - _IDENTITY - {"format"}
 _MERGED = ("rules", "label", "warm_start")
 
 
@@ -30,10 +31,10 @@ def resolve(
     method: str = "on_policy",
     scale: str = "mini",
     seed: int = 0,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, Any] | Sequence[Mapping[str, Any]] = (),
     source: object = "arguments",
 ) -> RunSpec:
-    """`source` names where the overrides came from, for error messages."""
+    """Of several layers of overrides, the later wins. `source` names them in error messages."""
     env = choose("setting", env, settings())
     method = choose("method", method, METHODS)
     scale = choose("scale", scale, scales())
@@ -42,10 +43,14 @@ def resolve(
         {"priority": scheme.priority, "importance_weights": scheme.importance_weights},
         _defaults(settings()[env], scales()[scale]),
     )
-    wanted = _routed(overrides or {}, values["environment"], source)
+    wanted: Values = {}
+    for layer in [overrides] if isinstance(overrides, Mapping) else overrides:
+        wanted = _merge(wanted, _routed(layer, values["environment"], source))
     if wanted.get("model", values["model"]) != values["model"] and "warm_start" not in wanted:
         wanted["warm_start"] = None  # a scale's warm start is tuned for that scale's own model
     values = _merge(values, wanted)
+    if scheme.priority == "constant":  # that is what makes the method a control
+        values["priority"] = "constant"
     if isinstance(data := values["rules"].get("data"), dict) and "generator" in data:
         values["label"] = values["label"] | {"title": f"{values['label']['title']} (generated)"}
     values["tau"] = values.get("tau", values["label"]["default_tau"]) if scheme.decays else None
@@ -64,7 +69,7 @@ def parse_assignments(assignments: Sequence[str]) -> Values:
         if not equals or not text:
             raise UserError(f"'{assignment}' is not of the form KEY=VALUE, as in iterations=20.")
         # A path stays as typed, even if it holds YAML's punctuation.
-        is_path = ("/" in text and not text.startswith("{")) or ("." in text and Path(text[:255]).exists())
+        is_path = not text.startswith(("{", "[")) and ("/" in text or Path(text).suffix[1:].isalpha())
         values[key.strip()] = text if is_path else yaml_files.parse(text, assignment)
     return values
 
@@ -74,7 +79,7 @@ def rule_keys(env: str, scale: str) -> set[str]:
 
 
 def env_class(path: str) -> type[Env[Any]]:
-    found = imported(path)
+    found = imported(str(path))
     if not (isinstance(found, type) and issubclass(found, Env)):
         raise UserError(f"environment: '{path}' must be a subclass of freshper.envs.Env.")
     return found
@@ -117,6 +122,8 @@ def _routed(layer: Mapping[str, Any], environment: str, source: object) -> Value
     for key, value in layer.items():
         path = str(key).split(".")
         if path[0] not in RUN_KEYS:
+            if path[0] in _IDENTITY:
+                raise UserError(f"{source}: give {path[0]} as --{path[0]}, or in a study's lists.")
             if path[0] not in own_keys:
                 raise UserError(f"{source}: {unknown('key', path[0], RUN_KEYS | own_keys)}")
             path.insert(0, "rules")

@@ -68,7 +68,7 @@ class RunSpec(Config):
     image_side: PositiveInt | None = None
     warm_start: WarmStart | None = None
 
-    iterations: PositiveInt
+    iterations: PositiveInt = 400
     batch_size: PositiveInt = 128
     group_size: PositiveInt = 1
     context: PositiveInt = 2048
@@ -118,6 +118,11 @@ class RunSpec(Config):
     def _known_method(cls, typed: str) -> str:
         return choose("method", typed, METHODS)
 
+    @field_validator("learner", "sampler", "dtype", "priority", "age_unit", "eval_split", mode="before")
+    @classmethod
+    def _any_case(cls, typed: object) -> object:
+        return typed.lower() if isinstance(typed, str) else typed
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.capacity < self.batch_size:
@@ -155,13 +160,18 @@ class RunSpec(Config):
 
     def changes_from(self, stored: Self) -> list[str]:
         """One line for each key that would make this run's results differ from the stored one's."""
-        old, new = (_flat(spec.model_dump(exclude=_NO_EFFECT_ON_RESULTS)) for spec in (stored, self))
+        old, new = (_flat(spec.model_dump(exclude=_MAY_CHANGE)) for spec in (stored, self))
         return [
             f"{key}: {old.get(key)} -> {new.get(key)}" for key in old | new if old.get(key) != new.get(key)
         ]
 
 
-_NO_EFFECT_ON_RESULTS = {"label", "checkpoint_every", "max_logprob_gap", "kv_cache_gb", "trackers"}
+# These decide where the work is done and how it is cut up. They change a result by rounding at most.
+EXECUTION_KEYS = {
+    *("zero_stage", "cpu_offload", "gradient_checkpointing", "micro_batch_tokens"),
+    *("parallel_episodes", "kv_cache_gb", "threads"),
+}
+_MAY_CHANGE = EXECUTION_KEYS | {"label", "checkpoint_every", "max_logprob_gap", "trackers"}
 
 
 def check_format(path: Path, found: object, newest: int) -> None:

@@ -1,12 +1,13 @@
 """A study file expands to settings × methods × τ × seeds."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, StringConstraints
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
 
 from freshper.config import project, yaml_files
 from freshper.config.methods import METHODS
@@ -22,7 +23,8 @@ def _seed_list(typed: Any) -> list[Any]:
     """One number is a count of seeds; a list names them."""
     if isinstance(typed, bool) or (isinstance(typed, int) and typed < 1):
         raise ValueError("give a count of 1 or more, or a list such as [0, 7]")
-    return list(range(int(typed))) if str(typed).strip().isdigit() else listed(typed)
+    count = str(typed).strip().removesuffix(".0")
+    return list(range(int(count))) if count.isdigit() else listed(typed)
 
 
 def _setting_list(typed: list[str]) -> list[str]:
@@ -30,7 +32,10 @@ def _setting_list(typed: list[str]) -> list[str]:
     return list(settings()) if every else [choose("setting", name, settings()) for name in typed]
 
 
-def _free_name(name: str) -> str:
+def _free_name(typed: object) -> str:
+    name = str(typed)
+    if not re.fullmatch(r"[^\W_][\w .+-]*", name):
+        raise ValueError(f"'{name}' cannot name a folder. Set name to letters, digits, spaces and . + - _")
     if name == "published":
         raise ValueError("results/published holds the committed results; choose another name")
     return name
@@ -52,7 +57,7 @@ class Extra(Config):
 
 
 class Grid(Config):
-    name: Annotated[str, StringConstraints(pattern=r"^[^\W_][\w .+-]*$"), AfterValidator(_free_name)]
+    name: Annotated[str, BeforeValidator(_free_name)]
     scale: Annotated[str, AfterValidator(lambda typed: choose("scale", typed, scales()))] = "mini"
     envs: Envs = Field(["all"], validate_default=True)
     methods: Methods = ["on_policy", "per", "freshper"]
@@ -62,6 +67,14 @@ class Grid(Config):
     per_env: dict[
         Annotated[str, AfterValidator(lambda t: choose("setting", t, settings()))], dict[str, Any]
     ] = {}
+
+    def check_mentions(self, source: str) -> None:
+        """Refuse what would otherwise be ignored."""
+        for env in [*self.per_env, *(env for block in self.extra for env in block.envs)]:
+            if env not in self.envs:
+                raise UserError(f"{source}: {env} has keys or extra arms, but is not in envs. Add it there.")
+            if self.tau and "tau" in self.per_env.get(env, {}):
+                raise UserError(f"{source}: per_env.{env}.tau: the study has a tau already. Use extra.")
 
 
 @dataclass(frozen=True)
@@ -78,6 +91,7 @@ class Study:
         path, overrides = _find(str(name_or_file)), dict(overrides or {})
         stored = yaml_files.read_mapping(path)
         source = f"{path} with {', '.join(overrides)} from the command line" if overrides else str(path)
+        stored = {key: value for key, value in stored.items() if value or key not in ("extra", "per_env")}
         if "methods" in overrides:
             stored.pop("extra", None)
         values = {"name": path.stem} | stored | overrides
@@ -87,6 +101,8 @@ class Study:
         for key in values:
             if key.split(".")[0] not in known:
                 raise UserError(f"{source}: {unknown('key', key, known)}")
+        if "envs" not in overrides:
+            grid.check_mentions(source)
         shared, forced = ({k: v for k, v in layer.items() if k not in own} for layer in (stored, overrides))
         return cls(grid, shared, forced, source)
 
@@ -100,23 +116,40 @@ class Study:
 
     def runs(self) -> dict[Path, RunSpec]:
         """Each run's folder and spec."""
-        arms = dict.fromkeys(self._arms())
-        specs = (self.spec(env, method, tau, seed) for seed in self.grid.seeds for env, method, tau in arms)
+        arms = [self._spec(env, method, tau) for env, method, tau in dict.fromkeys(self._arms())]
+        self._check_distinct(arms)
+        specs = (arm.model_copy(update={"seed": seed}) for seed in self.grid.seeds for arm in arms)
         return {
             self.results / "runs" / spec.env / _arm_name(spec) / f"seed{spec.seed}": spec for spec in specs
         }
 
-    def spec(self, env: str, method: str, tau: float | None, seed: int) -> RunSpec:
-        keys = self.shared | self.grid.per_env.get(env, {}) | self.forced | ({"tau": tau} if tau else {})
-        return resolve(env, method, self.grid.scale, seed, keys, f"{self.source} ({env})")
+    def redo(self, stored: RunSpec) -> RunSpec:
+        """The spec that this study gives a run of the same setting, method, τ and seed."""
+        return self._spec(stored.env, stored.method, stored.tau).model_copy(update={"seed": stored.seed})
+
+    def _spec(self, env: str, method: str, tau: float | None) -> RunSpec:
+        layers = [self.shared, self.grid.per_env.get(env, {}), self.forced, {"tau": tau} if tau else {}]
+        return resolve(env, method, self.grid.scale, overrides=layers, source=f"{self.source} ({env})")
+
+    def _check_distinct(self, arms: list[RunSpec]) -> None:
+        first: dict[object, str] = {}
+        for arm in arms:
+            scheme = arm.env, arm.scheme.reuse, arm.tau, arm.priority, arm.importance_weights
+            if first.setdefault(scheme, arm.method) != arm.method:
+                raise UserError(
+                    f"{self.source}: priority or importance_weights makes {first[scheme]} and {arm.method} "
+                    "the same method. Drop the key, or one of the two."
+                )
 
     def _arms(self) -> Iterator[tuple[str, str, float | None]]:
         blocks: list[Grid | Extra] = [self.grid, *self.grid.extra]
         for block in blocks:
             for env, method in product(block.envs, block.methods):
                 if env in self.grid.envs:
-                    taus = (block.tau or self.grid.tau) if METHODS[method].decays else None
-                    yield from ((env, method, tau) for tau in taus or [None])
+                    if METHODS[method].decays and (taus := block.tau or self.grid.tau):
+                        yield from ((env, method, tau) for tau in taus)
+                    else:
+                        yield env, method, None
 
 
 def _arm_name(spec: RunSpec) -> str:

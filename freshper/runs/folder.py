@@ -23,6 +23,7 @@ class RunFolder:
         self.metrics_file = path / "metrics.jsonl"
         self.provenance_file = path / "provenance.json"
         self.result_file = path / "result.json"
+        self.job_file = path / "job.json"
         self.error_file = path / "error.txt"
         self.checkpoints = path / "checkpoints"
         self.episodes = path / "episodes"
@@ -30,20 +31,28 @@ class RunFolder:
         self.tensorboard = path / "tensorboard"
         self._lock_file = path / ".lock"
 
+    def saved(self) -> list[Path]:
+        """The checkpoints, newest first."""
+        return sorted(self.checkpoints.glob("[0-9]*"), reverse=True)
+
+    def has_results(self) -> bool:
+        """False for a run that never started, or failed with nothing to resume from."""
+        if self.result_file.exists() or self.policy.exists() or self.saved() or self.is_live():
+            return True
+        return self.metrics_file.exists() and not self.error_file.exists()
+
     def check(self, spec: RunSpec, cure: str) -> None:
         """Refuse a spec other than the one that this folder's results came from."""
-        started = self.metrics_file.exists() or self.is_live()
-        if (
-            started
-            and self.spec_file.exists()
-            and (changes := spec.changes_from(RunSpec.read(self.spec_file)))
-        ):
+        stored = self.spec_file.exists() and self.has_results()
+        if stored and (changes := spec.changes_from(RunSpec.read(self.spec_file))):
             listing = "".join(f"\n  {change}" for change in changes)
             raise UserError(
                 f"{self.path} holds a run with other values (stored -> asked for):{listing}\n{cure}"
             )
 
     def freeze(self, spec: RunSpec) -> None:
+        if self.result_file.exists():  # its spec is now a record, of which only the label may change
+            spec = RunSpec.read(self.spec_file).model_copy(update={"label": spec.label})
         text = spec.to_yaml()
         if not self.spec_file.exists() or self.spec_file.read_text(encoding="utf-8") != text:
             write_text(self.spec_file, text)
@@ -74,15 +83,17 @@ class RunFolder:
             return True
 
     @contextmanager
-    def noting_errors(self) -> Iterator[None]:
+    def noting_errors(self, leads: bool = True) -> Iterator[None]:
         """Keep the block's error for `freshper status`: Snakemake wipes a job's log at each attempt."""
-        self.error_file.unlink(missing_ok=True)
+        if leads:
+            self.error_file.unlink(missing_ok=True)
         try:
             yield
         except Exception as error:
             text = str(error) if isinstance(error, UserError) else traceback.format_exc()
-            with suppress(OSError):  # the disk may be what failed; the error itself goes on up
-                self.error_file.write_text(text, encoding="utf-8")
+            # The first rank to fail has the cause. If the disk is what failed, the error still goes on up.
+            with suppress(OSError), self.error_file.open("x", encoding="utf-8") as file:
+                file.write(text)
             raise
 
     def last_error(self) -> str:

@@ -1,6 +1,7 @@
 """What a run was made with: code, packages, hardware, model and data."""
 
 import hashlib
+import inspect
 import json
 import os
 import platform
@@ -11,26 +12,35 @@ from importlib import metadata
 from pathlib import Path
 
 from freshper.config.project import SHIPPED
+from freshper.config.spec import EXECUTION_KEYS, RunSpec
 from freshper.errors import UserError
 from freshper.files import write_text
 from freshper.runs.folder import RunFolder
 
 
+def check_inputs(folder: RunFolder, fingerprints: dict[str, str]) -> None:
+    """A run must have the model, data and code that it began with, and that its study's other runs had."""
+    others = list(folder.path.resolve().parents[1].glob("*/*")) if folder.job_file.exists() else []
+    for run in (folder, *map(RunFolder, others)):
+        if run.provenance_file.exists() and (run.saved() or run.result_file.exists()):
+            earlier = json.loads(run.provenance_file.read_text())["fingerprints"]
+            if changed := [name for name, value in fingerprints.items() if earlier.get(name, value) != value]:
+                raise UserError(
+                    f"{run.path}: its {' and '.join(changed)} changed since it began. Put the old files "
+                    "back, train in another folder or study, or delete the runs that used them."
+                )
+
+
 def record(
-    folder: RunFolder, fingerprints: dict[str, str], iteration: int, ranks: int, gpus: list[str]
+    folder: RunFolder,
+    spec: RunSpec,
+    fingerprints: dict[str, str],
+    iteration: int,
+    ranks: int,
+    gpus: list[str],
 ) -> None:
-    """Add one start of the trainer. A resumed run must still have the model and data that it began with."""
-    starts = []
-    if iteration:
-        earlier = json.loads(folder.provenance_file.read_text())
-        starts = earlier["starts"]
-        if changed := [
-            name for name, value in earlier["fingerprints"].items() if fingerprints.get(name) != value
-        ]:
-            raise UserError(
-                f"{folder.path} cannot resume: its {' and '.join(changed)} changed since it began. "
-                "Put the old files back, or delete the run's folder to start it again."
-            )
+    """Add one start of the trainer."""
+    starts = json.loads(folder.provenance_file.read_text())["starts"] if iteration else []
     starts.append(
         {
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -38,6 +48,7 @@ def record(
             "commit": _commit(),
             "python": platform.python_version(),
             "hardware": {"cpu": _cpu(), "cores": os.cpu_count(), "gpus": gpus, "ranks": ranks},
+            "execution": spec.model_dump(include=EXECUTION_KEYS),
             "packages": _packages(),
         }
     )
@@ -51,6 +62,13 @@ def model_fingerprint(folder: Path) -> str:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
+
+
+def code_fingerprint(environment: type) -> dict[str, str]:
+    """Of a user's own environment, which our commit does not cover."""
+    if environment.__module__.startswith("freshper."):
+        return {}
+    return {"environment": hashlib.sha256(Path(inspect.getfile(environment)).read_bytes()).hexdigest()}
 
 
 def _commit() -> str | None:

@@ -13,7 +13,7 @@ from freshper.config.spec import MINIATURE, RunSpec
 from freshper.errors import UserError
 from freshper.runs.model_files import locate
 from freshper.tools.costs import estimate
-from freshper.training.entry import check_engines, prepare_data
+from freshper.training.entry import INSTALL, check_engines, prepare_data
 from freshper.workflow.plan import Plan
 
 _PROFILE = Path("workflow/profiles/slurm")
@@ -38,6 +38,7 @@ def examine(config: Mapping[str, Any]) -> bool:
 
 
 def _checks(plan: Plan) -> Iterator[tuple[str, Callable[[], str]]]:
+    yield "stored runs", lambda: f"{len(plan.stored_runs())}, none at odds with the study"
     yield "engines", partial(_engines, plan)
     yield "GPUs", partial(_gpus, plan)
     yield "SLURM", partial(_slurm, plan)
@@ -79,7 +80,9 @@ def _gpus(plan: Plan) -> str:
             raise UserError("none here, and no SLURM to find one. Try study=quick, which needs none.")
         return "none here, so training will be slow"
     if torch.version.cuda is None:
-        raise UserError("this torch is a CPU build and cannot use the cluster's GPUs. Install '.[gpu]'.")
+        raise UserError(
+            "this torch is a CPU build and cannot use the cluster's GPUs. " + INSTALL.format("gpu")
+        )
     return "none on this node; jobs ask SLURM for theirs"
 
 

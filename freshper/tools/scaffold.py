@@ -1,7 +1,9 @@
 """Copies the workflow out of the installed package."""
 
+import json
 import os
 import shutil
+from importlib import metadata
 from pathlib import Path
 
 from freshper.config.project import SHIPPED
@@ -20,3 +22,14 @@ def lay_out(folder: Path) -> None:
     for name in _PARTS:
         (shutil.copytree if (SHIPPED / name).is_dir() else shutil.copyfile)(SHIPPED / name, folder / name)
     (folder / _PROFILE_LINK).symlink_to("workflow/profiles/slurm")
+    environment = folder / "environment.yml"
+    environment.write_text(environment.read_text().replace("--editable .[gpu]", _requirement()))
+
+
+def _requirement() -> str:
+    """Points at where this package was installed from, since the new folder is no clone."""
+    package = metadata.distribution("freshper")
+    origin = json.loads(package.read_text("direct_url.json") or "{}")
+    if checkout := origin.get("vcs_info"):
+        return f"freshper[gpu] @ {checkout['vcs']}+{origin['url']}@{checkout['commit_id']}"
+    return f"freshper[gpu] @ {origin['url']}" if origin else f"freshper[gpu]=={package.version}"

@@ -12,7 +12,7 @@ from freshper.config.spec import check_format
 from freshper.errors import UserError
 from freshper.files import checksum, draft_of, publish
 from freshper.learner.storage import load_state, save_state
-from freshper.runs.folder import Row
+from freshper.runs.folder import Row, RunFolder
 from freshper.training.buffer_files import load_buffer, save_buffer
 from freshper.training.loop import Counts, Trainer
 
@@ -22,13 +22,13 @@ _KEPT = 2  # the newest, and one to fall back on
 _MANIFEST, _PROGRESS = "manifest.json", "progress.json"
 
 
-def save(trainer: Trainer, rows: list[Row], home: Path) -> None:
+def save(trainer: Trainer, rows: list[Row], run: RunFolder) -> None:
     ranks = trainer.ranks
-    folder = home / f"{trainer.counts.iteration:06}"
+    folder = run.checkpoints / f"{trainer.counts.iteration:06}"
     draft = draft_of(folder)
     try:
         if ranks.leads:
-            for abandoned in home.glob(".*"):
+            for abandoned in run.checkpoints.glob(".*"):
                 shutil.rmtree(abandoned)
             draft.mkdir(parents=True)
         ranks.wait()
@@ -49,13 +49,13 @@ def save(trainer: Trainer, rows: list[Row], home: Path) -> None:
             "free some disk space and run the same command again."
         ) from None
     if ranks.leads:
-        for old in _newest_first(home)[_KEPT:]:
+        for old in run.saved()[_KEPT:]:
             _discard(old)
 
 
-def resume(trainer: Trainer, home: Path) -> list[Row]:
+def resume(trainer: Trainer, run: RunFolder) -> list[Row]:
     """Load the newest sound checkpoint, and return its metrics. Empty if there is none."""
-    folder: Path | None = trainer.ranks.broadcast(_newest_sound(home) if trainer.ranks.leads else None)
+    folder: Path | None = trainer.ranks.broadcast(_newest_sound(run) if trainer.ranks.leads else None)
     if folder is None:
         return []
     progress = json.loads((folder / _PROGRESS).read_text())
@@ -67,9 +67,9 @@ def resume(trainer: Trainer, home: Path) -> list[Row]:
     return progress["metrics"]
 
 
-def _newest_sound(home: Path) -> Path | None:
+def _newest_sound(run: RunFolder) -> Path | None:
     damaged: list[Path] = []
-    for folder in _newest_first(home):
+    for folder in run.saved():
         if (fault := _fault(folder)) is None:
             for newer in damaged:
                 _discard(newer)
@@ -91,10 +91,6 @@ def _fault(folder: Path) -> str | None:
     except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError, KeyError) as error:
         return f"{type(error).__name__}: {error}"
     return f"{wrong[0]} fails its checksum" if wrong else None
-
-
-def _newest_first(home: Path) -> list[Path]:
-    return sorted(home.glob("[0-9]*"), reverse=True)
 
 
 def _discard(folder: Path) -> None:

@@ -9,9 +9,11 @@ from importlib.util import find_spec
 from freshper.config.resolve import env_factory
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
+from freshper.runs import provenance
 from freshper.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
+INSTALL = "Install freshper with its {0} extra; in a clone, `pip install '.[{0}]'`."
 _CURE = (
     "Choose another --out, or delete the folder to start again. "
     "A run cannot be extended, because its learning rate and β follow its planned length."
@@ -27,13 +29,16 @@ def train(spec: RunSpec, folder: RunFolder) -> None:
     if folder.result_file.exists():
         log.info("%s is already finished.", folder.path)
         return
-    with folder.claimed() if leads else nullcontext(), folder.noting_errors():
+    with folder.claimed() if leads else nullcontext(), folder.noting_errors(leads):
         # The policy is published after the last iteration, so with it only the result is left to write.
         if not folder.policy.exists():
             if leads:
+                if not folder.saved():  # an earlier attempt left nothing to resume
+                    folder.metrics_file.unlink(missing_ok=True)
                 folder.freeze(spec)
             check_engines(spec)
             fingerprints = prepare_data(spec)
+            provenance.check_inputs(folder, fingerprints)
             from freshper.training.run import run
 
             run(spec, folder, fingerprints)
@@ -60,7 +65,7 @@ def _refuse_foreign_files(folder: RunFolder) -> None:
 
 def prepare_data(spec: RunSpec) -> dict[str, str]:
     env = env_factory(spec)()
-    fingerprints = env.prepare()
+    fingerprints = env.prepare() | provenance.code_fingerprint(type(env))
     if spec.warm_start or spec.eval_split == "validation":
         env.reset(0, "validation")  # sets those problems aside before any is trained on
     return fingerprints
@@ -69,12 +74,9 @@ def prepare_data(spec: RunSpec) -> dict[str, str]:
 def check_engines(spec: RunSpec) -> None:
     for key, engine, fallback in (("learner", "deepspeed", "torch"), ("sampler", "vllm", "transformers")):
         if getattr(spec, key) == engine and find_spec(engine) is None:
-            raise UserError(
-                f"{key}: {engine} is not installed. Install it with `pip install '.[gpu]'`, "
-                f"or set {key}={fallback}."
-            )
+            raise UserError(f"{key}: {engine} is missing. {INSTALL.format('gpu')} Or set {key}={fallback}.")
     for tracker in spec.trackers:
         if find_spec(tracker) is None:
-            raise UserError(f"trackers: {tracker} is not installed. Run `pip install '.[{tracker}]'`.")
+            raise UserError(f"trackers: {tracker} is missing. {INSTALL.format(tracker)}")
     if int(os.environ.get("WORLD_SIZE", "1")) > 1 and spec.learner != "deepspeed":
         raise UserError("learner: several ranks need learner=deepspeed. Set it, or start one process.")

@@ -32,15 +32,17 @@ log = logging.getLogger(__name__)
 def run(spec: RunSpec, folder: RunFolder, fingerprints: dict[str, str]) -> None:
     ranks = start_process(spec)
     source = ModelSource(start_weights(spec, fingerprints), spec.image_side)
+    if ranks.leads:
+        fingerprints = fingerprints | {"model": provenance.model_fingerprint(source.folder)}
+        provenance.check_inputs(folder, fingerprints)
     trainer = Trainer(spec, source, ranks)
-    rows = checkpoints.resume(trainer, folder.checkpoints)
+    rows = checkpoints.resume(trainer, folder)
     trainer.sync_weights()
     started = time.monotonic() - (rows[-1]["time_total"] if rows else 0)
     rows = rows or [_row(trainer, folder, {}, started)]
     if ranks.leads:
-        fingerprints = fingerprints | {"model": provenance.model_fingerprint(source.folder)}
         gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
-        provenance.record(folder, fingerprints, trainer.counts.iteration, ranks.size, gpus)
+        provenance.record(folder, spec, fingerprints, trainer.counts.iteration, ranks.size, gpus)
 
     remaining = range(trainer.counts.iteration + 1, spec.iterations + 1)
     hidden = not (ranks.leads and sys.stdout.isatty())
@@ -50,7 +52,7 @@ def run(spec: RunSpec, folder: RunFolder, fingerprints: dict[str, str]) -> None:
             record(rows[-1])
             stopping = any(ranks.gather([asked_to_stop.is_set()]))
             if iteration < spec.iterations and (stopping or iteration % spec.checkpoint_every == 0):
-                checkpoints.save(trainer, rows, folder.checkpoints)
+                checkpoints.save(trainer, rows, folder)
                 if stopping:
                     ranks.wait()
                     log.info("Stopped after iteration %d. The same command resumes.", iteration)

@@ -24,5 +24,11 @@ def collector_for(spec: RunSpec) -> Collector:
 
 def score(spec: RunSpec) -> dict[str, object]:
     episodes = collector_for(spec).play(evaluation_tasks(spec.eval_split, spec.eval_episodes, spec.seed))
-    about = {"env": spec.env, "scale": spec.scale, "model": spec.model, "split": spec.eval_split}
+    about = {
+        "env": spec.env,
+        "title": spec.label.title,
+        "scale": spec.scale,
+        "model": spec.model,
+        "split": spec.eval_split,
+    }
     return {**about, **summarise(episodes)}

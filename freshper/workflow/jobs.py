@@ -8,8 +8,7 @@ from pydantic import ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt
 
 from freshper.config.schema import Config
 from freshper.files import write_text
-
-_FILE = "job.json"
+from freshper.runs.folder import RunFolder
 
 
 class Job(Config):
@@ -64,11 +63,11 @@ class Job(Config):
         return [f"--{name}={value}" for name, value in options.items() if value is not None]
 
     def freeze(self, folder: Path) -> None:
-        write_text(folder / _FILE, self.model_dump_json(indent=1))
+        write_text(RunFolder(folder).job_file, self.model_dump_json(indent=1))
 
     @classmethod
     def frozen(cls, folder: Path) -> Self:
-        return cls(**json.loads((folder / _FILE).read_text()))
+        return cls(**json.loads(RunFolder(folder).job_file.read_text()))
 
 
 class Cluster(Config):

@@ -15,6 +15,8 @@ def launch(spec_file: Path) -> NoReturn:
     job = Job.frozen(spec_file.parent)
     train = ["-m", "freshper", "train", str(spec_file)]
     ranks = job.ranks_per_node
+    if "SLURM_JOB_ID" in os.environ or ranks > 1:  # Snakemake's count is the login node's, and not per rank
+        os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(max(1, job.cpus // ranks))
     if job.nodes * ranks == 1:
         _become(sys.executable, *train)
     # torchrun would otherwise kill its ranks 30 seconds into their last save.

@@ -17,6 +17,11 @@ from freshper.workflow.jobs import Cluster, Job
 FETCHED = "fetched.json"
 
 
+def prefer_this_python() -> None:
+    """Jobs call `python`. Make that the one which runs Snakemake, even if its environment is not active."""
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+
+
 class FrozenPlan:
     """The plan as a queued job sees it: from frozen files alone, whatever became of the study file."""
 
@@ -43,7 +48,7 @@ class FrozenPlan:
 
 class Plan(FrozenPlan):
     def __init__(self, config: Mapping[str, Any]) -> None:
-        keys = dict(config)
+        keys = {key: None if value == "null" else value for key, value in config.items()}
         cluster = validate(Cluster, keys.pop("cluster", {}), "cluster")
         job_keys = {key: keys.pop(key) for key in Job.model_fields if key in keys}
         self.study = Study.load(keys.pop("study", "quick"), keys)
@@ -56,12 +61,14 @@ class Plan(FrozenPlan):
             if folder in self.setups or spec.learner == "torch":  # one process, so one GPU at most
                 job = job.model_copy(update={"nodes": 1, "gpus": min(1, job.gpus)})
             self.jobs[folder] = job
-        self._check_stored_runs()
 
     @classmethod
-    def or_exit(cls, config: Mapping[str, Any]) -> Self:
+    def or_exit(cls, config: Mapping[str, Any], check_stored_runs: bool) -> Self:
         try:
-            return cls(config)
+            plan = cls(config)
+            if check_stored_runs:
+                plan.stored_runs()
+            return plan
         except UserError as error:
             sys.exit(f"Error: {error}")
 
@@ -76,21 +83,24 @@ class Plan(FrozenPlan):
 
     def freeze(self) -> None:
         """Write what the jobs will read."""
-        for folder, spec in (self.runs | self.setups).items():
+        for folder, spec in (self.stored_runs() | self.runs | self.setups).items():
             RunFolder(folder).freeze(spec)
+        for folder, job in self.jobs.items():
             if not RunFolder(folder).result_file.exists():
-                self.jobs[folder].freeze(folder)
+                job.freeze(folder)
 
-    def _check_stored_runs(self) -> None:
-        """Runs outside the plan count too, since the study's report covers its whole folder."""
+    def stored_runs(self) -> dict[Path, RunSpec]:
+        """What this study asks of the runs that its folder already has. Refuses any that began otherwise.
+
+        Runs outside the plan count too, since the report covers the whole folder.
+        """
         cure = (
-            "Keep both with another study name (--config name=NEW), or delete "
-            f"{self.study.results} to start again."
+            "To keep both, give the study another name (--config name=NEW). To replace the stored runs, "
+            "delete the folder of each that differs. `per_env` changes one setting alone."
         )
+        wanted = {}
         for path in sorted(self.study.results.glob("runs/*/*/*/spec.yaml")):
-            planned = self.runs.get(path.parent)
-            if planned is None and path.parents[2].name in self.study.grid.envs:
-                stored = RunSpec.read(path)
-                planned = self.study.spec(stored.env, stored.method, stored.tau, stored.seed)
-            if planned:
-                RunFolder(path.parent).check(planned, cure)
+            if path.parents[2].name in self.study.grid.envs:
+                wanted[path.parent] = self.runs.get(path.parent) or self.study.redo(RunSpec.read(path))
+                RunFolder(path.parent).check(wanted[path.parent], cure)
+        return wanted

@@ -69,6 +69,18 @@ def test_the_command_line_beats_per_env_which_beats_the_file(study):
     assert [spec.alpha for spec in study(text, alpha=0.3)] == [0.3, 0.3]
 
 
+def test_blocks_from_several_layers_are_merged(study):
+    [spec] = study("envs: frozenlake\nmethods: per\nrules: {slippery: yes}\nper_env: {frozenlake: {size: 5}}")
+    assert (spec.rules["slippery"], spec.rules["size"]) == (True, 5)
+    [spec] = study("envs: aime\nmethods: per\nwarm_start: {reaches: 0.1}", warm_start={"max_steps": 5})
+    assert (spec.warm_start.reaches, spec.warm_start.max_steps) == (0.1, 5)
+
+
+def test_a_shared_priority_leaves_the_controls_as_they_are(study):
+    specs = study("envs: gsm8k\nmethods: [freshper, recency]\npriority: Advantage")
+    assert [spec.priority for spec in specs] == ["advantage", "constant"]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -85,6 +97,8 @@ def test_the_command_line_beats_per_env_which_beats_the_file(study):
         ("batch_size: 30", "multiple of group_size"),
         ("iterations: yes", "expected a number"),
         ("iterations: 2.5", "iterations: should be a valid integer"),
+        ("methods: [freshper, freshper_is]\nimportance_weights: true", "the same method"),
+        ("envs: aime\nper_env: {gsm8k: {alpha: 1}}", "gsm8k has keys or extra arms, but is not in envs"),
         ("seeds: 0", "count of 1 or more"),
         ("methods: []", "at least 1"),
         ("seeds: 1\nseeds: 2", "line 2: 'seeds' is given twice"),

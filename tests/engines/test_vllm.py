@@ -35,7 +35,7 @@ def test_two_ranks_train_with_both_engines_and_both_samplers_load_the_policy(
     words = ("eval", tmp_path / "policy", "--env", SETTINGS[kind], "eval_episodes=8")
     scored = json.loads(command("freshper", *words, "sampler=vllm").splitlines()[-1])
     assert (scored["success"], scored["valid"]) == (rows[-1]["eval_success"], rows[-1]["eval_valid"])
-    assert json.loads(command("freshper", *words).splitlines()[-1])["episodes"] == 8
+    assert json.loads(command("freshper", *words, "sampler=transformers").splitlines()[-1])["episodes"] == 8
 
 
 def test_two_ranks_resume_exactly(torchrun, text_model, tmp_path):

@@ -14,6 +14,7 @@ from freshper.policy.source import ModelSource
 from freshper.policy.vision import from_png
 from freshper.ranks import Ranks
 from freshper.report import collect, draw
+from freshper.runs.folder import RunFolder
 from freshper.training import checkpoints
 from freshper.training.loop import Trainer
 
@@ -27,7 +28,7 @@ def _stored(request, tmp_path, monkeypatch):
 
 def test_a_checkpoint_opens_whole():
     trainer = Trainer(RunSpec.read(STOPPED / "spec.yaml"), ModelSource("model"), Ranks())
-    rows = checkpoints.resume(trainer, STOPPED / "checkpoints")
+    rows = checkpoints.resume(trainer, RunFolder(STOPPED))
     assert rows == [json.loads(line) for line in (STOPPED / "metrics.jsonl").read_text().splitlines()]
     assert (trainer.counts.iteration, trainer.counts.updates) == (2, 6)
     stored = load_file(STOPPED / "checkpoints/000002/learner-0-0.safetensors")

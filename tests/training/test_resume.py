@@ -116,6 +116,13 @@ def test_a_changed_spec_is_refused_with_the_keys_that_differ(text_model, undistu
     assert before == {path: path.read_bytes() for path in before}
 
 
+def test_a_run_that_ran_out_of_memory_resumes_with_smaller_micro_batches(text_model, spec, tmp_path):
+    stop_during(3, tmp_path, spec)
+    train(tmp_path, spec_for(text_model, **KEYS, micro_batch_tokens=64))
+    recorded = json.loads((tmp_path / "provenance.json").read_text())["starts"]
+    assert [(s["iteration"], s["execution"]["micro_batch_tokens"]) for s in recorded] == [(0, 1536), (3, 64)]
+
+
 def test_a_run_does_not_resume_on_other_start_weights(text_model, undisturbed, tmp_path):
     model = shutil.copytree(text_model, tmp_path / "model")
     stop_during(1, tmp_path / "run", spec_for(model, **KEYS))

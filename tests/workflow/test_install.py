@@ -49,5 +49,6 @@ def test_an_installed_package_finishes_a_study_in_a_folder_with_a_space(tmp_path
     assert str(venv) in run(
         venv / "bin/python", "-c", "import freshper; print(freshper.__file__)", cwd=project
     )
+    assert f"@ {'git+' * (origin == 'git')}file://" in (project / "environment.yml").read_text()
     if origin == "git":
         assert commit in next(project.rglob("provenance.json")).read_text()

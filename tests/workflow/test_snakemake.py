@@ -5,10 +5,11 @@ import sys
 
 import pandas as pd
 import pytest
-from support import ROOT, SHORT, assignments, command
+from support import ROOT, SHORT, assignments, command, train
 
 from freshper.config import yaml_files
 from freshper.config.spec import RunSpec
+from freshper.errors import UserError
 from freshper.tools.scaffold import lay_out
 from freshper.workflow.plan import FrozenPlan, Plan
 
@@ -54,8 +55,9 @@ def test_a_study_goes_from_its_file_to_tables_and_figures(finished):
     assert "Nothing to be done" in snakemake(project)
 
 
-def test_a_new_seed_or_tau_trains_only_the_new_runs(finished):
-    assert to_train(snakemake(finished[0], "-n", tau="5,50", seeds=2)) == {
+@pytest.mark.parametrize("triggers", [(), ("--rerun-triggers", "mtime")], ids=["default", "as on SLURM"])
+def test_a_new_seed_or_tau_trains_only_the_new_runs(finished, triggers):
+    assert to_train(snakemake(finished[0], "-n", *triggers, tau="5,50", seeds=2)) == {
         *("on_policy/seed1", "freshper-tau5/seed1", "freshper-tau50/seed0", "freshper-tau50/seed1")
     }
 
@@ -84,6 +86,32 @@ def test_a_failed_run_stops_no_other_and_is_marked_as_missing(tmp_path, text_mod
     assert "1 failed, 1 finished" in status and "Raise context" in status
     assert "1 of these 2 runs" in command("freshper", "report", "mine", cwd=tmp_path)
     assert set(pd.read_csv(tmp_path / "results/mine/curves.csv").env) == {"frozenlake"}
+    # Neither the report nor the failed run's stored spec stands in the way of the cure.
+    assert re.search(r"train\s+1\n", snakemake(tmp_path, "-n", per_env="{cliffwalking: {context: 99}}"))
+
+
+def test_a_new_run_on_changed_weights_is_refused_before_it_trains(tmp_path, text_model, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = shutil.copytree(text_model, tmp_path / "model")
+    write_study(tmp_path, model)
+    plan = Plan({"study": "mine.yaml"})
+    plan.freeze()
+    first, second = plan.runs.items()
+    train(*first)
+    shutil.copy(first[0] / "policy/model.safetensors", model)
+    with pytest.raises(UserError, match="its model changed"):
+        train(*second)
+    assert not (second[0] / "metrics.jsonl").exists()
+
+
+def test_runs_that_never_started_follow_the_studys_new_values(tmp_path, text_model, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_study(tmp_path, text_model)
+    Plan({"study": "mine.yaml"}).freeze()
+    Plan({"study": "mine.yaml", "methods": "per", "iterations": 9}).freeze()
+    assert [RunSpec.read(path).iterations for path in tmp_path.glob("results/mine/runs/*/*/*/spec.yaml")] == [
+        9
+    ] * 3
 
 
 def test_a_queued_job_reads_its_frozen_spec_not_the_study(tmp_path, text_model, monkeypatch):

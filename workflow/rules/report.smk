@@ -3,12 +3,15 @@ rule tables_and_figures:
     input:
         plan.results(),
     output:
-        [str(plan.study.results / name) for name in ("curves.csv", "runs.csv", "tables/main.md")],
+        [
+            str(plan.study.results / name)
+            for name in ("curves.csv", "runs.csv", "tables/main.md")
+        ],
         directory(str(plan.study.figures)),
     log:
         f"{plan.study.results}/report.log",
-    localrule: True
     retries: 0
+    localrule: True
     conda:
         ENVIRONMENT
     params:

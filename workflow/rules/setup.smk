@@ -8,8 +8,8 @@ rule fetch:
         f"{{folder}}/{FETCHED}",
     log:
         "{folder}/fetch.log",
-    localrule: True
     retries: 0
+    localrule: True
     conda:
         ENVIRONMENT
     shell:
