@@ -10,6 +10,7 @@ pytestmark = [pytest.mark.engines, pytest.mark.download]
 DATA = os.environ.get("FRESHPER_TEST_DATA")
 BRIEF = {"iterations": 1, "batch_size": 2, "group_size": 2, "eval_episodes": 1, "replay_updates": 1}
 BRIEF |= {"max_turns": 2, "reply_tokens": 6, "warm_start": "null", "entropy_bonus": 0.01, "kv_cache_gb": 0.5}
+BRIEF |= {"micro_batch_tokens": 1}
 FILES = {
     "nq_search": {"data": "nq/questions.jsonl", "corpus": "nq/corpus.jsonl"},
     "geoqa": {"data": "geoqa/problems.jsonl"},

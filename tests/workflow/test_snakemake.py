@@ -157,3 +157,13 @@ def test_the_published_tables_follow_from_the_published_curves(tmp_path):
         assert (tmp_path / table.relative_to(ROOT)).read_text() == table.read_text()
     for figure in ROOT.glob("paper_figures/published/*/*"):
         assert (tmp_path / figure.relative_to(ROOT)).exists()
+
+
+def test_the_manuals_learning_figures_follow_from_the_published_curves():
+    curves = pd.read_csv(ROOT / "results/published/learning/curves.csv")
+    means = curves.groupby(["env", "iteration"]).success.mean().unstack()
+    gains = means[200] - means[0]
+    page = (ROOT / "docs/results.md").read_text().replace("−", "-")
+    for env, row in means.iterrows():
+        assert f"| `{env}` | {row[0]:.3f} | {row[200]:.3f} | {gains[env]:+.3f} ±" in page
+    assert f"on {(gains >= 0.05).sum()} of the {len(gains)} settings" in (ROOT / "README.md").read_text()
