@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 
 def test_twenty_kills_change_nothing(text_model, tmp_path):
     spec = spec_for(
-        text_model, method="freshper_is", iterations=40, capacity=20, checkpoint_every=1, eval_every=5
+        text_model, method="freshper_is", iterations=80, capacity=20, checkpoint_every=1, eval_every=5
     )
     folder, rng, kills_while_saving = tmp_path / "killed", random.Random(0), 0
     # A fork server spares each attempt the imports.
