@@ -3,7 +3,6 @@
 usage: python benchmarks/buffer_checkpoint.py [FOLDER]    (on the disk to be measured)
 """
 
-import resource
 import sys
 import time
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 from freshper.files import checksum, new_folder
 from freshper.replay import ReplayBuffer
 from freshper.training.buffer_files import load_buffer, save_buffer
+from freshper.training.memory import peak_bytes
 from freshper.trajectory import Stop, Trajectory
 
 EPISODES, TOKENS, TURNS, REPLY = 50_000, 2000, 10, 128
@@ -31,10 +31,6 @@ def episode(rng: np.random.Generator) -> Trajectory:
         measures={"valid": 1.0},
         **{name: rng.random(TURNS * REPLY, np.float32) for name in per_token},
     )
-
-
-def peak_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def main() -> None:

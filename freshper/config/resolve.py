@@ -8,7 +8,7 @@ from typing import Any
 from freshper.config import project, yaml_files
 from freshper.config.methods import METHODS
 from freshper.config.schema import imported, validate
-from freshper.config.spec import RunSpec
+from freshper.config.spec import Label, RunSpec
 from freshper.envs.base import Env
 from freshper.errors import UserError, choose, unknown
 
@@ -99,7 +99,7 @@ def _defaults(setting: Path, scale: Path) -> Values:
         raise UserError(f"{setting}: scales: expected a block of keys under each scale's name.")
     for name in by_scale.keys() - scales().keys():
         raise UserError(f"{setting}: scales: {unknown('scale', name, scales())}")
-    values: Values = {"rules": {}, "label": {"title": setting.stem, "default_tau": 500.0}}
+    values: Values = {"rules": {}, "label": Label(title=setting.stem).model_dump()}
     try:
         env_class(own["environment"])
     except UserError as error:

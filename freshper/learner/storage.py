@@ -14,6 +14,7 @@ from freshper.files import new_folder
 from freshper.learner.engine import MOMENTS
 from freshper.learner.learner import Learner
 from freshper.objectives.losses import imitation
+from freshper.runs.model_files import COMPANION_SUFFIXES
 from freshper.trajectory import Stop, Trajectory
 
 _SHARD_BYTES = 1 << 30
@@ -73,6 +74,6 @@ def save_model(learner: Learner, origin: Path, folder: Path) -> None:
     if learner.ranks.leads:
         with new_folder(folder) as draft:
             for path in origin.iterdir():
-                if path.suffix in (".json", ".txt", ".jinja", ".model") and "safetensors" not in path.name:
+                if path.suffix in COMPANION_SUFFIXES and "safetensors" not in path.name:
                     shutil.copyfile(path, draft / path.name)
             network.save_pretrained(draft, state_dict=state)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from freshper.errors import UserError
 
-_MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
+COMPANION_SUFFIXES = (".json", ".txt", ".jinja", ".model")  # configuration, tokenizer and processor
+_MODEL_FILES = [f"*{suffix}" for suffix in (".safetensors", *COMPANION_SUFFIXES)]
 
 
 def locate(name: str) -> Path:

@@ -14,7 +14,8 @@ from freshper.files import checksum, draft_of, publish
 from freshper.learner.storage import load_state, save_state
 from freshper.runs.folder import Row, RunFolder
 from freshper.training.buffer_files import load_buffer, save_buffer
-from freshper.training.loop import Counts, Trainer
+from freshper.training.loop import Trainer
+from freshper.training.reuse import Counts
 
 log = logging.getLogger(__name__)
 FORMAT = 1
@@ -68,19 +69,18 @@ def resume(trainer: Trainer, run: RunFolder) -> list[Row]:
 
 
 def _newest_sound(run: RunFolder) -> Path | None:
-    damaged: list[Path] = []
+    sound, damaged = None, []
     for folder in run.saved():
         if (fault := _fault(folder)) is None:
-            for newer in damaged:
-                _discard(newer)
-            return folder
+            sound = folder
+            break
         log.warning("Warning: the checkpoint %s is damaged (%s). Trying the one before.", folder, fault)
         damaged.append(folder)
-    if damaged:
+    if damaged and sound is None:
         log.warning("Warning: no earlier checkpoint is left, so the run starts again.")
     for folder in damaged:
         _discard(folder)
-    return None
+    return sound
 
 
 def _fault(folder: Path) -> str | None:

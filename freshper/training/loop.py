@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -15,22 +15,13 @@ from freshper.objectives.losses import clipped_ratio
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.rollout.collector import Task
+from freshper.runs.folder import Row
 from freshper.training import schedule
 from freshper.training.engines import build_collector, build_learner
 from freshper.training.evaluation import summarise
-from freshper.training.reuse import Batch, Clock, reuse_for
+from freshper.training.reuse import Batch, Counts, reuse_for
 from freshper.training.tasks import evaluation_tasks, training_tasks
 from freshper.trajectory import Floats, Trajectory
-
-Metrics = dict[str, float]
-
-
-@dataclass
-class Counts:
-    iteration: int = 0
-    episodes: int = 0
-    updates: int = 0
-    tokens: int = 0  # sampled for training
 
 
 class Trainer:
@@ -42,7 +33,7 @@ class Trainer:
         self.loss = clipped_ratio(spec.ratio_clip, spec.kl_loss, spec.entropy_bonus)
         self.counts = Counts()
 
-    def iterate(self) -> Metrics:
+    def iterate(self) -> Row:
         """Algorithm 1 of the paper, once round. The sampler holds the learner's weights before and after."""
         self.counts.iteration += 1
         fresh = self._play(training_tasks(self.spec, self.counts.iteration))
@@ -50,13 +41,13 @@ class Trainer:
         fresh = self._with_advantages(fresh)
         self.counts.episodes += len(fresh)
         self.counts.tokens += sum(len(episode.logprobs) for episode in fresh)
-        self.reuse.store(fresh, self._clock())
+        self.reuse.store(fresh, self.counts)
 
         update = self._update(Batch(fresh))
         metrics = self._fresh_metrics(fresh, update)
         replayed = []
         for _ in range(self.reuse.updates):
-            replayed.append(self.reuse.draw(self._clock()))
+            replayed.append(self.reuse.draw(self.counts))
             self._update(replayed[-1])
 
         self.sync_weights()
@@ -84,9 +75,6 @@ class Trainer:
         self.counts.updates += 1
         return self.learner.step(batch.episodes, self.loss, rate, batch.weights)
 
-    def _clock(self) -> Clock:
-        return Clock(self.counts.iteration, self.counts.updates)
-
     def checked_gap(self, episodes: Sequence[Trajectory], learner_logprobs: Sequence[Floats]) -> float:
         sampled = np.concatenate([episode.logprobs for episode in episodes])
         gap = float(np.abs(np.concatenate(learner_logprobs) - sampled).mean())
@@ -98,7 +86,7 @@ class Trainer:
             )
         return gap
 
-    def _fresh_metrics(self, fresh: list[Trajectory], update: Update) -> Metrics:
+    def _fresh_metrics(self, fresh: list[Trajectory], update: Update) -> Row:
         summary = summarise(fresh)
         return {
             "logprob_gap": self.checked_gap(fresh, update.logprobs),
@@ -109,7 +97,7 @@ class Trainer:
         } | {f"train_{name}": summary[name] for name in ("success", "score", "valid")}
 
 
-def _replay_metrics(batches: Sequence[Batch]) -> Metrics:
+def _replay_metrics(batches: Sequence[Batch]) -> Row:
     ids = [entry for batch in batches for entry in batch.ids]
     if not ids:
         return {}

@@ -15,10 +15,14 @@ from freshper.training.tasks import Stream, seeds
 from freshper.trajectory import Trajectory
 
 
-@dataclass(frozen=True)
-class Clock:
-    iteration: int
-    updates: int
+@dataclass
+class Counts:
+    """A run's totals so far. Ages are measured in them."""
+
+    iteration: int = 0
+    episodes: int = 0
+    updates: int = 0
+    tokens: int = 0  # sampled for training
 
 
 @dataclass(frozen=True)
@@ -37,10 +41,10 @@ class SameBatch:
     def __init__(self, updates: int) -> None:
         self.updates = updates
 
-    def store(self, fresh: Sequence[Trajectory], clock: Clock) -> None:
+    def store(self, fresh: Sequence[Trajectory], counts: Counts) -> None:
         self._fresh = fresh
 
-    def draw(self, clock: Clock) -> Batch:
+    def draw(self, counts: Counts) -> Batch:
         return Batch(self._fresh)
 
 
@@ -54,16 +58,18 @@ class Replay:
         if ranks.leads:
             self.buffer = ReplayBuffer(spec.capacity, spec.alpha, spec.tau, spec.epsilon, seed)
 
-    def store(self, fresh: Sequence[Trajectory], clock: Clock) -> None:
+    def store(self, fresh: Sequence[Trajectory], counts: Counts) -> None:
         if self.buffer is not None:
             priorities = [base_priority(episode, self.spec.priority) for episode in fresh]
-            self.buffer.add(fresh, priorities, step=self._now(clock))
-            self.buffer.refresh(self._now(clock))  # in the background, beside the fresh update
+            self.buffer.add(fresh, priorities, step=self._now(counts))
+            self.buffer.refresh(self._now(counts))  # in the background, beside the fresh update
 
-    def draw(self, clock: Clock) -> Batch:
+    def draw(self, counts: Counts) -> Batch:
         spec, batch = self.spec, None
         if self.buffer is not None:
-            draw = self.buffer.sample(spec.batch_size, self._now(clock), schedule.beta(spec, clock.iteration))
+            draw = self.buffer.sample(
+                spec.batch_size, self._now(counts), schedule.beta(spec, counts.iteration)
+            )
             batch = Batch(
                 with_advantages(draw.items, spec.advantage_clip) if spec.whiten_replay else draw.items,
                 draw.weights.tolist() if spec.importance_weights else None,
@@ -72,8 +78,8 @@ class Replay:
             )
         return self.ranks.broadcast(batch)
 
-    def _now(self, clock: Clock) -> int:
-        return clock.updates if self.spec.age_unit == "updates" else clock.iteration
+    def _now(self, counts: Counts) -> int:
+        return counts.updates if self.spec.age_unit == "updates" else counts.iteration
 
 
 def reuse_for(spec: RunSpec, ranks: Ranks) -> SameBatch | Replay:

@@ -1,7 +1,6 @@
 """Drives a trainer through its iterations: resuming, evaluating, logging, saving and stopping."""
 
 import logging
-import resource
 import signal
 import sys
 import threading
@@ -22,6 +21,7 @@ from freshper.training import checkpoints
 from freshper.training.engines import start_process
 from freshper.training.evaluation import summarise
 from freshper.training.loop import Trainer
+from freshper.training.memory import peak_bytes
 from freshper.training.samples import save_samples
 from freshper.training.tracking import tracking
 from freshper.training.warm_start import start_weights
@@ -78,10 +78,7 @@ def _row(trainer: Trainer, folder: RunFolder, metrics: Row, started: float) -> R
         )
         if trainer.ranks.leads and iteration in (0, spec.iterations):
             save_samples(episodes, trainer.collector.chat, folder.episodes, "final" if iteration else "start")
-    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-    return row | {"time_total": time.monotonic() - started, "memory_peak_gb": peak_bytes / 1e9}
+    return row | {"time_total": time.monotonic() - started, "memory_peak_gb": peak_bytes() / 1e9}
 
 
 @contextmanager
