@@ -62,3 +62,9 @@ class Ranks:
 
     def wait(self) -> None:
         self.gather([])
+
+    def leave(self) -> None:
+        """Close the process group. Left open, its threads may abort the interpreter as it exits."""
+        self.wait()
+        if self._cpu_group is not None:
+            dist.destroy_process_group()

@@ -60,7 +60,7 @@ def run(spec: RunSpec, folder: RunFolder, fingerprints: dict[str, str]) -> None:
         if ranks.leads:
             folder.rewrite_metrics(rows)  # flushed to disk before the policy marks the run as whole
         save_model(trainer.learner, source.folder, folder.policy)
-        ranks.wait()
+        ranks.leave()
 
 
 def _row(trainer: Trainer, folder: RunFolder, metrics: Row, started: float) -> Row:
