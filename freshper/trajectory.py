@@ -32,8 +32,11 @@ class Trajectory:
     measures: dict[str, float] = field(default_factory=dict)
     group: int = 0
     reference_logprobs: Floats | None = None  # (A,)
-    returns: Floats | None = None  # (A,) centred in the group, less the KL penalty
-    advantages: Floats | None = None  # (A,) the returns, whitened and clipped
+    returns: Floats | None = None  # (A,) less the baseline and the KL penalty
+    advantages: Floats | None = (
+        None  # (A,) the returns as the loss takes them, as a rule whitened and clipped
+    )
+    value_targets: Floats | None = None  # (A,) what a critic should say at the start of the token's turn
 
     def __post_init__(self) -> None:
         if len(self.is_action) != len(self.tokens) or self.is_action[0]:
@@ -41,7 +44,7 @@ class Trajectory:
         if len(self.rewards) != len(self.reply_lengths):
             raise ValueError(f"{len(self.rewards)} rewards for {len(self.reply_lengths)} replies")
         actions = int(self.is_action.sum())
-        for name in ("logprobs", "reference_logprobs", "returns", "advantages"):
+        for name in ("logprobs", "reference_logprobs", "returns", "advantages", "value_targets"):
             values = getattr(self, name)
             if values is not None and len(values) != actions:
                 raise ValueError(f"{len(values)} {name} for {actions} sampled tokens")
@@ -52,3 +55,18 @@ class Trajectory:
         if len(edges) % 2:
             edges = np.append(edges, len(self.is_action) - 1)
         return edges[1::2] - edges[::2]
+
+    @property
+    def reply_starts(self) -> NDArray[np.intp]:
+        """Where each reply begins among the A sampled tokens."""
+        lengths = self.reply_lengths
+        return np.cumsum(lengths) - lengths
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What one forward pass of the learner made of a trajectory."""
+
+    logprobs: Floats  # (A,)
+    entropy: Floats  # (A,)
+    values: Floats | None = None  # (turns,) with a critic

@@ -75,6 +75,7 @@ class RunSpec(Config):
     reply_tokens: PositiveInt = 128
     temperature: PositiveFloat = 0.99
 
+    backbone: Literal["reinforce", "grpo", "ppo"] = "reinforce"
     learning_rate: PositiveFloat = 1e-6
     warmup_iterations: NonNegativeInt = 10
     max_grad_norm: PositiveFloat = 1.0

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from freshper.config.spec import RunSpec
 from freshper.learner.engine import MOMENTS, adamw, set_learning_rate
-from freshper.policy.network import Inputs, Policy
+from freshper.policy.network import Inputs, Policy, Prediction
 
 
 class DeepSpeedEngine:
@@ -23,7 +23,7 @@ class DeepSpeedEngine:
             model=policy, optimizer=self.optimizer, config=_config(spec, policy)
         )
 
-    def forward(self, inputs: Inputs, wanted: Tensor, temperature: float) -> Tensor:
+    def forward(self, inputs: Inputs, wanted: Tensor, temperature: float) -> Prediction:
         return self.engine(inputs, wanted, temperature, always_look=True)
 
     def backward(self, loss: Tensor) -> None:

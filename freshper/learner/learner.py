@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,15 +16,17 @@ from freshper.learner.engine import Engine
 from freshper.objectives.losses import Actions, Loss
 from freshper.policy.network import Policy, default_device
 from freshper.ranks import Ranks
-from freshper.trajectory import Floats, Trajectory
+from freshper.trajectory import Floats, Seen, Trajectory
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Update:
     loss: float
     grad_norm: float
-    logprobs: list[Floats]
-    """Of each trajectory's sampled tokens, before the step."""
+    seen: list[Seen]
+    """Of each trajectory, before the step."""
 
 
 class Learner:
@@ -36,11 +39,11 @@ class Learner:
             engine.policy.network.gradient_checkpointing_enable({"use_reentrant": False})
 
     @torch.no_grad()
-    def score(self, batch: Sequence[Trajectory]) -> list[Floats]:
-        """Log-probs of the sampled tokens under the present weights."""
+    def score(self, batch: Sequence[Trajectory]) -> list[Seen]:
+        """What the present weights make of each trajectory."""
         scored = []
         for rows, episodes in self._micro_batches(batch):
-            scored += _by_row(self._evaluate(episodes, with_entropy=False).logprobs, rows, batch)
+            scored += _seen(self._evaluate(episodes, entropy_gradient=False), rows, batch)
         return self._in_order(scored)
 
     @torch.no_grad()
@@ -48,11 +51,11 @@ class Learner:
         """Log-probs of the sampled tokens under the frozen start weights."""
         assert self.reference is not None
         self.reference.to(self.device)
-        scored = []
+        scored: list[tuple[int, Floats]] = []
         for rows, episodes in self._micro_batches(batch):
             micro = collate(episodes, self.reference, self.device)
-            everything = self.reference(micro.inputs, micro.predicts_action, self.spec.temperature)
-            scored += _by_row(_chosen(everything, micro), rows, batch)
+            everything = self.reference(micro.inputs, micro.predicts_action, self.spec.temperature).logprobs
+            scored += zip(rows, _by_row(_chosen(everything, micro), rows, batch), strict=True)
         self.reference.cpu()  # it is idle for the rest of the iteration
         return self._in_order(scored)
 
@@ -62,9 +65,10 @@ class Learner:
         loss: Loss,
         learning_rate: float,
         weights: Sequence[float] | None = None,
+        denominator: float | None = None,
     ) -> Update:
-        """One optimizer step on the mean loss of the batch's sampled tokens, weighted by trajectory."""
-        denominator = sum(len(episode.logprobs) for episode in batch)
+        """One optimizer step on the weighted sum of the losses, over `denominator` or the sampled tokens."""
+        denominator = denominator or sum(len(episode.logprobs) for episode in batch)
         scales = np.asarray([1.0] * len(batch) if weights is None else weights) / denominator
         total, scored = 0.0, []
         for rows, episodes in self._micro_batches(batch):
@@ -73,7 +77,7 @@ class Learner:
             value = (loss.per_token(actions) * self._joined([scale])).sum()
             self.engine.backward(value)
             total += value.item()
-            scored += _by_row(actions.logprobs, rows, batch)
+            scored += _seen(actions, rows, batch)
         total = _finite("loss", sum(self.ranks.gather([total])))
         return Update(total, _finite("gradient", self.engine.step(learning_rate)), self._in_order(scored))
 
@@ -82,9 +86,14 @@ class Learner:
         for name, parameter in self.engine.policy.network.named_parameters(remove_duplicate=False):
             yield name, self.engine.weight(parameter)
 
-    def _evaluate(self, episodes: Sequence[Trajectory], with_entropy: bool) -> Actions:
+    def _evaluate(self, episodes: Sequence[Trajectory], entropy_gradient: bool) -> Actions:
         micro = collate(episodes, self.engine.policy, self.device)
-        everything = self.engine.forward(micro.inputs, micro.predicts_action, self.spec.temperature)
+        everything, values = self.engine.forward(micro.inputs, micro.predicts_action, self.spec.temperature)
+        with torch.set_grad_enabled(entropy_gradient):
+            entropy = -(everything.exp() * everything).sum(-1)
+        if values is not None:
+            lengths = np.concatenate([episode.reply_lengths for episode in episodes])
+            values = values[torch.from_numpy(np.repeat(np.cumsum(lengths) - lengths, lengths))]
 
         def stored(field: str) -> Tensor | None:
             parts = [getattr(episode, field) for episode in episodes]
@@ -92,10 +101,12 @@ class Learner:
 
         return Actions(
             logprobs=_chosen(everything, micro),
-            entropy=-(everything.exp() * everything).sum(-1) if with_entropy else None,
+            entropy=entropy,
             behaviour_logprobs=self._joined([episode.logprobs for episode in episodes]),
             reference_logprobs=stored("reference_logprobs"),
             advantages=stored("advantages"),
+            values=values,
+            value_targets=stored("value_targets"),
         )
 
     def _micro_batches(self, batch: Sequence[Trajectory]) -> Iterator[tuple[list[int], list[Trajectory]]]:
@@ -110,7 +121,7 @@ class Learner:
     def _joined(self, parts: Sequence[np.ndarray]) -> Tensor:
         return torch.from_numpy(np.concatenate(parts, dtype=np.float32)).to(self.device)
 
-    def _in_order(self, scored: list[tuple[int, Floats]]) -> list[Floats]:
+    def _in_order(self, scored: list[tuple[int, T]]) -> list[T]:
         return [values for _, values in sorted(self.ranks.gather(scored), key=lambda pair: pair[0])]
 
 
@@ -118,9 +129,19 @@ def _chosen(everything: Tensor, micro: MicroBatch) -> Tensor:
     return everything.gather(1, micro.actions[:, None])[:, 0]
 
 
-def _by_row(logprobs: Tensor, rows: list[int], batch: Sequence[Trajectory]) -> list[tuple[int, Floats]]:
+def _by_row(per_token: Tensor, rows: list[int], batch: Sequence[Trajectory]) -> list[Floats]:
     ends = np.cumsum([len(batch[row].logprobs) for row in rows], dtype=int)
-    return list(zip(rows, np.split(logprobs.detach().cpu().numpy(), ends)[:-1], strict=True))
+    return np.split(per_token.detach().cpu().numpy(), ends)[:-1]
+
+
+def _seen(actions: Actions, rows: list[int], batch: Sequence[Trajectory]) -> list[tuple[int, Seen]]:
+    assert actions.entropy is not None
+    logprobs, entropy = _by_row(actions.logprobs, rows, batch), _by_row(actions.entropy, rows, batch)
+    values = None if actions.values is None else _by_row(actions.values, rows, batch)
+    return [
+        (row, Seen(logprobs[n], entropy[n], None if values is None else values[n][batch[row].reply_starts]))
+        for n, row in enumerate(rows)
+    ]
 
 
 def _finite(what: str, value: float) -> float:

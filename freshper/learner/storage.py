@@ -39,7 +39,7 @@ def save_state(learner: Learner, folder: Path) -> list[Path]:
         save_file(shard, written[-1])
         shard.clear()
 
-    for number, (name, parameter) in enumerate(learner.engine.policy.network.named_parameters()):
+    for number, (name, parameter) in enumerate(learner.engine.policy.stored_parameters()):
         state = learner.engine.state(parameter)
         if number % learner.ranks.size == learner.ranks.rank:
             shard |= {f"{name}/{part}": value.cpu().contiguous() for part, value in state.items()}
@@ -54,7 +54,7 @@ def load_state(learner: Learner, folder: Path, updates: int) -> None:
     holder = {key: shard for shard in shards for key in shard.keys()}  # noqa: SIM118 (not a dict)
 
     def states() -> Iterator[tuple[nn.Parameter, dict[str, Tensor]]]:
-        for name, parameter in learner.engine.policy.network.named_parameters():
+        for name, parameter in learner.engine.policy.stored_parameters():
             keys = {part: f"{name}/{part}" for part in ("weight", *MOMENTS)}
             yield parameter, {part: holder[key].get_tensor(key) for part, key in keys.items()}
 

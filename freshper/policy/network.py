@@ -1,8 +1,8 @@
 """The one forward pass behind sampling, scoring and training."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -24,17 +24,33 @@ class Inputs:
     images: Sequence[bytes] = ()
 
 
+class Prediction(NamedTuple):
+    logprobs: Tensor  # (places, vocabulary)
+    values: Tensor | None  # (places,)
+
+
 class Policy(nn.Module):
-    def __init__(self, source: ModelSource, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(self, source: ModelSource, dtype: torch.dtype = torch.float32, critic: bool = False) -> None:
         super().__init__()
         self.vision = source.vision
         self.network = source.load_network(dtype)
+        self.value_head = None
+        if critic:
+            self.value_head = nn.Linear(self.network.get_output_embeddings().in_features, 1, dtype=dtype)
+            for parameter in self.value_head.parameters():
+                nn.init.zeros_(parameter)
         for module in self.network.modules():
             # Dropout would set the trainer's log-probs apart from the sampler's.
             if isinstance(module, nn.Dropout):
                 module.p = 0.0
             if isinstance(getattr(module, "attention_dropout", None), float):
                 module.attention_dropout = 0.0
+
+    def stored_parameters(self) -> Iterator[tuple[str, nn.Parameter]]:
+        """Every parameter, under its name in a checkpoint."""
+        yield from self.network.named_parameters()
+        if self.value_head is not None:
+            yield from self.value_head.named_parameters("value_head")
 
     def layout(
         self, tokens: NDArray[Any], is_prompt: NDArray[np.bool_] | bool, images: Sequence[bytes]
@@ -47,8 +63,8 @@ class Policy(nn.Module):
 
     def forward(
         self, inputs: Inputs, wanted: Any, temperature: float, *, always_look: bool = False, **cache: Any
-    ) -> Tensor:
-        """Log-probs of the token that follows each `wanted` place, as (places, vocabulary).
+    ) -> Prediction:
+        """Log-probs of the token that follows each `wanted` place, and the critic's value there.
 
         `always_look` runs the vision tower even without pictures, to stay in step with other ranks.
         """
@@ -64,9 +80,10 @@ class Policy(nn.Module):
             position_ids=inputs.positions.squeeze(0),
             use_cache=bool(cache),
             **cache,
-        ).last_hidden_state
-        logits = self.network.get_output_embeddings()(hidden[wanted]).float()
-        return torch.log_softmax(logits / temperature, dim=-1)
+        ).last_hidden_state[wanted]
+        logits = self.network.get_output_embeddings()(hidden).float()
+        values = None if self.value_head is None else self.value_head(hidden)[:, 0].float()
+        return Prediction(torch.log_softmax(logits / temperature, dim=-1), values)
 
 
 def default_device() -> torch.device:

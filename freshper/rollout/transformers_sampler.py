@@ -116,7 +116,7 @@ class TransformersSampler:
         last = slice(None), -1
         return self.policy(
             inputs, last, self.temperature, attention_mask=self._filled, past_key_values=self._cache
-        )
+        ).logprobs
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self.device)

@@ -25,12 +25,13 @@ def start_process(spec: RunSpec) -> Ranks:
 
 def build_learner(spec: RunSpec, source: ModelSource, ranks: Ranks) -> Learner:
     engine: Engine
+    critic = spec.backbone == "ppo"
     if spec.learner == "deepspeed":
         from freshper.learner.deepspeed_engine import DeepSpeedEngine
 
-        engine = DeepSpeedEngine(Policy(source, getattr(torch, spec.dtype)), spec)
+        engine = DeepSpeedEngine(Policy(source, getattr(torch, spec.dtype), critic), spec)
     else:
-        engine = TorchEngine(Policy(source), spec)
+        engine = TorchEngine(Policy(source, critic=critic), spec)
     reference = Policy(source, getattr(torch, spec.dtype)) if spec.needs_reference else None
     return Learner(spec, engine, ranks, reference)
 

@@ -21,7 +21,7 @@ from freshper.training.engines import build_collector, build_learner
 from freshper.training.evaluation import summarise
 from freshper.training.reuse import Batch, Counts, reuse_for
 from freshper.training.tasks import evaluation_tasks, training_tasks
-from freshper.trajectory import Floats, Trajectory
+from freshper.trajectory import Seen, Trajectory
 
 
 class Trainer:
@@ -75,9 +75,9 @@ class Trainer:
         self.counts.updates += 1
         return self.learner.step(batch.episodes, self.loss, rate, batch.weights)
 
-    def checked_gap(self, episodes: Sequence[Trajectory], learner_logprobs: Sequence[Floats]) -> float:
+    def checked_gap(self, episodes: Sequence[Trajectory], seen: Sequence[Seen]) -> float:
         sampled = np.concatenate([episode.logprobs for episode in episodes])
-        gap = float(np.abs(np.concatenate(learner_logprobs) - sampled).mean())
+        gap = float(np.abs(np.concatenate([one.logprobs for one in seen]) - sampled).mean())
         if gap > self.spec.max_logprob_gap:
             raise UserError(
                 f"logprob_gap is {gap:.3g} at iteration {self.counts.iteration}: the sampler and the learner "
@@ -89,11 +89,11 @@ class Trainer:
     def _fresh_metrics(self, fresh: list[Trajectory], update: Update) -> Row:
         summary = summarise(fresh)
         return {
-            "logprob_gap": self.checked_gap(fresh, update.logprobs),
+            "logprob_gap": self.checked_gap(fresh, update.seen),
             "loss": update.loss,
             "grad_norm": update.grad_norm,
             "learning_rate": schedule.learning_rate(self.spec, self.counts.iteration),
-            "surprisal": -float(np.concatenate(update.logprobs).mean()),
+            "surprisal": -float(np.concatenate([one.logprobs for one in update.seen]).mean()),
         } | {f"train_{name}": summary[name] for name in ("success", "score", "valid")}
 
 

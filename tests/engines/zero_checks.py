@@ -69,7 +69,10 @@ def loss_is_a_token_mean(keys):
     batch = [
         trajectory(replies=[(7,) * n], advantages=np.full(n, a, np.float32)) for n, a in [(1, 1), (3, -1)]
     ]
-    batch = [replace(episode, logprobs=seen) for episode, seen in zip(batch, zero.score(batch), strict=True)]
+    batch = [
+        replace(episode, logprobs=seen.logprobs)
+        for episode, seen in zip(batch, zero.score(batch), strict=True)
+    ]
     assert abs(zero.step(batch, clipped_ratio(0.2), 0.0).loss - 0.5) < 1e-5
 
 

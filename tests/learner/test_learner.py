@@ -99,7 +99,9 @@ def test_the_reference_is_loaded_only_for_kl_and_stays_frozen(text_model):
     learner.step(batch, clipped_ratio(0.2, entropy_bonus=1), 0.1)
     expected = oracle.logprobs(oracle.load(text_model), batch[0], 0.99).detach()
     assert learner.score_reference(batch)[0] == pytest.approx(expected.numpy(), abs=1e-5)
-    assert learner.step(batch, clipped_ratio(0.2), 0).logprobs[0] != pytest.approx(expected.numpy(), abs=0.1)
+    assert learner.step(batch, clipped_ratio(0.2), 0).seen[0].logprobs != pytest.approx(
+        expected.numpy(), abs=0.1
+    )
 
 
 def test_a_non_finite_loss_stops_before_the_weights_change(text_model):
