@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat
 
 from freshper.envs.base import Rules, Split
 from freshper.envs.grid import HOW_TO_MOVE
-from freshper.envs.toy_text import ToyText, Transitions
+from freshper.envs.toy_text import Outcome, ToyText, Transitions
 
 
 class CliffWalkingRules(Rules):
@@ -28,14 +28,14 @@ class CliffWalking(ToyText[CliffWalkingRules]):
     def set_up(self, rng: random.Random) -> bool:
         self.rows = ["_" * 12] * 3 + ["S" + "C" * 10 + "G"]
         self.player = "".join(self.rows).index("S")
-        self.rng = rng
         return True
 
     def belongs_to(self, split: Split) -> bool:
         return True
 
-    def transitions(self) -> Transitions:
-        return _transitions()
+    def outcome(self, action: int) -> Outcome:
+        [only] = _transitions()[self.player][action]
+        return only
 
 
 @cache

@@ -1,15 +1,16 @@
 """Cross a new lake each episode without falling into a hole. Shown as text or as a picture."""
 
 import random
-from functools import lru_cache
+from copy import copy
+from functools import cache
 
 from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
 from PIL import Image, ImageDraw
 from pydantic import Field, NonNegativeFloat
 
-from freshper.envs.base import Rules
+from freshper.envs.base import Observation, Rules, Split
 from freshper.envs.grid import HOW_TO_MOVE
-from freshper.envs.toy_text import ToyText, Transitions
+from freshper.envs.toy_text import Outcome, ToyText, Transitions
 
 _COLOURS = {"_": "#ffffff", "O": "#101820", "G": "#00a050", "P": "#e02020"}
 
@@ -51,8 +52,20 @@ class FrozenLake(ToyText[FrozenLakeRules]):
         plan = self.plan()
         return plan is not None and len(plan) <= self.rules.max_turns
 
-    def transitions(self) -> Transitions:
-        return _transitions(tuple(self.rows), self.rules.slippery)
+    def start(self, seed: int, split: Split) -> Observation:
+        first = super().start(seed, split)
+        if self.rules.slippery:
+            self.rng = copy(self.rng)  # the board's own is shared with other episodes
+        return first
+
+    def outcome(self, action: int) -> Outcome:
+        outcomes = _open_ice(self.rules.size, self.rules.slippery)[self.player][action]
+        [(chance, state, _, _)] = (
+            self.rng.choices(outcomes, [outcome[0] for outcome in outcomes])
+            if self.rules.slippery
+            else outcomes
+        )
+        return chance, state, float(self._ground(state) == "G"), self._ground(state) in "GO"
 
     def picture(self) -> Image.Image:
         side = self.rules.cell_pixels
@@ -67,8 +80,8 @@ class FrozenLake(ToyText[FrozenLakeRules]):
         return picture
 
 
-@lru_cache(maxsize=1024)
-def _transitions(rows: tuple[str, ...], slippery: bool) -> Transitions:
+@cache
+def _open_ice(size: int, slippery: bool) -> Transitions:
+    """Holes and the goal only end an episode, so one table of moves serves every lake."""
     # Gymnasium wants a start cell, which its dynamics treat as ice.
-    lake = "\n".join(rows).replace("_", "S", 1).replace("_", "F").replace("O", "H")
-    return FrozenLakeEnv(desc=lake.split("\n"), is_slippery=slippery).P
+    return FrozenLakeEnv(desc=["S".ljust(size, "F"), *["F" * size] * (size - 1)], is_slippery=slippery).P

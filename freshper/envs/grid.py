@@ -5,6 +5,7 @@ import re
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -25,7 +26,7 @@ State = TypeVar("State", bound=Hashable)
 class Grid(Env[R]):
     @abstractmethod
     def set_up(self, rng: random.Random) -> bool:
-        """Lay out a board. False if it turned out unusable."""
+        """Lay out a board, in values that episodes can share. False if it turned out unusable."""
 
     @abstractmethod
     def move(self, move: str) -> tuple[float, bool, bool]:
@@ -47,11 +48,8 @@ class Grid(Env[R]):
         return split == {0: "test", 1: "validation"}.get(tenth, "train")
 
     def start(self, seed: int, split: Split) -> Observation:
-        rng = random.Random(f"{split} {seed}")
-        for _ in range(_BOARD_DRAWS):
-            if self.set_up(rng) and self.belongs_to(split):
-                return self._observe("")
-        raise UserError(f"no solvable {split} board fits the rules ({self.rules}). Raise size or max_turns.")
+        vars(self).update(vars(_laid_out(type(self), self.rules, seed, split)), turns_left=self.turns_left)
+        return self._observe("")
 
     def act(self, reply: str) -> Step:
         move = parse_move(reply)
@@ -71,6 +69,15 @@ class Grid(Env[R]):
         if self.shows_images:
             return Observation(status, (self.picture(),))
         return Observation(f"{status}{self.board()}\n")
+
+
+@lru_cache(maxsize=2048)  # a group's episodes, and every evaluation, ask for the same boards
+def _laid_out(kind: type[Grid[R]], rules: R, seed: int, split: Split) -> Grid[R]:
+    grid, rng = kind(rules), random.Random(f"{split} {seed}")
+    for _ in range(_BOARD_DRAWS):
+        if grid.set_up(rng) and grid.belongs_to(split):
+            return grid
+    raise UserError(f"no solvable {split} board fits the rules ({rules}). Raise size or max_turns.")
 
 
 def parse_move(reply: str) -> str | None:

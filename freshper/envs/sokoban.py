@@ -1,6 +1,7 @@
 """Push every box onto a target. Rooms come from reverse play, so each is solvable in the turn limit."""
 
 import random
+from functools import cache
 from itertools import product
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
@@ -52,15 +53,14 @@ class Sokoban(Grid[SokobanRules]):
     def _undo_a_move(self, rng: random.Random) -> None:
         """Step to a free cell, often pulling the box behind. A box still on a target is pulled first."""
         player, boxes = self.position
-        free = [move for move in MOVES if (to := shifted(player, move)) in self.floor and to not in boxes]
+        free = [(to, behind) for to, behind in _axes(player) if to in self.floor and to not in boxes]
         if not free:
             return
-        urgent = [move for move in free if shifted(player, move, -1) in boxes & self.targets]
-        move = rng.choice(urgent or free)
-        behind = shifted(player, move, -1)
+        urgent = [(to, behind) for to, behind in free if behind in boxes and behind in self.targets]
+        to, behind = rng.choice(urgent or free)
         if behind in boxes and (urgent or rng.random() < 0.75):
             boxes = boxes - {behind} | {player}
-        self.position = shifted(player, move), boxes
+        self.position = to, boxes
 
     def _after(self, position: Position, move: str) -> Position:
         player, boxes = position
@@ -86,12 +86,15 @@ class Sokoban(Grid[SokobanRules]):
         )
 
     def board(self) -> str:
-        side = range(self.rules.size)
-        return "\n".join("".join(self._symbol((row, column)) for column in side) for row in side)
-
-    def _symbol(self, cell: Cell) -> str:
-        if cell not in self.floor:
-            return "#"
+        rows = [["#"] * self.rules.size for _ in range(self.rules.size)]
         player, boxes = self.position
-        off_and_on_target = "PS" if cell == player else "X√" if cell in boxes else "_O"
-        return off_and_on_target[cell in self.targets]
+        for cells, (off_target, on_target) in ((self.floor, "_O"), (boxes, "X√"), ([player], "PS")):
+            for cell in cells:
+                rows[cell[0]][cell[1]] = on_target if cell in self.targets else off_target
+        return "\n".join(map("".join, rows))
+
+
+@cache
+def _axes(cell: Cell) -> list[tuple[Cell, Cell]]:
+    """For each move, the cell ahead and the cell behind."""
+    return [(shifted(cell, move), shifted(cell, move, -1)) for move in MOVES]

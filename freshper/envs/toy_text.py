@@ -1,6 +1,5 @@
 """Grid worlds whose dynamics are a Gymnasium transition table."""
 
-import random
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar
@@ -18,14 +17,13 @@ class ToyText(Grid[R]):
 
     rows: list[str]
     player: int
-    rng: random.Random
 
     @abstractmethod
-    def transitions(self) -> Transitions: ...
+    def outcome(self, action: int) -> Outcome:
+        """What follows from the player's cell."""
 
     def move(self, move: str) -> tuple[float, bool, bool]:
-        outcomes = self.transitions()[self.player][self.actions.index(move)]
-        [(_, state, reward, over)] = self.rng.choices(outcomes, [outcome[0] for outcome in outcomes])
+        _, state, reward, over = self.outcome(self.actions.index(move))
         self.player = int(state)
         return float(reward), bool(over), self._ground(self.player) == "G"
 

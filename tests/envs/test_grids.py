@@ -102,6 +102,40 @@ def test_boards_do_not_depend_on_the_hash_seed():
     assert hashlib.sha256(outputs[0]).digest() == hashlib.sha256(outputs[1]).digest()
 
 
+@pytest.mark.parametrize(
+    ("name", "rules", "released"),
+    [
+        ("sokoban_simple", {}, "5e13d9374b445584"),
+        ("sokoban_hard", {}, "bc5512daf3540075"),
+        ("frozenlake", {}, "578e8f9cdd2ab1c1"),
+        ("frozenlake", {"slippery": True}, "c0c50899a4b011fb"),
+        ("cliffwalking", {"max_turns": 20}, "88bb8c4b65e286f4"),
+    ],
+)
+def test_a_seed_plays_as_in_the_first_release_also_when_played_again(name, rules, released):
+    env, seen, rng = make(name, **rules), hashlib.sha256(), np.random.default_rng(0)
+    for split in ("train", "test", "test"):
+        for seed in range(40):
+            seen.update(env.reset(seed, split).text.encode())
+            while env.turns_left:
+                step = env.step(env.guess(rng))
+                seen.update(
+                    f"{step.observation.text} {step.reward} {step.terminated} {step.success}".encode()
+                )
+    assert seen.hexdigest()[:16] == released
+
+
+@pytest.mark.parametrize("name", ["sokoban_hard", "frozenlake"])
+def test_episodes_on_one_board_do_not_disturb_each_other(name):
+    rules = {"slippery": True} if name == "frozenlake" else {}
+    first, second = make(name, **rules), make(name, **rules)
+    for seed in range(20):
+        assert first.reset(seed) == second.reset(seed)
+        while first.turns_left:
+            reply = first.solve() or answer("Up")
+            assert first.step(reply) == second.step(reply)
+
+
 def test_rules_that_allow_no_board_are_refused():
     with pytest.raises(UserError, match="Raise size or max_turns"):
         make("sokoban_hard", max_turns=1).reset(0)

@@ -2,6 +2,7 @@
 
 import re
 from fractions import Fraction
+from functools import lru_cache
 
 from freshper.envs.grading.symbolic import equivalent
 
@@ -45,6 +46,7 @@ def same_value(answer: str, reference: str) -> bool:
     return equivalent(answer, reference)
 
 
+@lru_cache(maxsize=4096)
 def _number(text: str, form: re.Pattern[str]) -> Fraction | None:
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
