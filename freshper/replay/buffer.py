@@ -50,7 +50,8 @@ class ReplayBuffer(Generic[Item]):
         self._random = np.random.default_rng(seed)
         self._next_id = 0  # an entry's slot is its id modulo the capacity
         self._latest_birth = 0
-        self._items: list[Any] = [None] * self._capacity
+        self._items = np.empty(self._capacity, dtype=object)
+        self._ids = np.zeros(self._capacity, dtype=np.int64)
         self._bases = np.zeros(self._capacity)
         self._births = np.zeros(self._capacity, dtype=np.int64)
         self._tree = SumTree(np.zeros(self._capacity))
@@ -68,11 +69,9 @@ class ReplayBuffer(Generic[Item]):
         ids = self._next_id + np.arange(len(items))
         if items:
             kept = slice(-self._capacity, None)
-            slots = ids[kept] % self._capacity
             self._next_id += len(items)
             self._latest_birth = max(self._latest_birth, step)
-            self._store(slots, items[kept], bases[kept], step)
-            self._write_leaves(slots)
+            self._write_leaves(self._store(ids[kept], items[kept], bases[kept], step), bases[kept])
         return ids
 
     def sample(self, size: int, step: int, beta: float = 0.4) -> Draw[Item]:
@@ -81,17 +80,16 @@ class ReplayBuffer(Generic[Item]):
         size = checks.whole_number("size", size, least=1)
         beta = checks.non_negative("beta", beta)
         step = self._present(step)
-        if len(self) == 0:
+        if self._next_id == 0:
             raise UserError("the replay buffer is empty; call add() before sample().")
         total = self._tree.total
-        slots = self._tree.find((np.arange(size) + self._random.random(size)) * (total / size))
+        slots = self._tree.find((np.arange(size, dtype=float) + self._random.random(size)) * (total / size))
         leaves = self._tree[slots]
-        oldest = self._next_id - len(self)
         return Draw(
-            items=[self._items[slot] for slot in slots.tolist()],
-            ids=oldest + (slots - oldest) % self._capacity,
+            items=self._items.take(slots).tolist(),
+            ids=self._ids[slots],
             probabilities=leaves / total,
-            weights=(leaves.min() / leaves) ** beta,
+            weights=(checks.least(leaves) / leaves) ** beta,
             ages=step - self._births[slots],
         )
 
@@ -100,17 +98,19 @@ class ReplayBuffer(Generic[Item]):
         self._join()
         ids = checks.issued_ids(ids, self._next_id)
         bases = checks.priorities(priorities, len(ids)) + self._epsilon
-        stored = ids >= self._next_id - len(self)
-        if stored.any():
-            slots = ids[stored] % self._capacity
-            self._bases.put(slots, bases[stored])
-            self._write_leaves(slots)
+        oldest = self._next_id - self._capacity
+        if len(ids) and checks.least(ids) < oldest:
+            ids, bases = ids[ids >= oldest], bases[ids >= oldest]
+        if len(ids):
+            slots = ids % self._capacity
+            self._bases.put(slots, bases)
+            self._write_leaves(slots, bases)
 
     def probabilities(self, step: int) -> np.ndarray:
         """The chance of each stored entry, oldest first."""
         self._join()
         self._present(step)
-        return self._tree[self._slots_oldest_first()] / self._tree.total
+        return self._tree[self._stored_ids() % self._capacity] / self._tree.total
 
     def refresh(
         self, step: int, tau: float | EllipsisType | None = ..., alpha: float | EllipsisType = ...
@@ -131,7 +131,7 @@ class ReplayBuffer(Generic[Item]):
     def state(self) -> tuple[list[Item], dict[str, np.ndarray], dict[str, Any]]:
         """A snapshot for `restore`: the items and their arrays, oldest first, and a dict fit for JSON."""
         self._join()
-        slots = self._slots_oldest_first()
+        slots = self._stored_ids() % self._capacity
         arrays = {"bases": self._bases[slots], "births": self._births[slots], "leaves": self._tree[slots]}
         meta = {
             "format": STATE_FORMAT,
@@ -142,7 +142,7 @@ class ReplayBuffer(Generic[Item]):
             "decay": asdict(self._decay) | {"tau": None if math.isinf(self._decay.tau) else self._decay.tau},
             "random": self._random.bit_generator.state,
         }
-        return [self._items[slot] for slot in slots.tolist()], arrays, meta
+        return self._items.take(slots).tolist(), arrays, meta
 
     def restore(
         self, items: Sequence[Item], arrays: Mapping[str, np.ndarray], meta: Mapping[str, Any]
@@ -153,9 +153,8 @@ class ReplayBuffer(Generic[Item]):
         decay = Decay(**{**meta["decay"], "tau": checks.time_constant(meta["decay"]["tau"])})
         self._random.bit_generator.state = meta["random"]
         self._decay, self._next_id, self._latest_birth = decay, meta["next_id"], meta["latest_birth"]
-        slots = self._slots_oldest_first()
-        self._items = [None] * self._capacity
-        self._store(slots, items, arrays["bases"], arrays["births"])
+        self._items.fill(None)
+        slots = self._store(self._stored_ids(), items, arrays["bases"], arrays["births"])
         self._tree = SumTree(np.zeros(self._capacity))
         self._tree[slots] = arrays["leaves"]
 
@@ -191,19 +190,23 @@ class ReplayBuffer(Generic[Item]):
             )
         return step
 
-    def _slots_oldest_first(self) -> np.ndarray:
-        return np.arange(self._next_id - len(self), self._next_id) % self._capacity
+    def _stored_ids(self) -> np.ndarray:
+        return np.arange(self._next_id - len(self), self._next_id)
 
-    def _store(self, slots: np.ndarray, items: Sequence[Item], bases: ArrayLike, births: ArrayLike) -> None:
+    def _store(
+        self, ids: np.ndarray, items: Sequence[Item], bases: ArrayLike, births: ArrayLike
+    ) -> np.ndarray:
+        """Returns the slots."""
+        slots = ids % self._capacity
         for slot, item in zip(slots.tolist(), items, strict=True):
             self._items[slot] = item
-        self._bases[slots] = bases
-        self._births[slots] = births
+        self._ids[slots], self._bases[slots], self._births[slots] = ids, bases, births
+        return slots
 
-    def _write_leaves(self, slots: np.ndarray) -> None:
+    def _write_leaves(self, slots: np.ndarray, bases: np.ndarray) -> None:
         """Write these leaves alone if the tree stays in range, and otherwise rebuild it."""
-        logs = self._decay.log_leaves(self._bases[slots], self._births[slots])
-        if logs.max() < LOG_RANGE and not self._decay.all_zero:
+        logs = self._decay.log_leaves(bases, self._births[slots])
+        if checks.greatest(logs) < LOG_RANGE and not self._decay.all_zero:
             self._tree[slots] = np.exp(logs)
             if self._tree.total > math.exp(-LOG_RANGE):
                 return

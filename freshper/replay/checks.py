@@ -2,21 +2,33 @@
 
 import math
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from freshper.errors import UserError
 
+_NUMBER = (int, float, Real)  # the abstract class alone is slow to check
+
+
+def least(values: np.ndarray) -> Any:
+    """As `values.min()`, which takes four times as long on a batch."""
+    return values[values.argmin()]
+
+
+def greatest(values: np.ndarray) -> Any:
+    return values[values.argmax()]
+
 
 def whole_number(name: str, value: object, least: int) -> int:
-    if not (isinstance(value, Real) and least <= float(value) <= 2**53 and float(value).is_integer()):
+    if not (isinstance(value, _NUMBER) and least <= float(value) <= 2**53 and float(value).is_integer()):
         raise UserError(f"{name} must be a whole number, {least} or more, not {value!r}.")
     return int(float(value))
 
 
 def non_negative(name: str, value: object) -> float:
-    if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+    if not (isinstance(value, _NUMBER) and 0 <= float(value) < math.inf):
         raise UserError(f"{name} must be a finite number, 0 or more, not {value!r}.")
     return float(value)
 
@@ -33,9 +45,8 @@ def priorities(values: ArrayLike, count: int) -> np.ndarray:
     array = np.asarray(values, dtype=np.float64)
     if array.shape != (count,):
         raise UserError(f"give one priority per entry: expected shape ({count},), got {array.shape}.")
-    valid = np.isfinite(array) & (array >= 0)
-    if not valid.all():
-        first = valid.argmin()
+    if count and not (least(array) >= 0 and greatest(array) < math.inf):
+        first = (np.isfinite(array) & (array >= 0)).argmin()
         raise UserError(f"priorities[{first}] is {array[first]}; a priority must be finite and 0 or more.")
     return array
 
@@ -44,7 +55,7 @@ def issued_ids(values: ArrayLike, next_id: int) -> np.ndarray:
     array = np.asarray(values)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise UserError("ids must be a flat sequence of integers, as add() and sample() return them.")
-    unknown = array[(array < 0) | (array >= next_id)]
-    if unknown.size:
+    if array.size and not (least(array) >= 0 and greatest(array) < next_id):
+        unknown = array[(array < 0) | (array >= next_id)]
         raise UserError(f"this buffer never issued id {unknown[0]}; pass ids from its add() or sample().")
-    return array.astype(np.int64)
+    return array.astype(np.int64, copy=False)

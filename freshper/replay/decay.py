@@ -12,6 +12,7 @@ import numpy as np
 # The sum of the leaves stays near exp(±300) at worst. A float ends at about exp(±709), so no sum
 # overflows, and a leaf underflows only when its probability is below exp(−400).
 LOG_RANGE = 300.0
+_STEEPEST = 1e280  # a step of age then outweighs any priority, and no age overflows
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,12 @@ class Decay:
     log_unit: float = 0.0  # taken off every log, which keeps extreme priorities in range too
     all_zero: bool = False  # no base priority is positive; they count as equal, the limit of ε → 0
 
+    @np.errstate(divide="ignore")
     def log_leaves(self, bases: np.ndarray, births: np.ndarray) -> np.ndarray:
         if self.all_zero or self.alpha == 0:
             bases = np.ones_like(bases)
-        with np.errstate(all="ignore"):
-            logs = self.alpha * np.log(bases) + self.alpha * (births - self.reference) / self.tau
-        return np.where(bases > 0, logs - self.log_unit, -np.inf)
+        rate = min(self.alpha / self.tau, _STEEPEST)
+        return self.alpha * np.log(bases) + (births - self.reference) * rate - self.log_unit
 
     def rebased(self, bases: np.ndarray, births: np.ndarray) -> "Decay":
         """The same distribution over these entries, with the largest leaf at 1."""

@@ -54,8 +54,22 @@ def test_no_draw_lands_on_an_empty_slot_after_many_extreme_updates():
     assert_allclose(buffer.probabilities(step=0), [0.25, 0.25, 0.5], rtol=1e-12)
 
 
-def test_targets_at_either_end_of_the_tree_find_a_leaf_with_mass():
-    leaves = np.zeros(300)
+@pytest.mark.parametrize("size", [300, 70_000, 1_100_000])  # one, two and three levels
+def test_the_tree_finds_what_one_running_sum_finds_and_forgets_how_it_was_written(size):
+    random = np.random.default_rng(0)
+    leaves = random.random(size) * (random.random(size) < 0.5)
+    tree = SumTree(leaves)
+    for count in (1, 7, 200):
+        slots = random.choice(size, count, replace=False)
+        tree[slots] = leaves[slots] = random.random(count)
+    targets = random.random(1000) * tree.total
+    assert_array_equal(tree.find(targets), leaves.cumsum().searchsorted(targets, "right"))
+    assert tree.total == SumTree(leaves).total
+
+
+@pytest.mark.parametrize("size", [300, 70_000])
+def test_targets_at_either_end_of_the_tree_find_a_leaf_with_mass(size):
+    leaves = np.zeros(size)
     leaves[[17, 40, 270]] = 0.1, 0.2, 0.3
     tree = SumTree(leaves)
     assert tree.find(np.array([0, 0.1, tree.total, tree.total * 1.001])).tolist() == [17, 40, 270, 270]
