@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, so that none waits for torch in vain."""
 
+import atexit
+import gc
 import json
 import logging
 import os
@@ -196,6 +198,10 @@ def _spec_for_playing(env: str, scale: str | None, seed: int, model: str | None,
 
 
 def main() -> None:
+    # Importing torch and transformers makes very many lasting objects. Full collections, during the
+    # imports and at exit, would spend two seconds on them. Young garbage is collected as usual.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     handler = logging.StreamHandler(_CurrentStderr())
     log.addHandler(handler)
     log.propagate = False

@@ -47,7 +47,7 @@ def record(
             "iteration": iteration,
             "commit": _commit(),
             "python": platform.python_version(),
-            "hardware": {"cpu": _cpu(), "cores": os.cpu_count(), "gpus": gpus, "ranks": ranks},
+            "hardware": {"cpu": cpu_name(), "cores": os.cpu_count(), "gpus": gpus, "ranks": ranks},
             "execution": spec.model_dump(include=EXECUTION_KEYS),
             "packages": _packages(),
         }
@@ -81,12 +81,11 @@ def _commit() -> str | None:
 
 
 def _packages() -> dict[str, str]:
-    return dict(
-        sorted((package.name, package.version) for package in metadata.distributions() if package.name)
-    )
+    parsed = (package.metadata for package in metadata.distributions())  # each access parses a file anew
+    return dict(sorted((fields["Name"], fields["Version"]) for fields in parsed if "Name" in fields))
 
 
-def _cpu() -> str:
+def cpu_name() -> str:
     listing = Path("/proc/cpuinfo")
     lines = listing.read_text().splitlines() if listing.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
