@@ -1,56 +1,74 @@
-"""Cuts a batch into padded micro-batches under a token budget, equally many for every rank."""
+"""Cuts a batch into micro-batches under a budget of computed tokens, equally many for every rank."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from freshper.policy.network import Inputs, Policy
+from freshper.policy.network import Policy, Question
+from freshper.policy.tree import Ints, Row, lay_out, merge, prefix_order
+from freshper.ranks import Ranks
 from freshper.trajectory import Trajectory
+
+_SHARED_DISCOUNT = 8  # a row still gathers the keys of the tokens that it shares, which takes some memory
 
 
 @dataclass(frozen=True)
 class MicroBatch:
-    inputs: Inputs
-    predicts_action: Tensor  # (rows, length)
-    actions: Tensor  # (sampled tokens,) row by row
+    rows: list[int]
+    """Numbers in the batch. A rank that has run out gets none."""
+    episodes: list[Trajectory]
+    """Those rows, or else one episode to idle on: ZeRO hangs unless all ranks keep in step."""
+    question: Question
+    answers: Ints
+    """For each sampled token, episode by episode, its place in the prediction."""
 
 
-def plan(lengths: Sequence[int], budget: int, ranks: int) -> list[list[list[int]]]:
-    """Row numbers, by rank and micro-batch. A rank with less to do gets empty micro-batches."""
-    longest_first = sorted(range(len(lengths)), key=lambda row: -lengths[row])
+def micro_batches(
+    batch: Sequence[Trajectory], numbers: Sequence[int], policy: Policy, budget: int, ranks: Ranks
+) -> list[MicroBatch]:
+    """One rank's share of the episodes with these `numbers`."""
+    if not numbers:
+        return []
+    episodes = [batch[number] for number in numbers]
+    rows = [lay_out(e.tokens[:-1], ~e.is_action[:-1], e.images, policy.vision) for e in episodes]
+    shortest = [int(np.argmin([len(episode.tokens) for episode in episodes]))]
+    mine = []
+    for together in zip(*plan(rows, budget if policy.packs else 0, ranks.size), strict=True):
+        most = max(sum(len(episodes[n].logprobs) for n in chosen or shortest) for chosen in together)
+        chosen = together[ranks.rank] or shortest
+        members = [episodes[n] for n in chosen]
+        question, answers = _ask(members, [rows[n] for n in chosen], most if ranks.size > 1 else None)
+        mine.append(MicroBatch([numbers[n] for n in together[ranks.rank]], members, question, answers))
+    return mine
+
+
+def plan(rows: Sequence[Row], budget: int, ranks: int) -> list[list[list[int]]]:
+    """Row numbers, by rank and micro-batch, with common prefixes together. Some micro-batches are empty."""
+    order, shared = prefix_order(rows)
+    lengths = np.array([len(rows[number].inputs.tokens) for number in order])
+    costs = np.maximum(lengths - shared, lengths // _SHARED_DISCOUNT * (shared < lengths))
+    middles = costs.cumsum() - costs / 2
+    edges = middles.searchsorted(costs.sum() * np.arange(1, ranks) / ranks).tolist()
     plans = []
-    for rank in range(ranks):
-        batches: list[list[int]] = []
-        for row in longest_first[rank::ranks]:
-            if batches and (len(batches[-1]) + 1) * lengths[batches[-1][0]] <= budget:
-                batches[-1].append(row)
-            else:
-                batches.append([row])
+    for start, last in zip([0, *edges], [*edges, len(rows)], strict=True):
+        batches = []
+        while start < last:
+            totals = lengths[start] + costs[start + 1 : last].cumsum()
+            end = start + 1 + int(totals.searchsorted(budget, "right"))
+            if end < last:
+                # Give up as much as half of the rows, to cut where the least is shared.
+                end -= int(shared[end : (start + end) // 2 : -1].argmin())
+            batches.append(order[start:end].tolist())
+            start = end
         plans.append(batches)
     most = max(map(len, plans))
     return [batches + [[] for _ in range(most - len(batches))] for batches in plans]
 
 
-def collate(rows: Sequence[Trajectory], policy: Policy, device: torch.device) -> MicroBatch:
-    """Padding goes on the right, where causal attention never looks, so no mask is needed."""
-    layouts = [policy.layout(row.tokens, ~row.is_action, row.images) for row in rows]
-    shape = len(rows), max(len(row.tokens) for row in rows)
-    tokens, is_action, is_image = np.zeros(shape, np.int64), np.zeros(shape, bool), np.zeros(shape, bool)
-    positions = np.tile(np.arange(shape[1]), (len(layouts[0][1]), len(rows), 1))
-    for index, (row, layout) in enumerate(zip(rows, layouts, strict=True)):
-        at = index, slice(len(row.tokens))
-        tokens[at], is_action[at] = row.tokens, row.is_action
-        is_image[at], positions[:, *at] = layout
-
-    def without_last(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array[..., :-1]).to(device)
-
-    images = [png for row in rows for png in row.images]
-    return MicroBatch(
-        Inputs(without_last(tokens), without_last(positions), without_last(is_image), images),
-        predicts_action=torch.from_numpy(is_action[:, 1:]).to(device),
-        actions=torch.from_numpy(tokens[is_action]).to(device),
-    )
+def _ask(episodes: Sequence[Trajectory], rows: Sequence[Row], most: int | None) -> tuple[Question, Ints]:
+    tree = merge(rows)
+    before = [path[np.flatnonzero(e.is_action) - 1] for path, e in zip(tree.paths, episodes, strict=True)]
+    actions = np.concatenate([episode.tokens[episode.is_action] for episode in episodes])
+    pairs, answers = np.unique(np.concatenate(before) << 32 | actions, return_inverse=True)
+    return Question(tree, pairs >> 32, pairs & 0xFFFFFFFF, most or len(pairs)), answers

@@ -6,7 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from freshper.policy.network import Inputs, Policy, Prediction
+from freshper.policy.network import Policy, Prediction, Question
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -14,7 +14,7 @@ MOMENTS = ("exp_avg", "exp_avg_sq")
 class Engine(Protocol):
     policy: Policy
 
-    def forward(self, inputs: Inputs, wanted: Tensor, temperature: float) -> Prediction: ...
+    def forward(self, question: Question, temperature: float, entropy_gradient: bool) -> Prediction: ...
 
     def backward(self, loss: Tensor) -> None:
         """Gradients add up over calls and over ranks."""

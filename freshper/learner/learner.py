@@ -1,7 +1,7 @@
 """Scores trajectories and takes optimizer steps on them. Every rank passes the whole batch."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -11,10 +11,11 @@ from torch import Tensor
 
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
-from freshper.learner.batching import MicroBatch, collate, plan
+from freshper.learner.batching import MicroBatch, micro_batches
 from freshper.learner.engine import Engine
 from freshper.objectives.losses import Actions, Loss
-from freshper.policy.network import Policy, default_device
+from freshper.policy.attention import pick
+from freshper.policy.network import Policy, Prediction, default_device
 from freshper.ranks import Ranks
 from freshper.trajectory import Floats, Seen, Trajectory
 
@@ -34,30 +35,19 @@ class Learner:
         self.spec, self.engine, self.ranks = spec, engine, ranks
         self.device = default_device()
         self.reference = reference and reference.eval().requires_grad_(False)
-        engine.policy.train()
         if spec.gradient_checkpointing:
             engine.policy.network.gradient_checkpointing_enable({"use_reentrant": False})
 
-    @torch.no_grad()
     def score(self, batch: Sequence[Trajectory]) -> list[Seen]:
         """What the present weights make of each trajectory."""
-        scored = []
-        for rows, episodes in self._micro_batches(batch):
-            scored += _seen(self._evaluate(episodes, entropy_gradient=False), rows, batch)
-        return self._in_order(scored)
+        return self._in_order(self._watch(batch, range(len(batch)), self.engine.forward))
 
-    @torch.no_grad()
     def score_reference(self, batch: Sequence[Trajectory]) -> list[Floats]:
         """Log-probs of the sampled tokens under the frozen start weights."""
         assert self.reference is not None
-        self.reference.to(self.device)
-        scored: list[tuple[int, Floats]] = []
-        for rows, episodes in self._micro_batches(batch):
-            micro = collate(episodes, self.reference, self.device)
-            everything = self.reference(micro.inputs, micro.predicts_action, self.spec.temperature).logprobs
-            scored += zip(rows, _by_row(_chosen(everything, micro), rows, batch), strict=True)
+        scored = self._watch(batch, range(len(batch)), self.reference.to(self.device))
         self.reference.cpu()  # it is idle for the rest of the iteration
-        return self._in_order(scored)
+        return [seen.logprobs for seen in self._in_order(scored)]
 
     def step(
         self,
@@ -70,14 +60,20 @@ class Learner:
         """One optimizer step on the weighted sum of the losses, over `denominator` or the sampled tokens."""
         denominator = denominator or sum(len(episode.logprobs) for episode in batch)
         scales = np.asarray([1.0] * len(batch) if weights is None else weights) / denominator
-        total, scored = 0.0, []
-        for rows, episodes in self._micro_batches(batch):
-            actions = self._evaluate(episodes, loss.needs_entropy)
-            scale = np.repeat(scales[rows] if rows else 0.0, [len(episode.logprobs) for episode in episodes])
-            value = (loss.per_token(actions) * self._joined([scale])).sum()
+        idle = [number for number, episode in enumerate(batch) if loss.idle(episode)]
+        if len(idle) == len(batch):  # Adam still takes its step, and an engine needs a backward pass for that
+            idle.remove(min(idle, key=lambda number: len(batch[number].tokens)))
+        total, scored = 0.0, self._watch(batch, idle, self.engine.forward)
+        self.engine.policy.train()  # a sampler may share it
+        for micro in self._micro_batches(batch, sorted(set(range(len(batch))).difference(idle))):
+            prediction = self.engine.forward(micro.question, self.spec.temperature, loss.needs_entropy)
+            prediction = self._by_token(prediction, micro)
+            lengths = [len(episode.logprobs) for episode in micro.episodes]
+            scale = self._joined([np.repeat(scales[micro.rows] if micro.rows else 0.0, lengths)])
+            value = (loss.per_token(self._actions(prediction, micro.episodes)) * scale).sum()
             self.engine.backward(value)
             total += value.item()
-            scored += _seen(actions, rows, batch)
+            scored += _seen(prediction, micro)
         total = _finite("loss", sum(self.ranks.gather([total])))
         return Update(total, _finite("gradient", self.engine.step(learning_rate)), self._in_order(scored))
 
@@ -86,37 +82,48 @@ class Learner:
         for name, parameter in self.engine.policy.network.named_parameters(remove_duplicate=False):
             yield name, self.engine.weight(parameter)
 
-    def _evaluate(self, episodes: Sequence[Trajectory], entropy_gradient: bool) -> Actions:
-        micro = collate(episodes, self.engine.policy, self.device)
-        everything, values = self.engine.forward(micro.inputs, micro.predicts_action, self.spec.temperature)
-        with torch.set_grad_enabled(entropy_gradient):
-            entropy = -(everything.exp() * everything).sum(-1)
+    @torch.no_grad()
+    def _watch(
+        self, batch: Sequence[Trajectory], numbers: Sequence[int], forward: Callable[..., Prediction]
+    ) -> list[tuple[int, Seen]]:
+        """This rank's share of the episodes with these `numbers`, without a gradient."""
+        scored = []
+        for micro in self._micro_batches(batch, numbers):
+            prediction = forward(micro.question, self.spec.temperature, entropy_gradient=False)
+            scored += _seen(self._by_token(prediction, micro), micro)
+        return scored
+
+    def _micro_batches(self, batch: Sequence[Trajectory], numbers: Sequence[int]) -> list[MicroBatch]:
+        return micro_batches(batch, numbers, self.engine.policy, self.spec.micro_batch_tokens, self.ranks)
+
+    def _by_token(self, prediction: Prediction, micro: MicroBatch) -> Prediction:
+        answers = torch.from_numpy(micro.answers).to(self.device)
+        logprobs, entropy, values = prediction
+        return Prediction(
+            pick(logprobs, answers), pick(entropy, answers), None if values is None else pick(values, answers)
+        )
+
+    def _actions(self, prediction: Prediction, episodes: Sequence[Trajectory]) -> Actions:
+        values = prediction.values
         if values is not None:
             lengths = np.concatenate([episode.reply_lengths for episode in episodes])
-            values = values[torch.from_numpy(np.repeat(np.cumsum(lengths) - lengths, lengths))]
+            values = pick(
+                values, torch.from_numpy(np.repeat(lengths.cumsum() - lengths, lengths)).to(self.device)
+            )
 
         def stored(field: str) -> Tensor | None:
             parts = [getattr(episode, field) for episode in episodes]
             return None if parts[0] is None else self._joined(parts)
 
         return Actions(
-            logprobs=_chosen(everything, micro),
-            entropy=entropy,
+            logprobs=prediction.logprobs,
+            entropy=prediction.entropy,
             behaviour_logprobs=self._joined([episode.logprobs for episode in episodes]),
             reference_logprobs=stored("reference_logprobs"),
             advantages=stored("advantages"),
             values=values,
             value_targets=stored("value_targets"),
         )
-
-    def _micro_batches(self, batch: Sequence[Trajectory]) -> Iterator[tuple[list[int], list[Trajectory]]]:
-        """This rank's row numbers with their episodes.
-
-        A rank that has run out gets no rows and one episode to idle on: ZeRO hangs unless all keep in step.
-        """
-        lengths = [len(episode.tokens) for episode in batch]
-        for rows in plan(lengths, self.spec.micro_batch_tokens, self.ranks.size)[self.ranks.rank]:
-            yield rows, [batch[row] for row in rows or [lengths.index(min(lengths))]]
 
     def _joined(self, parts: Sequence[np.ndarray]) -> Tensor:
         return torch.from_numpy(np.concatenate(parts, dtype=np.float32)).to(self.device)
@@ -125,23 +132,15 @@ class Learner:
         return [values for _, values in sorted(self.ranks.gather(scored), key=lambda pair: pair[0])]
 
 
-def _chosen(everything: Tensor, micro: MicroBatch) -> Tensor:
-    return everything.gather(1, micro.actions[:, None])[:, 0]
-
-
-def _by_row(per_token: Tensor, rows: list[int], batch: Sequence[Trajectory]) -> list[Floats]:
-    ends = np.cumsum([len(batch[row].logprobs) for row in rows], dtype=int)
-    return np.split(per_token.detach().cpu().numpy(), ends)[:-1]
-
-
-def _seen(actions: Actions, rows: list[int], batch: Sequence[Trajectory]) -> list[tuple[int, Seen]]:
-    assert actions.entropy is not None
-    logprobs, entropy = _by_row(actions.logprobs, rows, batch), _by_row(actions.entropy, rows, batch)
-    values = None if actions.values is None else _by_row(actions.values, rows, batch)
-    return [
-        (row, Seen(logprobs[n], entropy[n], None if values is None else values[n][batch[row].reply_starts]))
-        for n, row in enumerate(rows)
-    ]
+def _seen(prediction: Prediction, micro: MicroBatch) -> list[tuple[int, Seen]]:
+    logprobs, entropy, values = (None if part is None else part.detach().cpu().numpy() for part in prediction)
+    assert logprobs is not None and entropy is not None
+    scored, start = [], 0
+    for row, episode in zip(micro.rows, micro.episodes, strict=False):
+        at = slice(start, start := start + len(episode.logprobs))
+        turns = None if values is None else values[at][episode.reply_starts]
+        scored.append((row, Seen(logprobs[at], entropy[at], turns)))
+    return scored
 
 
 def _finite(what: str, value: float) -> float:

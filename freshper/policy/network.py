@@ -1,32 +1,39 @@
 """The one forward pass behind sampling, scoring and training."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
+from freshper.policy.attention import TreeAttention, pick, take_over
 from freshper.policy.source import ModelSource
+from freshper.policy.tree import Inputs, Ints, Tree
 from freshper.policy.vision import to_png
 
 _BLANK = to_png(Image.new("RGB", (56, 56)))
+_LOGITS_AT_ONCE = 1 << 25
 
 
-@dataclass(frozen=True)
-class Inputs:
-    tokens: Tensor  # (rows, length)
-    positions: Tensor  # (axes, rows, length)
-    is_image: Tensor | None = None  # (rows, length); a placeholder that the policy wrote is no image
-    images: Sequence[bytes] = ()
+class Question(NamedTuple):
+    """How likely is each of `tokens` to follow its node in `places`?"""
+
+    tree: Tree
+    places: Ints
+    tokens: Ints
+    most_places: int
+    """A bound that all ranks agree on, so that they call the head equally often."""
 
 
 class Prediction(NamedTuple):
-    logprobs: Tensor  # (places, vocabulary)
-    values: Tensor | None  # (places,)
+    """One value for each place."""
+
+    logprobs: Tensor
+    entropy: Tensor
+    values: Tensor | None
 
 
 class Policy(nn.Module):
@@ -34,6 +41,8 @@ class Policy(nn.Module):
         super().__init__()
         self.vision = source.vision
         self.network = source.load_network(dtype)
+        self.packs = take_over(self.network.get_decoder())
+        """If not, a tree may have only one row."""
         self.value_head = None
         if critic:
             self.value_head = nn.Linear(self.network.get_output_embeddings().in_features, 1, dtype=dtype)
@@ -46,44 +55,71 @@ class Policy(nn.Module):
             if isinstance(getattr(module, "attention_dropout", None), float):
                 module.attention_dropout = 0.0
 
+    @property
+    def device(self) -> torch.device:
+        return self.network.device
+
     def stored_parameters(self) -> Iterator[tuple[str, nn.Parameter]]:
         """Every parameter, under its name in a checkpoint."""
         yield from self.network.named_parameters()
         if self.value_head is not None:
             yield from self.value_head.named_parameters("value_head")
 
-    def layout(
-        self, tokens: NDArray[Any], is_prompt: NDArray[np.bool_] | bool, images: Sequence[bytes]
-    ) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
-        """Which tokens stand for pictures, and every token's position as (axes, tokens)."""
-        if self.vision is None:
-            return np.zeros(len(tokens), bool), np.arange(len(tokens))[None]
-        is_image = (tokens == self.vision.placeholder) & is_prompt
-        return is_image, self.vision.positions(is_image, images)
-
     def forward(
-        self, inputs: Inputs, wanted: Any, temperature: float, *, always_look: bool = False, **cache: Any
+        self,
+        question: Question,
+        temperature: float,
+        entropy_gradient: bool = False,
+        always_look: bool = False,
     ) -> Prediction:
-        """Log-probs of the token that follows each `wanted` place, and the critic's value there.
+        attention = {"attend": TreeAttention(question.tree, self.device)} if self.packs else {}
+        hidden = self.hidden(question.tree.nodes, question.places, always_look, **attention)
+        count = math.ceil(
+            question.most_places * self.network.get_output_embeddings().out_features / _LOGITS_AT_ONCE
+        )
+        tokens = torch.from_numpy(question.tokens).to(self.device)
+        *early, last = zip(hidden.tensor_split(count), tokens.tensor_split(count), strict=True)
+        # The backward pass makes each chunk's logits again, but for the one that it begins with.
+        options = temperature, entropy_gradient
+        scores = [checkpoint(self._score, *chunk, *options, use_reentrant=False) for chunk in early]
+        logprobs, entropy = map(torch.cat, zip(*scores, self._score(*last, *options), strict=True))
+        values = None if self.value_head is None else self.value_head(hidden)[:, 0].float()
+        return Prediction(logprobs, entropy, values)
+
+    def hidden(
+        self, inputs: Inputs, places: Ints | None = None, always_look: bool = False, **attention: Any
+    ) -> Tensor:
+        """The decoder's output at `places`, or everywhere.
 
         `always_look` runs the vision tower even without pictures, to stay in step with other ranks.
         """
-        embeddings = self.network.get_input_embeddings()(inputs.tokens)
+        device = self.device
+        embeddings = self.network.get_input_embeddings()(torch.from_numpy(inputs.tokens).to(device))
         if self.vision and inputs.images:
-            assert inputs.is_image is not None
             seen = self.vision.embed(self.network, inputs.images).to(embeddings.dtype)
-            embeddings = embeddings.masked_scatter(inputs.is_image[..., None], seen)
+            embeddings = embeddings.masked_scatter(
+                torch.from_numpy(inputs.is_image).to(device)[:, None], seen
+            )
         elif self.vision and always_look:
             embeddings = embeddings + 0 * self.vision.embed(self.network, [_BLANK]).sum()
         hidden = self.network.get_decoder()(
-            inputs_embeds=embeddings,
-            position_ids=inputs.positions.squeeze(0),
-            use_cache=bool(cache),
-            **cache,
-        ).last_hidden_state[wanted]
-        logits = self.network.get_output_embeddings()(hidden).float()
-        values = None if self.value_head is None else self.value_head(hidden)[:, 0].float()
-        return Prediction(torch.log_softmax(logits / temperature, dim=-1), values)
+            inputs_embeds=embeddings[None],
+            position_ids=torch.from_numpy(inputs.positions).to(device)[:, None].squeeze(0),
+            use_cache="past_key_values" in attention,
+            **attention,
+        ).last_hidden_state.squeeze(0)
+        return hidden if places is None else pick(hidden, torch.from_numpy(places).to(device))
+
+    def logprobs(self, hidden: Tensor, temperature: float) -> Tensor:
+        """(places, vocabulary)"""
+        return torch.log_softmax(self.network.get_output_embeddings()(hidden).float() / temperature, dim=-1)
+
+    def _score(
+        self, hidden: Tensor, tokens: Tensor, temperature: float, entropy_gradient: bool
+    ) -> tuple[Tensor, Tensor]:
+        everything = self.logprobs(hidden, temperature)
+        spread = everything if entropy_gradient else everything.detach()
+        return everything.gather(1, tokens[:, None])[:, 0], -(spread.exp() * spread).sum(-1)
 
 
 def default_device() -> torch.device:

@@ -25,6 +25,14 @@ class Processed:
     inputs: dict[str, Tensor]
 
 
+@dataclass(frozen=True)
+class Outline:
+    """What laying out a picture needs to know of it."""
+
+    placeholders: int
+    grid: list[int]  # patches in time, down and across, where positions follow them
+
+
 def to_png(image: Image.Image) -> bytes:
     file = io.BytesIO()
     image.save(file, "PNG", compress_level=3)
@@ -46,6 +54,16 @@ class Vision:
         self._cache: LRUCache[bytes, Processed] = LRUCache(
             _CACHE_BYTES, lambda entry: min(_CACHE_BYTES, sum(part.nbytes for part in entry.inputs.values()))
         )
+        self._outlines: dict[bytes, Outline] = {}
+
+    def outline(self, png: bytes) -> Outline:
+        """It depends on the size alone, so a rank need not process the pictures that others train on."""
+        size = png[16:24]  # in the PNG header
+        if size not in self._outlines:
+            entry = self.process(png)
+            grid = entry.inputs["image_grid_thw"][0].tolist() if "image_grid_thw" in entry.inputs else []
+            self._outlines[size] = Outline(entry.tokens.count(self.placeholder), grid)
+        return self._outlines[size]
 
     def process(self, png: bytes) -> Processed:
         if png not in self._cache:
@@ -61,7 +79,7 @@ class Vision:
             **{name: part.to(device) for name, part in inputs.items()}, return_dict=True
         )
         rows = torch.cat([part.reshape(-1, part.shape[-1]) for part in output.pooler_output])
-        counts = [entry.tokens.count(self.placeholder) for entry in distinct.values()]
+        counts = [self.outline(png).placeholders for png in distinct]
         spans = dict(zip(distinct, np.split(np.arange(len(rows)), np.cumsum(counts)[:-1]), strict=True))
         return rows.index_select(0, torch.from_numpy(np.concatenate([spans[png] for png in pngs])).to(device))
 
@@ -101,7 +119,7 @@ class QwenVision(Vision):
         positions = np.tile(np.arange(len(is_image)), (3, 1))
         slots = np.flatnonzero(is_image)
         for png in pngs:
-            _, rows, columns = self.process(png).inputs["image_grid_thw"][0].tolist()
+            _, rows, columns = self.outline(png).grid
             rows, columns = rows // self.processor.merge_size, columns // self.processor.merge_size
             first, end = slots[0], slots[0] + rows * columns
             positions[:, first:end] = positions[0, first] + np.indices((1, rows, columns)).reshape(3, -1)

@@ -1,4 +1,4 @@
-"""A batched sampler in plain torch that keeps its KV cache from one turn to the next."""
+"""A batched sampler in plain torch that reads each token once, and a shared prompt once for all."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,124 +6,105 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import DynamicCache
 
-from freshper.policy.network import Inputs, Policy, default_device
+from freshper.policy.network import Policy, default_device
+from freshper.policy.tree import Inputs, Row, lay_out
+from freshper.rollout.caches import BatchCache, Cache, SeparateCaches
 from freshper.rollout.sampler import Completion, Request, Weights
 
 
 @dataclass
-class _Row:
+class _Held:
     """How much of an episode the cache holds."""
 
+    number: int  # in the cache
     tokens: int = 0
     images: int = 0
     position: int = 0
 
 
 class TransformersSampler:
-    """Rows of the cache are episodes. Padding stays in the cache as holes that attention skips."""
-
     def __init__(self, policy: Policy, stop_tokens: frozenset[int], temperature: float) -> None:
-        self.device = default_device()
-        self.policy = policy.to(self.device).eval().requires_grad_(False)
-        self.stop_tokens, self.temperature = list(stop_tokens), temperature
-        self.sleep()
+        """The policy may be the one that a learner trains."""
+        self.policy, self.stop_tokens, self.temperature = (
+            policy.to(default_device()),
+            stop_tokens,
+            temperature,
+        )
+        self._start([])
 
     def load_weights(self, weights: Weights) -> None:
         own = dict(self.policy.network.named_parameters(remove_duplicate=False))
         for name, value in weights:
-            own[name].copy_(value)
+            own[name].detach().copy_(value)  # torch skips a copy onto itself
         self.sleep()
 
     def sleep(self) -> None:
-        self._rows: dict[int, _Row] = {}
-        self._cache = DynamicCache()
-        self._filled = torch.empty(0)  # (rows, cached places)
+        self._start([])
 
     @torch.inference_mode()
     def generate(self, requests: Sequence[Request]) -> list[Completion]:
-        self._keep([request.episode for request in requests])
-        rows = list(self._rows.values())
-        limits = np.array([request.max_tokens for request in requests])
+        if self.policy.training:
+            self.policy.eval()
+        if any(request.episode not in self._held for request in requests):
+            self._start([request.episode for request in requests])
+        # From here on, an episode goes by its number in the cache.
+        asked = {self._held[request.episode].number: request for request in requests}
+        replies = {number: Completion([], []) for number in asked}
         # Each request has its own random numbers, so its reply does not depend on its neighbours.
-        chances: np.ndarray = np.stack([np.random.default_rng(r.seed).random(limits.max()) for r in requests])
-        logprobs, axes = self._read_prompts(requests)
-        next_position = np.array([row.position for row in rows])
-        writing = np.ones(len(requests), bool)
-        lengths = np.zeros(len(requests), int)
-        tokens: list[np.ndarray] = []
-        token_logprobs = []
+        chances = {number: np.random.default_rng(request.seed) for number, request in asked.items()}
+        writing = self._cache.arrange(np.array(list(asked))).tolist()
+        rows = self._unread([asked[number] for number in writing])
+        axes = len(rows[0].inputs.positions)
+        hidden = self._cache.read(rows)
         while True:
-            drawn = _draw(logprobs, self._tensor(chances[:, len(tokens)]))
-            tokens.append(drawn[:, 0].cpu().numpy())
-            token_logprobs.append(logprobs.gather(1, drawn)[:, 0].cpu().numpy())
-            lengths += writing
-            writing &= ~np.isin(tokens[-1], self.stop_tokens) & (lengths < limits)
-            if not writing.any():
-                break
-            positions = self._tensor(next_position + lengths - 1)[None, :, None].expand(axes, -1, -1)
-            logprobs = self._extend(Inputs(drawn, positions), writing[:, None])
-        for row, length in zip(rows, lengths.tolist(), strict=True):
-            # A reply's last token is read with the next prompt.
-            row.tokens += length - 1
-            row.position += length - 1
-        by_row = zip(np.stack(tokens, 1).tolist(), np.stack(token_logprobs, 1).tolist(), lengths, strict=True)
-        return [Completion(ids[:length], values[:length]) for ids, values, length in by_row]
-
-    def _keep(self, episodes: list[int]) -> None:
-        """Drop the episodes that have ended, or start afresh for new ones."""
-        place = {episode: index for index, episode in enumerate(self._rows)}
-        if not place.keys() >= set(episodes):
-            self.sleep()
-            self._filled = torch.zeros(len(episodes), 0, dtype=torch.bool, device=self.device)
-        elif episodes != list(place):
-            kept = self._tensor(np.array([place[episode] for episode in episodes]))
-            self._cache.batch_select_indices(kept)
-            self._filled = self._filled[kept]
-        self._rows = {episode: self._rows.get(episode, _Row()) for episode in episodes}
-
-    def _read_prompts(self, requests: Sequence[Request]) -> tuple[Tensor, int]:
-        """Run what the cache lacks, padded on the left. Also returns the number of position axes."""
-        news = []
-        images: list[bytes] = []
-        for request, row in zip(requests, self._rows.values(), strict=True):
-            tokens, new_images = np.array(request.tokens[row.tokens :]), request.images[row.images :]
-            is_image, positions = self.policy.layout(tokens, True, new_images)
-            news.append((tokens, is_image, positions + row.position))
-            images += new_images
-            row.tokens, row.images = len(request.tokens), len(request.images)
-            row.position += int(positions.max()) + 1
-        shape = len(news), max(len(tokens) for tokens, _, _ in news)
-        axes = len(news[0][2])
-        all_tokens, all_positions = np.zeros(shape, np.int64), np.zeros((axes, *shape), np.int64)
-        all_images, real = np.zeros(shape, bool), np.zeros(shape, bool)
-        for index, (tokens, is_image, positions) in enumerate(news):
-            at = index, slice(-len(tokens), None)
-            all_tokens[at], all_images[at], all_positions[:, *at], real[at] = (
-                tokens,
-                is_image,
-                positions,
-                True,
+            logprobs = self.policy.logprobs(hidden, self.temperature)
+            drawn = _draw(logprobs, [chances[number].random() for number in writing])
+            unfinished = []
+            for number, token, logprob in zip(writing, *drawn, strict=True):
+                replies[number].tokens.append(token)
+                replies[number].logprobs.append(logprob)
+                if token not in self.stop_tokens and len(replies[number].tokens) < asked[number].max_tokens:
+                    unfinished.append(number)
+            if not unfinished:
+                return list(replies.values())  # a reply's last token is read with the next prompt
+            if len(unfinished) < len(writing):
+                writing = self._cache.arrange(np.array(unfinished)).tolist()
+            tokens = np.array([replies[number].tokens[-1] for number in writing])
+            positions = [self._advance(asked[number]) for number in writing]
+            hidden = self._cache.step(
+                Inputs(tokens, np.array([positions] * axes), np.zeros(len(tokens), bool))
             )
-        inputs = Inputs(
-            self._tensor(all_tokens), self._tensor(all_positions), self._tensor(all_images), images
-        )
-        return self._extend(inputs, real), axes
 
-    def _extend(self, inputs: Inputs, real: np.ndarray) -> Tensor:
-        self._filled = torch.cat([self._filled, self._tensor(real)], 1)
-        last = slice(None), -1
-        return self.policy(
-            inputs, last, self.temperature, attention_mask=self._filled, past_key_values=self._cache
-        ).logprobs
+    def _start(self, episodes: list[int]) -> None:
+        self._held = {episode: _Held(number) for number, episode in enumerate(episodes)}
+        self._cache: Cache = (BatchCache if self.policy.packs else SeparateCaches)(self.policy, len(episodes))
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.tensor(array, device=self.device)
+    def _unread(self, requests: Sequence[Request]) -> list[Row]:
+        """What the cache lacks of each request, which from now on counts as read."""
+        rows = []
+        histories: dict[object, int] = {}
+        for request in requests:
+            held, tokens, images = self._held[request.episode], request.tokens, request.images
+            row = lay_out(np.array(tokens[held.tokens :]), True, images[held.images :], self.policy.vision)
+            row.inputs.positions[:] += held.position
+            history = tuple(tokens[: held.tokens]), tuple(images[: held.images])
+            rows.append(row._replace(history=histories.setdefault(history, len(histories))))
+            held.tokens, held.images = len(tokens), len(images)
+            held.position = int(row.inputs.positions.max()) + 1
+        return rows
+
+    def _advance(self, request: Request) -> int:
+        """Count one more token as read, and return its position."""
+        held = self._held[request.episode]
+        held.tokens += 1
+        held.position += 1
+        return held.position - 1
 
 
-def _draw(logprobs: Tensor, chances: Tensor) -> Tensor:
-    """Inverse transform sampling: (rows, vocabulary) and (rows,) give (rows, 1)."""
+def _draw(logprobs: Tensor, chances: list[float]) -> tuple[list[int], list[float]]:
+    """A token and its log-prob for each row, by inverse transform sampling."""
     cumulative = logprobs.exp().cumsum(1, dtype=torch.float64)
-    drawn = torch.searchsorted(cumulative, chances[:, None] * cumulative[:, -1:], right=True)
-    return drawn.clamp(max=logprobs.shape[1] - 1)
+    levels = cumulative.new_tensor(chances)[:, None] * cumulative[:, -1:]
+    drawn = torch.searchsorted(cumulative, levels, right=True).clamp(max=logprobs.shape[1] - 1)
+    return drawn[:, 0].tolist(), logprobs.gather(1, drawn)[:, 0].tolist()

@@ -23,6 +23,14 @@ def start_process(spec: RunSpec) -> Ranks:
     return Ranks.join() if spec.learner == "deepspeed" or spec.sampler == "vllm" else Ranks()
 
 
+def build_engines(spec: RunSpec, source: ModelSource, ranks: Ranks) -> tuple[Collector, Learner]:
+    """Where both would hold the same float32 weights, they hold them once."""
+    if (spec.learner, spec.sampler, spec.dtype) != ("torch", "transformers", "float32"):
+        return build_collector(spec, source), build_learner(spec, source, ranks)
+    learner = build_learner(spec, source, ranks)
+    return build_collector(spec, source, learner.engine.policy), learner
+
+
 def build_learner(spec: RunSpec, source: ModelSource, ranks: Ranks) -> Learner:
     engine: Engine
     critic = spec.backbone == "ppo"
@@ -36,7 +44,7 @@ def build_learner(spec: RunSpec, source: ModelSource, ranks: Ranks) -> Learner:
     return Learner(spec, engine, ranks, reference)
 
 
-def build_collector(spec: RunSpec, source: ModelSource) -> Collector:
+def build_collector(spec: RunSpec, source: ModelSource, policy: Policy | None = None) -> Collector:
     if env_factory(spec)().shows_images and source.vision is None:
         raise UserError(
             f"model: {spec.env} shows pictures, and '{source.name}' reads only text. "
@@ -49,6 +57,6 @@ def build_collector(spec: RunSpec, source: ModelSource) -> Collector:
 
         sampler = VllmSampler(source, chat.stop_tokens, spec)
     else:
-        policy = Policy(source, getattr(torch, spec.dtype))
+        policy = policy or Policy(source, getattr(torch, spec.dtype))
         sampler = TransformersSampler(policy, chat.stop_tokens, spec.temperature)
     return Collector(spec, chat, sampler)

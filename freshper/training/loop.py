@@ -17,7 +17,7 @@ from freshper.ranks import Ranks
 from freshper.rollout.collector import Task
 from freshper.runs.folder import Row
 from freshper.training import schedule
-from freshper.training.engines import build_collector, build_learner
+from freshper.training.engines import build_engines
 from freshper.training.evaluation import summarise
 from freshper.training.reuse import Batch, Counts, reuse_for
 from freshper.training.tasks import evaluation_tasks, training_tasks
@@ -27,8 +27,7 @@ from freshper.trajectory import Seen, Trajectory
 class Trainer:
     def __init__(self, spec: RunSpec, source: ModelSource, ranks: Ranks) -> None:
         self.spec, self.ranks = spec, ranks
-        self.collector = build_collector(spec, source)
-        self.learner = build_learner(spec, source, ranks)
+        self.collector, self.learner = build_engines(spec, source, ranks)
         self.reuse = reuse_for(spec, ranks)
         self.loss = clipped_ratio(spec.ratio_clip, spec.kl_loss, spec.entropy_bonus)
         self.counts = Counts()

@@ -12,6 +12,7 @@ from support import spec_for, trajectory
 from freshper.learner import deepspeed_engine
 from freshper.learner.storage import load_state, save_state
 from freshper.objectives.losses import clipped_ratio
+from freshper.policy import network
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.training.engines import build_collector, build_learner
@@ -20,6 +21,7 @@ from freshper.training.tasks import training_tasks
 text_model, vision_model, scratch = map(Path, sys.argv[1:])
 ranks = Ranks.join()
 LOSS = clipped_ratio(0.2, entropy_bonus=0.01)
+CRITIC_LOSS = clipped_ratio(0.2, value_loss=0.5)
 CONFIGS = [
     {"zero_stage": 1},
     {"zero_stage": 2},
@@ -34,22 +36,27 @@ def learner(folder, on=ranks, **keys):
 
 
 def states(learner, part):
-    named = learner.engine.policy.network.named_parameters()
+    named = learner.engine.policy.stored_parameters()
     return {name: learner.engine.state(parameter)[part].clone() for name, parameter in named}
 
 
 def played(folder, env):
     spec, rng = spec_for(folder, env=env), np.random.default_rng(0)
     episodes = build_collector(spec, ModelSource(folder)).play(training_tasks(spec, 1))
-    return [replace(e, advantages=rng.normal(size=len(e.logprobs)).astype(np.float32)) for e in episodes]
+    noise = [rng.normal(size=(2, len(e.logprobs))).astype(np.float32) for e in episodes]
+    return [replace(e, advantages=a, value_targets=v) for e, (a, v) in zip(episodes, noise, strict=True)]
 
 
-def gradients_match(folder, batch, keys):
-    plain = learner(folder, Ranks(), max_grad_norm=1e9)
-    zero = learner(folder, learner="deepspeed", max_grad_norm=1e9, **keys)
+def gradients_match(folder, batch, keys, loss=LOSS, **both):
+    # One episode at a time, so that nothing is shared.
+    plain = learner(folder, Ranks(), max_grad_norm=1e9, micro_batch_tokens=1, **both)
+    zero = learner(folder, learner="deepspeed", max_grad_norm=1e9, **keys | both)
     zero.score(batch)
     for _ in range(2):  # a second step shows a gradient that was not cleared
-        expected, update = (one.step(batch, LOSS, 0.0) for one in (plain, zero))
+        expected = plain.step(batch, replace(loss, idle=lambda _: False), 0.0)
+        update = zero.step(batch, loss, 0.0)
+        for ours, theirs in zip(update.seen, expected.seen, strict=True):
+            np.testing.assert_allclose(ours.logprobs, theirs.logprobs, atol=1e-5, rtol=1e-6)
         np.testing.assert_allclose(
             [update.loss, update.grad_norm], [expected.loss, expected.grad_norm], rtol=1e-4
         )
@@ -88,15 +95,15 @@ def micro_batches_add_up(keys):
     assert engine.weight(weight.weight).tolist() == [[-4.0] * 4]
 
 
-def resumes_exactly(batch, keys):
+def resumes_exactly(batch, keys, loss=LOSS):
     first, second = (learner(text_model, learner="deepspeed", **keys) for _ in range(2))
     for _ in range(2):
-        first.step(batch, LOSS, 1e-3)
+        first.step(batch, loss, 1e-3)
     save_state(first, scratch)
     ranks.wait()
     load_state(second, scratch, updates=2)
     for one in (first, second):
-        one.step(batch, LOSS, 1e-3)
+        one.step(batch, loss, 1e-3)
     torch.testing.assert_close(dict(first.weights()), dict(second.weights()), atol=0, rtol=0)
     torch.testing.assert_close(states(first, "weight"), states(second, "weight"), atol=0, rtol=0)
     ranks.wait()
@@ -104,13 +111,19 @@ def resumes_exactly(batch, keys):
 
 words, pictures = played(text_model, "frozenlake"), played(vision_model, "frozenlake_vlm")
 blind = [trajectory(replies=[(17,) * n], advantages=np.ones(n, np.float32)) for n in (2, 200)]
+some_idle = [replace(e, advantages=e.advantages * (n % 3 > 0)) for n, e in enumerate(words)] + words[:2]
+all_idle = [replace(e, advantages=e.advantages * 0) for e in words]
 for keys in CONFIGS:
     gradients_match(text_model, words, keys)
     gradients_match(vision_model, pictures, keys)
     gradients_match(vision_model, [pictures[0], *blind], keys)  # only one of three has a picture
+    gradients_match(text_model, words, keys, CRITIC_LOSS, backbone="ppo")
+    gradients_match(text_model, all_idle, keys, clipped_ratio(0.2))
+    with patch.object(network, "_LOGITS_AT_ONCE", 1 << 13):  # about 20 tokens; ranks have unequally many
+        gradients_match(text_model, [*some_idle, *blind], keys, clipped_ratio(0.2))
     clipping_matches(words, keys)
     loss_is_a_token_mean(keys)
     micro_batches_add_up(keys)
-    resumes_exactly(words, keys)
+    resumes_exactly(words, keys | {"backbone": "ppo"}, CRITIC_LOSS)
     resumes_exactly(words, keys | {"dtype": "bfloat16"})
     sys.stdout.write(f"passed {keys}\n")

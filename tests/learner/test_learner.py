@@ -4,12 +4,9 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from support import spec_for, trajectory
 
 from freshper.errors import UserError
-from freshper.learner.batching import plan
 from freshper.objectives.losses import Actions, clipped_ratio
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
@@ -109,16 +106,6 @@ def test_a_non_finite_loss_stops_before_the_weights_change(text_model):
     with pytest.raises(UserError, match=r"loss is nan.*Lower learning_rate"):
         learner.step([trajectory(advantages=np.float32([np.nan]))], clipped_ratio(0.2), 0.1)
     assert all(weight.isfinite().all() for _, weight in learner.weights())
-
-
-@settings(derandomize=True, max_examples=100, deadline=None)
-@given(st.lists(st.integers(2, 90), min_size=1, max_size=30), st.integers(1, 200), st.integers(1, 5))
-def test_micro_batches_cover_each_row_once_within_the_budget(lengths, budget, ranks):
-    plans = plan(lengths, budget, ranks)
-    batches = [rows for mine in plans for rows in mine]
-    assert len({len(mine) for mine in plans}) == 1
-    assert sorted(row for rows in batches for row in rows) == list(range(len(lengths)))
-    assert all(len(rows) * max(lengths[row] for row in rows) <= budget for rows in batches if len(rows) > 1)
 
 
 def test_schedules_depend_on_the_iteration(text_model):

@@ -42,7 +42,7 @@ def test_cached_batched_turns_score_as_the_whole_history_does(request, kind):
     setting = {"env": "frozenlake_vlm", "cell_pixels": 21} if kind == "vision" else {}
     episodes, model = play(folder, temperature=1.3, **setting), oracle.load(folder)
     assert len({len(episode.rewards) for episode in episodes}) > 1  # so rows were dropped on the way
-    assert len({length for episode in episodes for length in episode.reply_lengths}) > 1  # and holes left
+    assert len({length for episode in episodes for length in episode.reply_lengths}) > 1  # and replies too
     for episode in episodes:
         assert episode.logprobs == pytest.approx(
             oracle.logprobs(model, episode, 1.3).detach().numpy(), abs=1e-4
@@ -62,7 +62,7 @@ def test_temperature_is_applied_alike_by_sampler_and_trainer(text_model):
     counts = Counter(reply.tokens[0] for reply in replies)
     assert counts.keys() == {0, 1} and counts[1] == pytest.approx(3000 * 0.017986, abs=22)
     assert next(r.logprobs[0] for r in replies if r.tokens == [0]) == pytest.approx(-0.018150, abs=1e-6)
-    seen = learner.step([trajectory(replies=[(0,)])], imitation, 0.0).logprobs[0]
+    seen = learner.step([trajectory(replies=[(0,)])], imitation, 0.0).seen[0].logprobs
     assert seen == pytest.approx([-0.018150], abs=1e-6)
 
 
@@ -89,7 +89,7 @@ def test_odd_sampled_ids_train_with_ratio_one(vision_model, tmp_path, odd):
         policy.network.get_output_embeddings().register_forward_hook(lambda _m, _i, logits: logits + boost)
     episodes = collector.play(evaluation_tasks("train", 16, seed=0))
     assert sum(token in episode.tokens[episode.is_action] for episode in episodes) >= 4
-    seen = learner.step(episodes, imitation, 0.0).logprobs
+    seen = [one.logprobs for one in learner.step(episodes, imitation, 0.0).seen]
     assert np.concatenate(seen) == pytest.approx(np.concatenate([e.logprobs for e in episodes]), abs=1e-4)
 
 

@@ -141,7 +141,7 @@ def test_methods_share_a_seeds_problems(text_model):
 
 
 def test_a_broken_weight_sync_stops_the_run(text_model):
-    trainer = trainer_for(text_model, learning_rate=0.05)
+    trainer = trainer_for(text_model, learning_rate=0.05, dtype="bfloat16")  # in float32 both share one copy
     trainer.sync_weights = lambda: None
     trainer.iterate()
     with pytest.raises(UserError, match="weight sync is broken"):
