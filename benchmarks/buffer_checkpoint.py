@@ -11,16 +11,17 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from freshper.files import checksum, new_folder
-from freshper.replay import ReplayBuffer
+from freshper.reuse.entries import Entry
+from freshper.reuse.stores import Queue
 from freshper.training.buffer_files import load_buffer, save_buffer
-from freshper.training.memory import peak_bytes
+from freshper.training.meter import peak_bytes
 from freshper.trajectory import Stop, Trajectory
 
 EPISODES, TOKENS, TURNS, REPLY = 50_000, 2000, 10, 128
 
 
 def episode(rng: np.random.Generator) -> Trajectory:
-    per_token = ("logprobs", "reference_logprobs", "returns", "advantages")
+    per_token = ("logprobs", "reference_logprobs", "returns", "advantages", "birth_logprobs")
     return Trajectory(
         tokens=rng.integers(150_000, size=TOKENS, dtype=np.int32),
         is_action=np.arange(TOKENS) % (TOKENS // TURNS) >= TOKENS // TURNS - REPLY,
@@ -35,10 +36,9 @@ def episode(rng: np.random.Generator) -> Trajectory:
 
 def main() -> None:
     rng, before = np.random.default_rng(0), peak_bytes()
-    buffer: ReplayBuffer[Trajectory] = ReplayBuffer(EPISODES)
-    for step in range(EPISODES // 100):
-        buffer.add([episode(rng) for _ in range(100)], rng.random(100), step=step)
-    raw = EPISODES * sum(part.nbytes for part in vars(episode(rng)).values() if isinstance(part, np.ndarray))
+    buffer = Queue(EPISODES)
+    buffer.add([Entry(episode(rng), number, birth=0) for number in range(EPISODES)])
+    raw = EPISODES * episode(rng).nbytes
     print(f"raw arrays {raw / 1e9:.2f} GB; held in {(peak_bytes() - before) / raw:.2f} times that")
     with TemporaryDirectory(dir=sys.argv[1] if sys.argv[1:] else None) as scratch:
         folder, start = Path(scratch) / "checkpoint", time.perf_counter()

@@ -12,13 +12,23 @@ from safetensors.torch import load_file
 
 from freshper.config.resolve import resolve
 from freshper.envs import Env, Observation, Rules, Step
+from freshper.policy.source import ModelSource
+from freshper.ranks import Ranks
 from freshper.runs.folder import RunFolder
 from freshper.training import entry
+from freshper.training.loop import Trainer
 from freshper.trajectory import Stop, Trajectory
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 SHORT = {"iterations": 4, "batch_size": 8, "eval_episodes": 8, "eval_every": 2, "warmup_iterations": 1}
+WAYS_TO_TRAIN = {
+    "grpo": {"method": "epochs", "backbone": "grpo"},
+    "ppo": {"method": "per", "backbone": "ppo", "priority": "td", "td_steps": 2, "final_alpha": 0},
+    "fifo": {"method": "fifo", "replay_ratio": 1.5, "positive_bias": 0.25},
+    "rtpg": {"method": "rtpg", "window": 3},
+    "freshper_auto": {"method": "freshper_auto"},
+}
 
 
 def spec_for(model, env="frozenlake", method="freshper", seed=0, **keys):
@@ -38,8 +48,27 @@ def metrics(folder):
 
 def assert_same_run(first, second):
     assert metrics(first) == metrics(second)
+    ours, theirs = (
+        [path.read_text() for path in folder.glob("staleness.json")] for folder in (first, second)
+    )
+    assert ours == theirs
     ours, theirs = (load_file(folder / "policy/model.safetensors") for folder in (first, second))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def trainer_for(model, **keys):
+    return Trainer(spec_for(model, **keys), ModelSource(model), Ranks())
+
+
+def spy_on_updates(trainer):
+    seen, step = [], trainer.learner.step
+
+    def recording(batch, loss, rate, weights=None, *rest, **more):
+        seen.append((list(batch), weights))
+        return step(batch, loss, rate, weights, *rest, **more)
+
+    trainer.learner.step = recording
+    return seen
 
 
 def command(*words, cwd=None, ok=True, **options):

@@ -3,16 +3,33 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Reuse = Literal["none", "batch", "buffer"]
-Priority = Literal["reward", "advantage", "constant"]
+Reuse = Literal["none", "batch", "buffer", "queue", "window"]
+Priority = Literal["reward", "advantage", "td", "constant"]
+
+KEYS_READ: dict[Reuse, set[str]] = {
+    "none": set(),
+    "batch": {"replay_updates"},
+    "buffer": {
+        *("replay_updates", "capacity", "whiten_replay", "alpha", "final_alpha", "beta", "epsilon"),
+        *("priority", "td_steps", "importance_weights"),
+    },
+    "queue": {"replay_ratio", "capacity", "positive_bias", "whiten_replay"},
+    "window": {"window", "coefficients", "divergence_bound"},
+}
+"""The keys that only some kinds of reuse read."""
 
 
 @dataclass(frozen=True)
 class Method:
     reuse: Reuse
     decays: bool = False
+    """With the spec's τ."""
+    measures_tau: bool = False
     priority: Priority = "reward"
     importance_weights: bool = False
+    fresh_update: bool = True
+    clipped: bool = True
+    """Otherwise the loss is plain REINFORCE, on returns that are not whitened."""
 
 
 METHODS = {
@@ -23,4 +40,7 @@ METHODS = {
     "epochs": Method("batch"),
     "uniform": Method("buffer", priority="constant"),
     "recency": Method("buffer", decays=True, priority="constant"),
+    "fifo": Method("queue", fresh_update=False),
+    "rtpg": Method("window", fresh_update=False, clipped=False),
+    "freshper_auto": Method("buffer", measures_tau=True),
 }

@@ -14,7 +14,7 @@ from freshper.errors import UserError, choose, unknown
 
 Values = dict[str, Any]
 _IDENTITY = {"env", "method", "seed", "scale"}
-RUN_KEYS = set(RunSpec.model_fields) - _IDENTITY - {"format"}
+RUN_KEYS = set(RunSpec.model_fields) - _IDENTITY - {"format", "swept"}
 _MERGED = ("rules", "label", "warm_start")
 
 

@@ -15,11 +15,11 @@ from pydantic import (
 )
 
 from freshper.config import yaml_files
-from freshper.config.methods import METHODS, Method, Priority
+from freshper.config.methods import KEYS_READ, METHODS, Method, Priority
 from freshper.config.schema import Config, listed, validate
 from freshper.errors import UserError, choose
 
-FORMAT = 1
+FORMAT = 2
 MINIATURE = "miniature"
 """The `model` that is built from scratch for its setting."""
 
@@ -54,13 +54,15 @@ class WarmStart(Config):
 
 
 class RunSpec(Config):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     env: str
     method: str
     tau: Tau | None = None
     seed: NonNegativeInt = 0
     scale: str
     label: Label
+    swept: dict[str, Any] = {}
+    """The keys that a study varied, with this run's values. Training does not read it."""
 
     environment: str
     rules: dict[str, Any]
@@ -85,16 +87,25 @@ class RunSpec(Config):
     kl_loss: NonNegativeFloat = 0.0
     kl_reward: NonNegativeFloat = 0.0
     entropy_bonus: NonNegativeFloat = 0.0
+    gae_lambda: Fraction = 0.95
+    value_loss: PositiveFloat = 0.5
 
     replay_updates: NonNegativeInt = 2
     capacity: PositiveInt = 50_000
     alpha: NonNegativeFloat = 0.6
+    final_alpha: NonNegativeFloat | None = None
     beta: Fraction = 0.4
     epsilon: PositiveFloat = 1e-6
     priority: Priority = "reward"
+    td_steps: PositiveInt = 1
     importance_weights: bool = False
     age_unit: Literal["updates", "iterations"] = "updates"
     whiten_replay: bool = False
+    replay_ratio: PositiveFloat = 3.0
+    positive_bias: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    window: PositiveInt = 4
+    coefficients: Literal["adaptive", "fixed", "naive"] = "adaptive"
+    divergence_bound: Annotated[float, Field(ge=1)] = 2.0
 
     eval_every: PositiveInt = 10
     eval_episodes: PositiveInt = 128
@@ -119,7 +130,17 @@ class RunSpec(Config):
     def _known_method(cls, typed: str) -> str:
         return choose("method", typed, METHODS)
 
-    @field_validator("learner", "sampler", "dtype", "priority", "age_unit", "eval_split", mode="before")
+    @field_validator(
+        "learner",
+        "sampler",
+        "dtype",
+        "priority",
+        "age_unit",
+        "eval_split",
+        "backbone",
+        "coefficients",
+        mode="before",
+    )
     @classmethod
     def _any_case(cls, typed: object) -> object:
         return typed.lower() if isinstance(typed, str) else typed
@@ -142,6 +163,22 @@ class RunSpec(Config):
             raise ValueError("cpu_offload needs learner=deepspeed.")
         return self
 
+    @model_validator(mode="after")
+    def _backbone_fits(self) -> Self:
+        if self.backbone != "reinforce" and not self.scheme.clipped:
+            raise ValueError(
+                f"backbone: {self.method} estimates the plain policy gradient, which {self.backbone}'s "
+                "clipped loss and rescaled advantages would bias. Set backbone=reinforce for it."
+            )
+        if self.backbone == "grpo" and self.group_size < 2:
+            raise ValueError("backbone: grpo compares the episodes of a group. Set group_size to 2 or more.")
+        if self.priority == "td" and not self.has_critic and "priority" not in self.unread_keys:
+            raise ValueError(
+                f"priority: td needs a critic, and {self.backbone} has none. "
+                "Set backbone=ppo, or priority=advantage."
+            )
+        return self
+
     @property
     def scheme(self) -> Method:
         return METHODS[self.method]
@@ -150,6 +187,25 @@ class RunSpec(Config):
     def needs_reference(self) -> bool:
         return self.kl_loss > 0 or self.kl_reward > 0
 
+    @property
+    def has_critic(self) -> bool:
+        return self.backbone == "ppo"
+
+    @property
+    def unread_keys(self) -> set[str]:
+        """Those that cannot change a run of this method and backbone."""
+        unread = set().union(*KEYS_READ.values()) - KEYS_READ[self.scheme.reuse]
+        read_if = {
+            "gae_lambda": self.has_critic,
+            "value_loss": self.has_critic,
+            "td_steps": self.priority == "td",
+            "beta": self.importance_weights,
+            "divergence_bound": self.coefficients == "fixed",
+            "advantage_clip": self.scheme.clipped,
+            "priority": self.scheme.priority != "constant",
+        }
+        return unread | {key for key, read in read_if.items() if not read}
+
     def to_yaml(self) -> str:
         return yaml_files.dump(self.model_dump())
 
@@ -157,7 +213,8 @@ class RunSpec(Config):
     def read(cls, path: Path) -> Self:
         values = yaml_files.read_mapping(path)
         check_format(path, values.get("format", FORMAT), FORMAT)
-        return validate(cls, values, path)
+        # Format 2 only added keys, whose defaults do what format 1 did.
+        return validate(cls, values | {"format": FORMAT}, path)
 
     def changes_from(self, stored: Self) -> list[str]:
         """One line for each key that would make this run's results differ from the stored one's."""
@@ -172,7 +229,7 @@ EXECUTION_KEYS = {
     *("zero_stage", "cpu_offload", "gradient_checkpointing", "micro_batch_tokens"),
     *("parallel_episodes", "kv_cache_gb", "threads"),
 }
-_MAY_CHANGE = EXECUTION_KEYS | {"label", "checkpoint_every", "max_logprob_gap", "trackers"}
+_MAY_CHANGE = EXECUTION_KEYS | {"label", "swept", "checkpoint_every", "max_logprob_gap", "trackers"}
 
 
 def check_format(path: Path, found: object, newest: int) -> None:

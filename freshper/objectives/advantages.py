@@ -1,4 +1,4 @@
-"""REINFORCE++: reward-to-go, centred in the group, less the KL penalty, whitened over the batch, clipped."""
+"""Returns and advantages without a critic, for REINFORCE++ and GRPO."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,15 +20,20 @@ def with_returns(
     to_go = [reward_to_go(episode.rewards.astype(np.float64), gamma) for episode in batch]
     if centre:
         to_go = centred(to_go, [episode.group for episode in batch])
-    finished = []
-    for episode, by_turn in zip(batch, to_go, strict=True):
-        returns = np.repeat(by_turn, episode.reply_lengths)
-        if kl_reward:
-            assert episode.reference_logprobs is not None
-            drift = (episode.logprobs - episode.reference_logprobs).astype(np.float64)
-            returns -= kl_reward * np.cumsum(drift[::-1])[::-1]
-        finished.append(replace(episode, returns=returns.astype(np.float32)))
-    return finished
+    return [_less_kl(episode, by_turn, kl_reward) for episode, by_turn in zip(batch, to_go, strict=True)]
+
+
+def with_group_scores(batch: Sequence[Trajectory], gamma: float, kl_reward: float) -> list[Trajectory]:
+    """GRPO: every token gets its episode's whole return, standardized in the group."""
+    totals = np.array([reward_to_go(episode.rewards.astype(np.float64), gamma)[0] for episode in batch])
+    groups = np.array([episode.group for episode in batch])
+    scores = np.zeros(len(batch))
+    for group in np.unique(groups):
+        members = totals[groups == group]
+        if (spread := members.std(ddof=1)) > _NO_SPREAD:
+            scores[groups == group] = (members - members.mean()) / spread
+    pairs = zip(batch, scores, strict=True)
+    return [_less_kl(episode, np.full(len(episode.rewards), score), kl_reward) for episode, score in pairs]
 
 
 def with_advantages(batch: Sequence[Trajectory], clip: float) -> list[Trajectory]:
@@ -50,6 +55,14 @@ def reward_to_go(rewards: Doubles, gamma: float) -> Doubles:
     return to_go
 
 
+def kl_penalties(episode: Trajectory, kl_reward: float) -> Doubles:
+    """For each sampled token."""
+    if not kl_reward:
+        return np.zeros(len(episode.logprobs))
+    assert episode.reference_logprobs is not None
+    return kl_reward * (episode.logprobs - episode.reference_logprobs).astype(np.float64)
+
+
 def centred(to_go: Sequence[Doubles], groups: Sequence[int]) -> list[Doubles]:
     """An episode that has ended counts as 0 in the mean of later turns."""
     members = defaultdict(list)
@@ -64,3 +77,8 @@ def centred(to_go: Sequence[Doubles], groups: Sequence[int]) -> list[Doubles]:
             total[: len(row)] += row
         means[group] = total / len(rows)
     return [values - means[group][: len(values)] for values, group in zip(to_go, groups, strict=True)]
+
+
+def _less_kl(episode: Trajectory, by_turn: Doubles, kl_reward: float) -> Trajectory:
+    to_come = np.cumsum(kl_penalties(episode, kl_reward)[::-1])[::-1]
+    return replace(episode, returns=(np.repeat(by_turn, episode.reply_lengths) - to_come).astype(np.float32))

@@ -23,6 +23,7 @@ class RunFolder:
         self.metrics_file = path / "metrics.jsonl"
         self.provenance_file = path / "provenance.json"
         self.result_file = path / "result.json"
+        self.staleness_file = path / "staleness.json"
         self.job_file = path / "job.json"
         self.error_file = path / "error.txt"
         self.checkpoints = path / "checkpoints"
@@ -51,8 +52,11 @@ class RunFolder:
             )
 
     def freeze(self, spec: RunSpec) -> None:
-        if self.result_file.exists():  # its spec is now a record, of which only the label may change
-            spec = RunSpec.read(self.spec_file).model_copy(update={"label": spec.label})
+        if self.result_file.exists():  # its spec is now a record, of which only what reports read may change
+            stored = RunSpec.read(self.spec_file)
+            spec = stored.model_copy(update={"label": spec.label, "swept": spec.swept})
+            if spec == stored:
+                return
         text = spec.to_yaml()
         if not self.spec_file.exists() or self.spec_file.read_text(encoding="utf-8") != text:
             write_text(self.spec_file, text)
@@ -111,6 +115,9 @@ class RunFolder:
     def append_metrics(self, row: Row) -> None:
         with self.metrics_file.open("a") as file:
             file.write(json.dumps(row) + "\n")
+
+    def write_staleness(self, bins: Sequence[Row]) -> None:
+        write_text(self.staleness_file, json.dumps({"format": 1, "bins": bins}) + "\n")
 
     def write_result(self) -> None:
         rows = self.metrics()

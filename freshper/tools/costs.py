@@ -17,7 +17,7 @@ from freshper.workflow.plan import Plan
 _MINIATURE_PARAMETERS = 500_000
 _CHECKPOINTS = 3  # two kept, and one being written
 _BYTES_PER_PARAMETER = 12  # a float32 weight and Adam's two moments
-_BYTES_PER_TOKEN, _BYTES_PER_SAMPLED_TOKEN = 5, 16
+_BYTES_PER_TOKEN, _BYTES_PER_SAMPLED_TOKEN = 5, 24
 
 
 def estimate(plan: Plan, at_once: int, attempts: int) -> str:
@@ -48,7 +48,8 @@ def _policy_bytes(spec: RunSpec) -> int:
 
 
 def _checkpoint_bytes(spec: RunSpec) -> int:
-    episodes = min(spec.capacity, spec.iterations * spec.batch_size) if spec.scheme.reuse == "buffer" else 0
+    room = {"buffer": spec.capacity, "queue": spec.capacity, "window": spec.window * spec.batch_size}
+    episodes = min(room.get(spec.scheme.reuse, 0), spec.iterations * spec.batch_size)
     sampled = min(spec.context, spec.reply_tokens * spec.rules["max_turns"])
     buffer = episodes * (spec.context * _BYTES_PER_TOKEN + sampled * _BYTES_PER_SAMPLED_TOKEN)
     return _CHECKPOINTS * ((_parameters(spec.model) or 0) * _BYTES_PER_PARAMETER + buffer)

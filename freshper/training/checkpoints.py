@@ -12,13 +12,16 @@ from freshper.config.spec import check_format
 from freshper.errors import UserError
 from freshper.files import checksum, draft_of, publish
 from freshper.learner.storage import load_state, save_state
+from freshper.reuse.drift import Drift
+from freshper.reuse.staleness import ByAge
+from freshper.reuse.stores import Store
 from freshper.runs.folder import Row, RunFolder
 from freshper.training.buffer_files import load_buffer, save_buffer
+from freshper.training.counts import Counts
 from freshper.training.loop import Trainer
-from freshper.training.reuse import Counts
 
 log = logging.getLogger(__name__)
-FORMAT = 1
+FORMAT = 2
 _KEPT = 2  # the newest, and one to fall back on
 _MANIFEST, _PROGRESS = "manifest.json", "progress.json"
 
@@ -36,9 +39,9 @@ def save(trainer: Trainer, rows: list[Row], run: RunFolder) -> None:
         written = save_state(trainer.learner, draft)
         if ranks.leads:
             written.append(draft / _PROGRESS)
-            written[-1].write_text(json.dumps({"counts": asdict(trainer.counts), "metrics": rows}))
-        if trainer.reuse.buffer is not None:
-            written += save_buffer(trainer.reuse.buffer, draft)
+            written[-1].write_text(json.dumps(_progress(trainer) | {"metrics": rows}))
+        if (store := _lasting_store(trainer)) is not None:
+            written += save_buffer(store, draft)
         checksums = dict(ranks.gather([(path.name, checksum(path)) for path in written]))
         if ranks.leads:
             (draft / _MANIFEST).write_text(json.dumps({"format": FORMAT, "crc32": checksums}))
@@ -60,12 +63,25 @@ def resume(trainer: Trainer, run: RunFolder) -> list[Row]:
     if folder is None:
         return []
     progress = json.loads((folder / _PROGRESS).read_text())
+    if "staleness" not in progress:  # format 1
+        progress = progress | {"counts": progress["counts"] | {"trained": {}}, "staleness": [], "drift": {}}
     trainer.counts = Counts(**progress["counts"])
+    trainer.reuse.by_age, trainer.reuse.drift = ByAge(progress["staleness"]), Drift(**progress["drift"])
     load_state(trainer.learner, folder, trainer.counts.updates)
-    if trainer.reuse.buffer is not None:
-        load_buffer(trainer.reuse.buffer, folder)
+    if (store := _lasting_store(trainer)) is not None:
+        load_buffer(store, folder)
     log.info("Resuming after iteration %d.", trainer.counts.iteration)
     return progress["metrics"]
+
+
+def _progress(trainer: Trainer) -> dict[str, object]:
+    reuse = trainer.reuse
+    return {"counts": asdict(trainer.counts), "staleness": reuse.by_age.state(), "drift": asdict(reuse.drift)}
+
+
+def _lasting_store(trainer: Trainer) -> Store | None:
+    """A store of the fresh batch alone is filled anew before it is read."""
+    return None if trainer.spec.scheme.reuse == "batch" else trainer.reuse.store
 
 
 def _newest_sound(run: RunFolder) -> Path | None:

@@ -33,13 +33,12 @@ def build_engines(spec: RunSpec, source: ModelSource, ranks: Ranks) -> tuple[Col
 
 def build_learner(spec: RunSpec, source: ModelSource, ranks: Ranks) -> Learner:
     engine: Engine
-    critic = spec.backbone == "ppo"
     if spec.learner == "deepspeed":
         from freshper.learner.deepspeed_engine import DeepSpeedEngine
 
-        engine = DeepSpeedEngine(Policy(source, getattr(torch, spec.dtype), critic), spec)
+        engine = DeepSpeedEngine(Policy(source, getattr(torch, spec.dtype), spec.has_critic), spec)
     else:
-        engine = TorchEngine(Policy(source, critic=critic), spec)
+        engine = TorchEngine(Policy(source, critic=spec.has_critic), spec)
     reference = Policy(source, getattr(torch, spec.dtype)) if spec.needs_reference else None
     return Learner(spec, engine, ranks, reference)
 

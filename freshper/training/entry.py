@@ -52,6 +52,7 @@ def _refuse_foreign_files(folder: RunFolder) -> None:
     own = (
         folder.metrics_file,
         folder.result_file,
+        folder.staleness_file,
         folder.checkpoints,
         folder.policy,
         folder.episodes,

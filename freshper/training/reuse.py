@@ -1,99 +1,107 @@
-"""What follows the fresh update: nothing, the same batch again, or draws from a buffer."""
+"""A method's parts, put together. One store, in the leader's memory, serves every rank."""
 
+import math
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from freshper.config.methods import Priority
 from freshper.config.spec import RunSpec
-from freshper.objectives.advantages import with_advantages
 from freshper.ranks import Ranks
-from freshper.replay import ReplayBuffer
+from freshper.reuse.drift import Drift
+from freshper.reuse.entries import Batch, Entry
+from freshper.reuse.staleness import ByAge, Pool, observe
+from freshper.reuse.stores import Prioritized, Queue, Store
+from freshper.reuse.weights import Score, Weigh, as_drawn, by_power_mean
+from freshper.runs.folder import Row
 from freshper.training import schedule
+from freshper.training.counts import Counts
 from freshper.training.tasks import Stream, seeds
-from freshper.trajectory import Trajectory
-
-
-@dataclass
-class Counts:
-    """A run's totals so far. Ages are measured in them."""
-
-    iteration: int = 0
-    episodes: int = 0
-    updates: int = 0
-    tokens: int = 0  # sampled for training
+from freshper.trajectory import Seen, Trajectory
 
 
 @dataclass(frozen=True)
-class Batch:
-    episodes: Sequence[Trajectory]
-    weights: Sequence[float] | None = None
-    ids: Sequence[int] = ()
-    ages: Sequence[float] = ()
+class Parts:
+    store: Store
+    weigh: Weigh
+    updates: float  # in an iteration, on average
 
 
-class SameBatch:
-    """`updates` more passes over the fresh batch. With none, it is plain on-policy training."""
+def parts_for(spec: RunSpec, score: Score) -> Parts:
+    match spec.scheme.reuse:
+        case "none":
+            return Parts(Queue(spec.batch_size), as_drawn(spec), updates=0)
+        case "batch":
+            return Parts(Queue(spec.batch_size), as_drawn(spec), spec.replay_updates)
+        case "buffer":
+            return Parts(
+                Prioritized(spec, *seeds(Stream.REPLAY, spec.seed)), as_drawn(spec), spec.replay_updates
+            )
+        case "queue":
+            return Parts(
+                Queue(spec.capacity, spec.batch_size, spec.positive_bias), as_drawn(spec), spec.replay_ratio
+            )
+        case "window":
+            return Parts(Queue(spec.window * spec.batch_size), by_power_mean(spec, score), updates=1)
 
-    buffer = None
 
-    def __init__(self, updates: int) -> None:
-        self.updates = updates
+class Reuse:
+    def __init__(self, spec: RunSpec, ranks: Ranks, score: Score) -> None:
+        self.spec, self.ranks, self.parts = spec, ranks, parts_for(spec, score)
+        self.store = self.parts.store if ranks.leads and self.parts.updates else None
+        self.by_age, self.drift = ByAge(), Drift()
 
-    def store(self, fresh: Sequence[Trajectory], counts: Counts) -> None:
-        self._fresh = fresh
+    def updates(self, iteration: int) -> int:
+        # Rounded first, or 10 × 0.3 would count as more than 3.
+        due, made = (math.ceil(round(n * self.parts.updates, 9)) for n in (iteration, iteration - 1))
+        return due - made
+
+    def begin(self, counts: Counts) -> None:
+        """Before the iteration's first update."""
+        self._birth, self._pool, self._checksum = counts.now(self.spec), Pool(), 0
+        self._tau = self.drift.tau if self.spec.scheme.measures_tau else self.spec.tau
+        if self.store is not None:
+            self.store.retune(self._birth, self._tau, schedule.alpha(self.spec, counts.iteration))
+
+    def keep(self, fresh: Sequence[Trajectory], seen: Sequence[Seen], counts: Counts) -> None:
+        """`seen` is from the weights that played the episodes."""
+        if self.store is not None:
+            born = [
+                replace(e, birth_logprobs=one.logprobs.copy()) for e, one in zip(fresh, seen, strict=True)
+            ]
+            numbered = enumerate(born, start=counts.episodes - len(fresh))
+            self.store.add([Entry(episode, number, self._birth) for number, episode in numbered], seen)
+            self._episode_bytes = sum(episode.nbytes for episode in born) / len(born)
 
     def draw(self, counts: Counts) -> Batch:
-        return Batch(self._fresh)
+        self._now, drawn = counts.now(self.spec), None
+        if self.store is not None:
+            [seed] = seeds(Stream.REPLAY, self.spec.seed, counts.updates)
+            drawn = self.store.draw(self._now, schedule.beta(self.spec, counts.iteration), seed)
+        return self.parts.weigh(self.ranks.broadcast(drawn))
 
+    def review(self, batch: Batch, seen: Sequence[Seen], counts: Counts) -> None:
+        """After the update on the last draw."""
+        if self.store is None:
+            return
+        for entry in batch.entries:
+            entry.uses += 1
+        self.store.revise(batch.entries, seen)
+        observed = observe(batch, seen, self._now, self.spec.ratio_clip)
+        self._pool.add(observed)
+        self.by_age.add(observed, schedule.next_evaluation(self.spec, counts.iteration))
+        self.drift.add(observed)
+        self._checksum = zlib.crc32(
+            np.array([e.id for e in batch.entries], np.int64).tobytes(), self._checksum
+        )
 
-class Replay:
-    """One buffer, in the leader's memory, serves every rank."""
-
-    def __init__(self, spec: RunSpec, ranks: Ranks) -> None:
-        self.spec, self.ranks, self.updates = spec, ranks, spec.replay_updates
-        [seed] = seeds(Stream.REPLAY, spec.seed)
-        self.buffer: ReplayBuffer[Trajectory] | None = None
-        if ranks.leads:
-            self.buffer = ReplayBuffer(spec.capacity, spec.alpha, spec.tau, spec.epsilon, seed)
-
-    def store(self, fresh: Sequence[Trajectory], counts: Counts) -> None:
-        if self.buffer is not None:
-            priorities = [base_priority(episode, self.spec.priority) for episode in fresh]
-            self.buffer.add(fresh, priorities, step=self._now(counts))
-            self.buffer.refresh(self._now(counts))  # in the background, beside the fresh update
-
-    def draw(self, counts: Counts) -> Batch:
-        spec, batch = self.spec, None
-        if self.buffer is not None:
-            draw = self.buffer.sample(
-                spec.batch_size, self._now(counts), schedule.beta(spec, counts.iteration)
-            )
-            batch = Batch(
-                with_advantages(draw.items, spec.advantage_clip) if spec.whiten_replay else draw.items,
-                draw.weights.tolist() if spec.importance_weights else None,
-                draw.ids.tolist(),
-                draw.ages.tolist(),
-            )
-        return self.ranks.broadcast(batch)
-
-    def _now(self, counts: Counts) -> int:
-        return counts.updates if self.spec.age_unit == "updates" else counts.iteration
-
-
-def reuse_for(spec: RunSpec, ranks: Ranks) -> SameBatch | Replay:
-    if spec.scheme.reuse == "none" or spec.replay_updates == 0:
-        return SameBatch(0)
-    return SameBatch(spec.replay_updates) if spec.scheme.reuse == "batch" else Replay(spec, ranks)
-
-
-def base_priority(episode: Trajectory, kind: Priority) -> float:
-    match kind:
-        case "reward":
-            return abs(episode.score)
-        case "advantage":
-            assert episode.advantages is not None
-            return float(np.abs(episode.advantages).mean())
-        case "constant":
-            return 1.0
+    def metrics(self) -> Row:
+        """Of this iteration."""
+        if self.store is None or not self._pool.draws:
+            return {}
+        figures = self._pool.means() | {"checksum": self._checksum}
+        if self.spec.scheme.measures_tau and self._tau is not None and math.isfinite(self._tau):
+            figures["tau"] = self._tau
+        memory = {"memory_buffer_gb": len(self.store) * self._episode_bytes / 1e9}
+        return {f"replay_{name}": value for name, value in figures.items()} | memory

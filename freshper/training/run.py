@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 
 import torch
 from rich.progress import track
@@ -17,11 +16,10 @@ from freshper.learner.storage import save_model
 from freshper.policy.source import ModelSource
 from freshper.runs import provenance
 from freshper.runs.folder import Row, RunFolder
-from freshper.training import checkpoints
+from freshper.training import checkpoints, schedule
 from freshper.training.engines import start_process
 from freshper.training.evaluation import summarise
 from freshper.training.loop import Trainer
-from freshper.training.memory import peak_bytes
 from freshper.training.samples import save_samples
 from freshper.training.tracking import tracking
 from freshper.training.warm_start import start_weights
@@ -52,21 +50,24 @@ def run(spec: RunSpec, folder: RunFolder, fingerprints: dict[str, str]) -> None:
             record(rows[-1])
             stopping = any(ranks.gather([asked_to_stop.is_set()]))
             if iteration < spec.iterations and (stopping or iteration % spec.checkpoint_every == 0):
-                checkpoints.save(trainer, rows, folder)
+                with trainer.meter("checkpoint"):
+                    checkpoints.save(trainer, rows, folder)
                 if stopping:
                     ranks.wait()
                     log.info("Stopped after iteration %d. The same command resumes.", iteration)
                     raise SystemExit(128 + signal.SIGTERM)
         if ranks.leads:
             folder.rewrite_metrics(rows)  # flushed to disk before the policy marks the run as whole
+            if bins := trainer.reuse.by_age.rows():
+                folder.write_staleness(bins)
         save_model(trainer.learner, source.folder, folder.policy)
         ranks.leave()
 
 
 def _row(trainer: Trainer, folder: RunFolder, metrics: Row, started: float) -> Row:
     spec, iteration = trainer.spec, trainer.counts.iteration
-    row = asdict(trainer.counts) | metrics
-    if iteration % spec.eval_every == 0 or iteration == spec.iterations:
+    row = trainer.counts.row() | metrics
+    if iteration == schedule.next_evaluation(spec, iteration):
         episodes = trainer.evaluate()
         row |= {f"eval_{name}": value for name, value in summarise(episodes).items()}
         if iteration == 0:  # there is no fresh batch yet
@@ -78,7 +79,7 @@ def _row(trainer: Trainer, folder: RunFolder, metrics: Row, started: float) -> R
         )
         if trainer.ranks.leads and iteration in (0, spec.iterations):
             save_samples(episodes, trainer.collector.chat, folder.episodes, "final" if iteration else "start")
-    return row | {"time_total": time.monotonic() - started, "memory_peak_gb": peak_bytes() / 1e9}
+    return row | trainer.meter.read() | {"time_total": time.monotonic() - started}
 
 
 @contextmanager

@@ -14,5 +14,17 @@ def learning_rate(spec: RunSpec, iteration: int) -> float:
 
 
 def beta(spec: RunSpec, iteration: int) -> float:
-    """From `spec.beta` at the first iteration to 1 at the last."""
-    return spec.beta + (1 - spec.beta) * (iteration - 1) / max(1, spec.iterations - 1)
+    return _linear(spec.beta, 1.0, spec, iteration)
+
+
+def alpha(spec: RunSpec, iteration: int) -> float:
+    return spec.alpha if spec.final_alpha is None else _linear(spec.alpha, spec.final_alpha, spec, iteration)
+
+
+def next_evaluation(spec: RunSpec, iteration: int) -> int:
+    """The first iteration from this one on that ends in an evaluation."""
+    return min(iteration + -iteration % spec.eval_every, spec.iterations)
+
+
+def _linear(first: float, last: float, spec: RunSpec, iteration: int) -> float:
+    return max(0.0, first + (last - first) * (iteration - 1) / max(1, spec.iterations - 1))

@@ -35,7 +35,7 @@ def test_a_checkpoint_opens_whole():
     for name, parameter in trainer.learner.engine.policy.network.named_parameters():
         for part, value in trainer.learner.engine.state(parameter).items():
             assert value.equal(stored[f"{name}/{part}"])
-    episodes = trainer.reuse.buffer.state()[0]
+    episodes = [entry.episode for entry in trainer.reuse.store.state()[0]]
     assert len(episodes) == 3 and all(from_png(e.images[0]).size == (28, 28) for e in episodes)
 
 
@@ -55,6 +55,6 @@ def test_curves_draw_without_their_runs():
 
 def test_a_spec_from_a_later_release_is_refused():
     spec = STOPPED / "spec.yaml"
-    spec.write_text(spec.read_text().replace("format: 1", "format: 2"))
+    spec.write_text(spec.read_text().replace("format: 1", "format: 3"))
     with pytest.raises(UserError, match="Upgrade freshper"):
         RunSpec.read(spec)

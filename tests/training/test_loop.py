@@ -3,31 +3,26 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support import assert_same_run, metrics, spec_for, train, trajectory, write_setting
+from support import (
+    assert_same_run,
+    metrics,
+    spec_for,
+    spy_on_updates,
+    train,
+    trainer_for,
+    trajectory,
+    write_setting,
+)
 
 from freshper.config.methods import METHODS
 from freshper.errors import UserError
+from freshper.objectives import backbones
 from freshper.policy.source import ModelSource
-from freshper.ranks import Ranks
+from freshper.reuse.priorities import base_priority
 from freshper.training import loop
 from freshper.training.evaluation import summarise
-from freshper.training.reuse import base_priority
 from freshper.training.tasks import training_tasks
-
-
-def trainer_for(model, **keys):
-    return loop.Trainer(spec_for(model, **keys), ModelSource(model), Ranks())
-
-
-def spy_on_updates(trainer):
-    seen, step = [], trainer.learner.step
-
-    def recording(batch, loss, rate, weights=None):
-        seen.append((list(batch), weights))
-        return step(batch, loss, rate, weights)
-
-    trainer.learner.step = recording
-    return seen
+from freshper.trajectory import Seen
 
 
 def gain_from_training(model):
@@ -44,12 +39,12 @@ def test_on_policy_training_raises_success(text_model):
 
 
 def test_a_flipped_advantage_lowers_success(text_model, monkeypatch):
-    real = loop.with_advantages
+    real = backbones.with_advantages
 
     def flipped(batch, clip):
         return [loop.replace(episode, advantages=-episode.advantages) for episode in real(batch, clip)]
 
-    monkeypatch.setattr(loop, "with_advantages", flipped)
+    monkeypatch.setattr(backbones, "with_advantages", flipped)
     assert gain_from_training(text_model) < -0.04
 
 
@@ -82,11 +77,16 @@ def test_each_method_makes_the_updates_that_define_it(text_model, method):
     trainer = trainer_for(text_model, method=method)
     seen = spy_on_updates(trainer)
     trainer.iterate(), trainer.iterate()
-    assert len(seen) == trainer.counts.updates == (2 if method == "on_policy" else 6)
-    assert (seen[-1][1] is not None) == (method in ("per", "freshper_is"))
-    assert (seen[-1][0] == seen[len(seen) // 2][0]) == (method in ("on_policy", "epochs"))
+    assert len(seen) == trainer.counts.updates == (2 if method in ("on_policy", "rtpg") else 6)
+    assert (seen[-1][1] is not None) == (method in ("per", "freshper_is", "rtpg"))
+    first, last = ([id(episode.tokens) for episode in seen[n][0]] for n in (len(seen) // 2, -1))
+    assert (first == last) == (method in ("on_policy", "epochs", "rtpg"))
+    assert trainer.counts.row()["episodes_trained"] == sum(len(batch) for batch, _ in seen)
+    assert trainer.counts.row()["tokens_trained"] == sum(
+        e.is_action.sum() for batch, _ in seen for e in batch
+    )
     if method in ("uniform", "recency"):
-        chances = trainer.reuse.buffer.probabilities(step=6)
+        chances = trainer.reuse.store.buffer.probabilities(step=6)
         older = np.exp(-0.6 * 3 / 30) if method == "recency" else 1
         assert chances / chances[-1] == pytest.approx([older] * 8 + [1] * 8)
 
@@ -95,7 +95,7 @@ def test_each_method_makes_the_updates_that_define_it(text_model, method):
 def test_age_is_counted_in_the_chosen_unit(text_model, unit, age):
     trainer = trainer_for(text_model, method="recency", tau=2, alpha=1, age_unit=unit)
     trainer.iterate(), trainer.iterate()
-    chances = trainer.reuse.buffer.probabilities(step=6)
+    chances = trainer.reuse.store.buffer.probabilities(step=6)
     assert chances[0] / chances[-1] == pytest.approx(np.exp(-age / 2))
 
 
@@ -107,7 +107,13 @@ def test_replay_returns_stored_records_whole_and_by_priority(vision_model, tmp_p
     trainer.iterate()
 
     def record(episode):
-        return repr({k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in vars(episode).items()})
+        return repr(
+            {
+                k: v.tolist() if isinstance(v, np.ndarray) else v
+                for k, v in vars(episode).items()
+                if k != "birth_logprobs"
+            }
+        )
 
     stored = seen[0][0]
     assert len({episode.images for episode in stored}) == len({episode.score for episode in stored}) == 8
@@ -130,7 +136,11 @@ def test_whitening_over_the_replayed_batch_is_an_option(text_model):
 
 def test_base_priorities():
     episode = trajectory(replies=[(1, 2)], rewards=[-2.15], score=-2.0, advantages=np.float32([-0.5, 0.25]))
-    assert [base_priority(episode, kind) for kind in ("reward", "advantage", "constant")] == [2, 0.375, 1]
+    seen = Seen(episode.logprobs, episode.logprobs, values=np.float32([1]))
+    specs = [
+        spec_for("any", backbone="ppo", priority=kind) for kind in ("reward", "advantage", "td", "constant")
+    ]
+    assert [base_priority(episode, seen, spec) for spec in specs] == pytest.approx([2, 0.375, 3.15, 1])
 
 
 def test_methods_share_a_seeds_problems(text_model):

@@ -4,13 +4,15 @@ import os
 import shutil
 import signal
 import tracemalloc
+from dataclasses import asdict
 
 import numpy as np
 import pytest
-from support import assert_same_run, metrics, spec_for, train, trajectory
+from support import WAYS_TO_TRAIN, assert_same_run, metrics, spec_for, train, trajectory
 
 from freshper.errors import UserError
-from freshper.replay import ReplayBuffer
+from freshper.reuse.entries import Entry
+from freshper.reuse.stores import Queue
 from freshper.runs.folder import RunFolder
 from freshper.training import buffer_files, checkpoints
 from freshper.training.loop import Trainer
@@ -58,10 +60,13 @@ def test_a_stopped_run_goes_on_as_if_undisturbed(spec, undisturbed, tmp_path):
     assert starts(tmp_path) == [0, 3] and "replay_checksum" in metrics(tmp_path)[-1]
 
 
-def test_pictures_and_reference_logprobs_survive_a_restart(vision_model, tmp_path):
-    spec = spec_for(vision_model, env="frozenlake_vlm", **KEYS)
+@pytest.mark.parametrize("way", ["freshper_is", *WAYS_TO_TRAIN])
+def test_every_way_to_train_resumes_exactly_with_pictures(vision_model, tmp_path, way):
+    keys = KEYS | {"iterations": 5, "eval_every": 4, "max_turns": 2} | WAYS_TO_TRAIN.get(way, {})
+    spec = spec_for(vision_model, env="frozenlake_vlm", **keys)
     stop_during(3, tmp_path / "stopped", spec)
     assert_same_run(train(tmp_path / "stopped", spec), train(tmp_path / "whole", spec))
+    assert all(row["grad_norm"] > 0 for row in metrics(tmp_path / "whole")[1:])
 
 
 @pytest.mark.parametrize("damage", ["flipped byte", "lost file", "torn manifest"])
@@ -84,7 +89,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(spec, undisturbed, tm
 
 def test_a_checkpoint_from_a_later_release_is_kept_and_refused(spec, tmp_path):
     stop_during(1, tmp_path, spec)
-    (tmp_path / "checkpoints/000001/manifest.json").write_text('{"format": 2}')
+    (tmp_path / "checkpoints/000001/manifest.json").write_text('{"format": 3}')
     with pytest.raises(UserError, match="Upgrade freshper"):
         train(tmp_path, spec)
     assert saved(tmp_path) == ["000001"]
@@ -140,14 +145,14 @@ def test_a_lost_result_is_written_again_without_training(spec, undisturbed, tmp_
 def test_a_buffer_takes_little_more_than_its_raw_bytes_and_reloads_equal(tmp_path):
     rng, replies = np.random.default_rng(0), [range(128)] * 3
     tracemalloc.start()
-    buffer = ReplayBuffer(capacity=1100)
-    for _ in range(1100):
+    buffer = Queue(capacity=1100)
+    for n in range(1100):
         per_token = {name: rng.random(384, np.float32) for name in ("logprobs", "returns", "advantages")}
-        buffer.add([trajectory(range(1614), replies, **per_token)], [1.0], step=0)
+        buffer.add([Entry(trajectory(range(1614), replies, **per_token), n, birth=n // 7, uses=n % 3)])
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 1.5 * 1100 * (2000 * 5 + 384 * 12)
     buffer_files.save_buffer(buffer, tmp_path)
-    buffer_files.load_buffer(again := ReplayBuffer(capacity=1100), tmp_path)
+    buffer_files.load_buffer(again := Queue(capacity=1100), tmp_path)
     for ours, theirs in zip(buffer.state()[0], again.state()[0], strict=True):
-        np.testing.assert_equal(vars(ours), vars(theirs))
+        np.testing.assert_equal(asdict(ours), asdict(theirs))

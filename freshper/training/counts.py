@@ -1,0 +1,41 @@
+"""A run's totals so far."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+
+from freshper.config.spec import RunSpec
+from freshper.runs.folder import Row
+from freshper.trajectory import Trajectory
+
+
+@dataclass
+class Counts:
+    iteration: int = 0
+    episodes: int = 0
+    updates: int = 0
+    tokens: int = 0  # sampled for training
+    trained: dict[str, int] = field(default_factory=lambda: {"episodes": 0, "tokens": 0})
+    """What the updates were given. Empty in a run begun under format 1, which did not count it."""
+
+    def played(self, episodes: Sequence[Trajectory]) -> None:
+        self.episodes += len(episodes)
+        self.tokens += _sampled(episodes)
+
+    def updated(self, episodes: Sequence[Trajectory]) -> None:
+        self.updates += 1
+        if self.trained:
+            self.trained["episodes"] += len(episodes)
+            self.trained["tokens"] += _sampled(episodes)
+
+    def now(self, spec: RunSpec) -> int:
+        """The clock that ages are measured on."""
+        return self.updates if spec.age_unit == "updates" else self.iteration
+
+    def row(self) -> Row:
+        totals = asdict(self)
+        trained = totals.pop("trained")
+        return totals | {f"{name}_trained": total for name, total in trained.items()}
+
+
+def _sampled(episodes: Sequence[Trajectory]) -> int:
+    return sum(len(episode.logprobs) for episode in episodes)

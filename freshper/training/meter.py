@@ -1,0 +1,57 @@
+"""Where a run's time and memory go."""
+
+import resource
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from freshper.runs.folder import Row
+
+
+class Meter:
+    """A phase's memory is how far it has raised the process's peak, so the phases add up to that."""
+
+    def __init__(self) -> None:
+        self._seconds: Row = defaultdict(float)
+        self._counted: Row = defaultdict(
+            float
+        )  # by phases that have ended, so that an outer one leaves it out
+        self._growth: Row = defaultdict(float, {f"{kind}_start_gb": gb for kind, gb in _peaks().items()})
+
+    @contextmanager
+    def __call__(self, phase: str) -> Iterator[None]:
+        before = self._uncounted()
+        yield
+        for kind, amount in self._uncounted().items():
+            spent = amount - before[kind]
+            self._counted[kind] += spent
+            if kind == "time":
+                self._seconds[f"time_{phase}"] += spent
+            else:
+                self._growth[f"{kind}_{phase}_gb"] += spent
+
+    def _uncounted(self) -> Row:
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        readings = {"time": time.perf_counter()} | _peaks()
+        return {kind: amount - self._counted[kind] for kind, amount in readings.items()}
+
+    def read(self) -> Row:
+        """The seconds since the last reading, and the memory so far."""
+        seconds, self._seconds = self._seconds, defaultdict(float)
+        peaks = {f"{kind}_peak_gb": gb for kind, gb in _peaks().items()}
+        return {key: round(value, 6) for key, value in (seconds | self._growth | peaks).items()}
+
+
+def peak_bytes() -> int:
+    # macOS counts in bytes, and Linux in kibibytes.
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _peaks() -> Row:
+    gpu = {"memory_gpu": torch.cuda.max_memory_allocated() / 1e9} if torch.cuda.is_available() else {}
+    return {"memory": peak_bytes() / 1e9} | gpu
