@@ -111,6 +111,7 @@ def resumes_exactly(batch, keys, loss=LOSS):
 
 words, pictures = played(text_model, "frozenlake"), played(vision_model, "frozenlake_vlm")
 blind = [trajectory(replies=[(17,) * n], advantages=np.ones(n, np.float32)) for n in (2, 200)]
+blind = [replace(e, value_targets=e.advantages) for e in blind]
 some_idle = [replace(e, advantages=e.advantages * (n % 3 > 0)) for n, e in enumerate(words)] + words[:2]
 all_idle = [replace(e, advantages=e.advantages * 0) for e in words]
 for keys in CONFIGS:
