@@ -111,11 +111,14 @@ def data(file: Path, env: Setting) -> None:
 def report(
     study: Annotated[str, Argument(help="A study's name or its results folder.")] = "quick",
     published: Annotated[bool, Option("--published", help="Redraw the published results instead.")] = False,
+    against: Annotated[
+        str, Option(help="The curves' axis: iterations, episodes, updates, tokens, compute or seconds.")
+    ] = "iterations",
 ) -> None:
     """Draw a study's tables and figures from the runs that have finished."""
     from freshper.tools.reports import redraw_published, report_study
 
-    print(redraw_published() if published else report_study(study))
+    print(redraw_published(against) if published else report_study(study, against))
 
 
 @app.command()

@@ -1,89 +1,35 @@
-"""A study file expands to settings × methods × τ × seeds."""
+"""A study file expands to settings × methods × τ × swept values × seeds."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Self
-
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
+from typing import Any, Self
 
 from freshper.config import project, yaml_files
 from freshper.config.methods import METHODS
-from freshper.config.resolve import RUN_KEYS, resolve, rule_keys, scales, settings
-from freshper.config.schema import Config, listed, validate
-from freshper.config.spec import RunSpec, Tau
+from freshper.config.resolve import resolve, rule_keys
+from freshper.config.run_names import run_path
+from freshper.config.schema import listed, validate
+from freshper.config.spec import RunSpec
+from freshper.config.study_file import Grid
+from freshper.config.sweep import Values, by_path, combinations, without_other_rules
 from freshper.errors import UserError, choose, unknown
+from freshper.swept import value_at, value_text
 
 RESULTS, FIGURES = Path("results"), Path("paper_figures")
-
-
-def _seed_list(typed: Any) -> list[Any]:
-    """One number is a count of seeds; a list names them."""
-    if isinstance(typed, bool) or (isinstance(typed, int) and typed < 1):
-        raise ValueError("give a count of 1 or more, or a list such as [0, 7]")
-    count = str(typed).strip().removesuffix(".0")
-    return list(range(int(count))) if count.isdigit() else listed(typed)
-
-
-def _setting_list(typed: list[str]) -> list[str]:
-    every = [name.lower() for name in typed] == ["all"]
-    return list(settings()) if every else [choose("setting", name, settings()) for name in typed]
-
-
-def _free_name(typed: object) -> str:
-    name = str(typed)
-    if not re.fullmatch(r"[^\W_][\w .+-]*", name):
-        raise ValueError(f"'{name}' cannot name a folder. Set name to letters, digits, spaces and . + - _")
-    if name == "published":
-        raise ValueError("results/published holds the committed results; choose another name")
-    return name
-
-
-Some = Field(min_length=1)
-Envs = Annotated[list[str], Some, BeforeValidator(listed), AfterValidator(_setting_list)]
-MethodName = Annotated[str, AfterValidator(lambda typed: choose("method", typed, METHODS))]
-Methods = Annotated[list[MethodName], Some, BeforeValidator(listed)]
-Taus = Annotated[list[Tau], Some, BeforeValidator(listed)]
-
-
-class Extra(Config):
-    """More arms for some of the settings."""
-
-    envs: Envs
-    methods: Methods
-    tau: Taus | None = None
-
-
-class Grid(Config):
-    name: Annotated[str, BeforeValidator(_free_name)]
-    scale: Annotated[str, AfterValidator(lambda typed: choose("scale", typed, scales()))] = "mini"
-    envs: Envs = Field(["all"], validate_default=True)
-    methods: Methods = ["on_policy", "per", "freshper"]
-    tau: Taus | None = None
-    seeds: Annotated[list[NonNegativeInt], Some, BeforeValidator(_seed_list)] = [0]
-    extra: Annotated[list[Extra], BeforeValidator(listed)] = []
-    per_env: dict[
-        Annotated[str, AfterValidator(lambda t: choose("setting", t, settings()))], dict[str, Any]
-    ] = {}
-
-    def check_mentions(self, source: str) -> None:
-        """Refuse what would otherwise be ignored."""
-        for env in [*self.per_env, *(env for block in self.extra for env in block.envs)]:
-            if env not in self.envs:
-                raise UserError(f"{source}: {env} has keys or extra arms, but is not in envs. Add it there.")
-            if self.tau and "tau" in self.per_env.get(env, {}):
-                raise UserError(f"{source}: per_env.{env}.tau: the study has a tau already. Use extra.")
+_MAY_BE_BLANK = ("extra", "per_env", "sweep")
 
 
 @dataclass(frozen=True)
 class Study:
     grid: Grid
-    shared: dict[str, Any]
+    shared: Values
     """Run keys from the file, which `per_env` may replace."""
-    forced: dict[str, Any]
-    """Run keys from the command line, which nothing replaces."""
+    forced: Values
+    """Run keys from the command line, which replace both."""
+    narrowed: dict[str, list[Any]]
+    """Swept keys from the command line, whose values replace those of every sweep."""
     source: str
 
     @classmethod
@@ -91,20 +37,23 @@ class Study:
         path, overrides = _find(str(name_or_file)), dict(overrides or {})
         stored = yaml_files.read_mapping(path)
         source = f"{path} with {', '.join(overrides)} from the command line" if overrides else str(path)
-        stored = {key: value for key, value in stored.items() if value or key not in ("extra", "per_env")}
         if "methods" in overrides:
             stored.pop("extra", None)
+        if "tau" in overrides and isinstance(stored.get("sweep"), dict):
+            stored["sweep"].pop("tau", None)
         values = {"name": path.stem} | stored | overrides
+        values = {key: value for key, value in values.items() if value or key not in _MAY_BE_BLANK}
         own = Grid.model_fields.keys()
         grid = validate(Grid, {key: value for key, value in values.items() if key in own}, source)
-        known = own | RUN_KEYS | {key for env in grid.envs for key in rule_keys(env, grid.scale)}
-        for key in values:
-            if key.split(".")[0] not in known:
-                raise UserError(f"{source}: {unknown('key', key, known)}")
+        grid.check_keys(values, source)
         if "envs" not in overrides:
             grid.check_mentions(source)
-        shared, forced = ({k: v for k, v in layer.items() if k not in own} for layer in (stored, overrides))
-        return cls(grid, shared, forced, source)
+        shared, typed = ({k: v for k, v in layer.items() if k not in own} for layer in (stored, overrides))
+        swept = {key for block in (grid, *grid.extra) for key in block.sweep}
+        by_key = {path: value for key in typed for path, value in by_path({key: typed[key]}).items()}
+        forced = {key: value for key, value in by_key.items() if key not in swept}
+        narrowed = {key: listed(value) for key, value in by_key.items() if key in swept}
+        return cls(grid, shared, forced, narrowed, source)
 
     @property
     def results(self) -> Path:
@@ -116,44 +65,61 @@ class Study:
 
     def runs(self) -> dict[Path, RunSpec]:
         """Each run's folder and spec."""
-        arms = [self._spec(env, method, tau) for env, method, tau in dict.fromkeys(self._arms())]
+        arms = {run_path(arm): arm for arm in self._arms()}.values()
         self._check_distinct(arms)
         specs = (arm.model_copy(update={"seed": seed}) for seed in self.grid.seeds for arm in arms)
-        return {
-            self.results / "runs" / spec.env / _arm_name(spec) / f"seed{spec.seed}": spec for spec in specs
-        }
+        return {self.results / "runs" / run_path(spec): spec for spec in specs}
 
     def redo(self, stored: RunSpec) -> RunSpec:
-        """The spec that this study gives a run of the same setting, method, τ and seed."""
-        return self._spec(stored.env, stored.method, stored.tau).model_copy(update={"seed": stored.seed})
+        """The spec that this study gives a run of the same setting, method, τ, swept values and seed."""
+        arm = self._arm(stored.env, stored.method, stored.tau, stored.swept)
+        return arm.model_copy(update={"seed": stored.seed})
 
-    def _spec(self, env: str, method: str, tau: float | None) -> RunSpec:
+    def _arms(self) -> Iterator[RunSpec]:
+        for block in (self.grid, *self.grid.extra):
+            sweep = self.grid.sweep | block.sweep | self.narrowed
+            for env in (env for env in block.envs if env in self.grid.envs):
+                own_sweep = without_other_rules(sweep, rule_keys(env, self.grid.scale))
+                for method, values in product(block.methods, combinations(own_sweep)):
+                    taus = (block.tau or self.grid.tau) if METHODS[method].decays else None
+                    for tau in [*taus] if taus else [None]:
+                        yield self._arm(env, method, tau, values)
+
+    def _arm(self, env: str, method: str, tau: float | None, values: Values) -> RunSpec:
+        """Only values that change the run stay in `swept`. So a run has one name, whatever asks for it."""
+        spec = self._spec(env, method, tau, values)
+        for key in sorted(values):
+            fewer = {other: value for other, value in values.items() if other != key}
+            try:
+                plainer = self._spec(env, method, tau, fewer)
+            except UserError:  # the run needs this value, as priority=td needs backbone=ppo
+                continue
+            if _what_is_read(plainer) == _what_is_read(spec):
+                spec, values = plainer, fewer
+        resolved = spec.model_dump()
+        return spec.model_copy(update={"swept": {key: value_at(resolved, key) for key in sorted(values)}})
+
+    def _spec(self, env: str, method: str, tau: float | None, swept: Values) -> RunSpec:
         layers = [self.shared, self.grid.per_env.get(env, {}), self.forced, {"tau": tau} if tau else {}]
-        return resolve(env, method, self.grid.scale, overrides=layers, source=f"{self.source} ({env})")
+        source = f"{self.source} ({env})"
+        if entered := {key.split(".")[1] for key in swept if key.count(".") > 1 and key.startswith("rules.")}:
+            rules = resolve(env, scale=self.grid.scale, overrides=layers, source=source).rules
+            swept = {"rules": {name: rules[name] for name in entered}} | swept  # data.train keeps data.test
+        return resolve(env, method, self.grid.scale, overrides=[*layers, swept], source=source)
 
-    def _check_distinct(self, arms: list[RunSpec]) -> None:
+    def _check_distinct(self, arms: Iterable[RunSpec]) -> None:
         first: dict[object, str] = {}
         for arm in arms:
-            scheme = arm.env, arm.scheme.reuse, arm.tau, arm.priority, arm.importance_weights
-            if first.setdefault(scheme, arm.method) != arm.method:
+            run = arm.scheme.reuse, arm.scheme.measures_tau, _what_is_read(arm)
+            if first.setdefault(run, arm.method) != arm.method:
                 raise UserError(
-                    f"{self.source}: priority or importance_weights makes {first[scheme]} and {arm.method} "
+                    f"{self.source}: priority or importance_weights makes {first[run]} and {arm.method} "
                     "the same method. Drop the key, or one of the two."
                 )
 
-    def _arms(self) -> Iterator[tuple[str, str, float | None]]:
-        blocks: list[Grid | Extra] = [self.grid, *self.grid.extra]
-        for block in blocks:
-            for env, method in product(block.envs, block.methods):
-                if env in self.grid.envs:
-                    if METHODS[method].decays and (taus := block.tau or self.grid.tau):
-                        yield from ((env, method, tau) for tau in taus)
-                    else:
-                        yield env, method, None
 
-
-def _arm_name(spec: RunSpec) -> str:
-    return spec.method if spec.tau is None else f"{spec.method}-tau{spec.tau:.12g}"
+def _what_is_read(spec: RunSpec) -> str:
+    return value_text(spec.model_dump(exclude=spec.unread_keys | {"method", "swept"}))
 
 
 def _find(typed: str) -> Path:

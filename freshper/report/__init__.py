@@ -2,17 +2,23 @@
 
 from pathlib import Path
 
+from freshper.errors import choose
 from freshper.report.collection import collect
+from freshper.report.effort import EFFORTS
 from freshper.report.figures import write_figures
-from freshper.report.study import load_study
+from freshper.report.loading import load_study
 from freshper.report.tables import write_tables
 
 __all__ = ["collect", "draw"]
 
 
-def draw(study_folder: Path, figures_folder: Path) -> str:
-    """Write tables and figures from `runs.csv` and `curves.csv` alone; return the main table as text."""
+def draw(study_folder: Path, figures_folder: Path, against: str = "iterations") -> str:
+    """Write tables and figures from the study's CSV files alone; return the main table as text.
+
+    Learning curves go `against` iterations, episodes, updates, tokens, compute or seconds.
+    """
+    effort = EFFORTS[choose("axis", against, EFFORTS)]
     settings = load_study(study_folder)
     main_table = write_tables(settings, study_folder / "tables")
-    write_figures(settings, figures_folder)
+    write_figures(settings, figures_folder, effort)
     return main_table

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from freshper.errors import UserError
 from freshper.files import write_text
-from freshper.report.records import R, check_format, parse
+from freshper.report.records import FORMAT, R, check_format, parse
 
 REBUILD = "Restore the file, or rebuild it from the study's runs with `freshper report`."
 
@@ -42,7 +42,7 @@ def read_csv(path: Path, kind: type[R]) -> list[R]:
             for column, cell in zip(rows[0], cells, strict=True)
             if cell
         }
-        check_format(values, place, REBUILD)
+        check_format(values, FORMAT, place, REBUILD)
         records.append(parse(kind, values, place, REBUILD, keys={}))
     return records
 

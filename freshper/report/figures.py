@@ -1,63 +1,72 @@
-"""The five figures: which curves each shows, and what its caption says."""
+"""The figures that any study may have, and the writing of them all."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+from freshper.report.curves import Curves
+from freshper.report.effort import Effort
 from freshper.report.layout import save_figure
-from freshper.report.panels import Panel
-from freshper.report.statistics import SEEDS_FOR_INTERVAL
-from freshper.report.study import Arm, Setting
+from freshper.report.pages import Page, ablation, curves_page
+from freshper.report.staleness import FEWEST_DRAWS, Divergence, SampleSize, usable
+from freshper.report.study import Arm, Setting, least_changed
+from freshper.report.sweep_figures import NAMED_BY_THE_SWEEP, sweep_pages
 
 
-def write_figures(settings: Sequence[Setting], folder: Path) -> None:
-    def main(figure: str) -> list[Panel]:
-        return [Panel(setting, setting.main_arms()) for setting in settings if setting.spec.figure == figure]
+def write_figures(settings: Sequence[Setting], folder: Path, against: Effort) -> None:
+    def main(figure: str) -> Page:
+        return curves_page([Curves(s, s.main_arms(), against) for s in settings if s.spec.figure == figure])
 
-    def ablation(choices: list[list[Arm]]) -> list[Panel]:
-        chosen = [(setting, arms) for setting, arms in zip(settings, choices, strict=True) if arms]
-        has_results = any(arm.curves for _, arms in chosen for arm in arms)
-        return [Panel(setting, setting.beside_baseline(arms)) for setting, arms in chosen if has_results]
-
-    figures = {
+    pages = {
         "text": main("text"),
         "vision": main("vision"),
-        "tau": ablation([_first_sweep(setting) for setting in settings]),
+        "tau": curves_page(ablation([(setting, _first_sweep(setting)) for setting in settings], against)),
         "controls": main("controls"),
-        "importance_weights": ablation([_default_pair(setting) for setting in settings]),
+        "importance_weights": curves_page(ablation([(s, _default_pair(s)) for s in settings], against)),
+        **sweep_pages(settings, against),
+        "staleness": _staleness(settings),
     }
-    for name, panels in figures.items():
+    earlier = {
+        path.stem: Page([], "") for start in NAMED_BY_THE_SWEEP for path in folder.glob(f"{start}*.png")
+    }
+    for name, page in (earlier | pages).items():
         paths = [folder / f"{name}.pdf", folder / f"{name}.png"]
-        if any(panel.has_results for panel in panels):
-            save_figure(panels, " ".join(_caption(panels)), paths)
+        if any(panel.has_results for panel in page.panels):
+            save_figure(page, paths)
         else:
             for path in paths:
                 path.unlink(missing_ok=True)
 
 
 def _first_sweep(setting: Setting) -> list[Arm]:
-    """A panel has room for one method's sweep; the table has them all."""
-    return next(iter(setting.tau_sweeps()), [])
+    """A panel has room for one sweep of τ; the table has them all."""
+    sweeps = {arms[0]: arms for arms in setting.tau_sweeps()}
+    first_method = [arm for arm in sweeps if arm.method == next(iter(sweeps)).method]
+    return sweeps[least_changed(first_method)] if sweeps else []
 
 
 def _default_pair(setting: Setting) -> list[Arm]:
-    pairs = setting.weight_pairs()
+    pairs = dict(setting.weight_pairs())
     if not pairs:
         return []
-    tau = setting.nearest_default([plain for plain, _ in pairs]).tau
-    return [arm for pair in pairs for arm in pair if arm.tau == tau]
+    changes = least_changed(list(pairs)).changes
+    plain = setting.nearest_default([arm for arm in pairs if arm.changes == changes])
+    return [plain, pairs[plain]]
 
 
-def _caption(panels: list[Panel]) -> Iterator[str]:
-    scales = dict.fromkeys(panel.setting.spec.scale for panel in panels)
-    arms = [arm for panel in panels for arm in panel.arms]
-    counts = sorted({len(arm.curves) for arm in arms if arm.curves})
-    yield f"Scale: {', '.join(scales)}."
-    if counts == [1]:
-        yield "One seed, so no bands."
-    else:
-        seeds = counts[0] if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
-        bands = ["Student-t 95% interval"] if counts[-1] >= SEEDS_FOR_INTERVAL else []
-        bands += ["range of the two seeds" + " where only two ran" * (len(counts) > 1)] if 2 in counts else []
-        yield f"Lines: mean of {seeds} seeds. Bands: {', or '.join(bands)}."
-    if any(arm.is_unfinished for arm in arms):
-        yield "Unfinished runs are left out."
+def _staleness(settings: Sequence[Setting]) -> Page:
+    chosen = [(setting, [arm]) for setting in settings if (arm := _stalest(setting))]
+    return Page(
+        [kind(setting, arms) for setting, arms in chosen for kind in (Divergence, SampleSize)],
+        "KL is of the current policy from the one at an episode's birth. Each line is one evaluation "
+        "interval, with its seeds pooled. Dotted: the proportional line that fits it best. Dashed: the bound "
+        f"that its KL sets on ESS/n. Few draws bias ESS/n upwards, so bins of under {FEWEST_DRAWS} are left "
+        "out, as is age 0.",
+        columns=2 if len(chosen) <= 3 else 4,
+    )
+
+
+def _stalest(setting: Setting) -> Arm | None:
+    """The paper's method if it ran, and otherwise the arm that shows the widest range of ages."""
+    main = [arm for arm in setting.main_arms() if arm.method == "freshper" and usable(arm)]
+    measured = main or [arm for arm in setting.arms if usable(arm)]
+    return max(measured, key=lambda arm: max(drift.age for drift in usable(arm)), default=None)

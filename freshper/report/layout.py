@@ -3,9 +3,9 @@
 Places are worked out here, in inches: matplotlib's layout engines add seconds to every report.
 """
 
-import math
 import textwrap
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from freshper.files import draft_of, publish
-from freshper.report.panels import Panel, Stroke, draw_panel
+from freshper.report.pages import Page
+from freshper.report.panels import Panel, Stroke
 
 STYLE: dict[Any, Any] = {
     "font.size": 7,
@@ -44,25 +45,26 @@ STYLE: dict[Any, Any] = {
     for axis in "xy"
     for key, value in {"size": 2.5, "width": 0.6, "pad": 2}.items()
 }
-AXES_SIZE_BY_COLUMNS = {1: (3.2, 2.1), 2: (2.35, 1.75), 3: (1.62, 1.35)}
+AXES_SIZE_BY_COLUMNS = {1: (3.2, 2.1), 2: (2.35, 1.75), 3: (1.62, 1.35), 4: (1.2, 1.1)}
 LEFT, RIGHT, BELOW = 0.62, 0.1, 0.33  # around each pair of axes, for ticks and labels
-LINE, GAP = 0.135, 0.06
+LINE, GAP, HANDLE = 0.135, 0.06, 0.42
 LETTERS_PER_INCH, TITLE_LETTERS_PER_INCH = 18, 13.5
 
 Key = dict[str, Stroke]
 
 
-def save_figure(panels: list[Panel], caption: str, paths: list[Path]) -> None:
+def save_figure(page: Page, paths: list[Path]) -> None:
     with matplotlib.style.context(["default", STYLE]):
-        figure = _figure(panels, caption)
+        figure = _figure(page)
         for path in paths:
             path.parent.mkdir(parents=True, exist_ok=True)
             figure.savefig(draft_of(path), format=path.suffix[1:], metadata={"CreationDate": None})
             publish(draft_of(path), path)
 
 
-def _figure(panels: list[Panel], caption: str) -> Figure:
-    columns = 2 if len(panels) == 4 else min(len(panels), 3)
+def _figure(page: Page) -> Figure:
+    panels = page.panels
+    columns = page.columns or (2 if len(panels) == 4 else min(len(panels), 3))
     axes_width, axes_height = AXES_SIZE_BY_COLUMNS[columns]
     cell_width = LEFT + axes_width + RIGHT
     width = columns * cell_width
@@ -71,7 +73,7 @@ def _figure(panels: list[Panel], caption: str) -> Figure:
     inches = figure.dpi_scale_trans
 
     # From the bottom up, so that the page's height comes out last.
-    lines = _wrapped([caption], width - 2 * GAP)
+    lines = _wrapped([page.caption], width - 2 * GAP)
     figure.text(width / 2, GAP, "\n".join(lines), transform=inches, ha="center", va="bottom", color="0.3")
     y = 2 * GAP + LINE * len(lines)
     places = []
@@ -79,18 +81,22 @@ def _figure(panels: list[Panel], caption: str) -> Figure:
         row = {LEFT + cell_width * index: panel for index, panel in enumerate(panels[first:][:columns])}
         y += GAP
         if shared_key is None:
-            keys = {x + axes_width / 2: panel.strokes() for x, panel in row.items()}
-            y += max(_legend(figure, key, x, y, axes_width) for x, key in keys.items())
+            y += _row_legends(figure, row, y, axes_width)
         y += BELOW
         places += [(x, y, panel) for x, panel in row.items()]
         y += axes_height + GAP / 2
         y += _headings(figure, row, y, axes_width + RIGHT) + GAP
-    if shared_key is not None:
+    if shared_key:
         y += _legend(figure, shared_key, width / 2, y + GAP, width) + 2 * GAP
 
     figure.set_size_inches(width, y)
     for left, bottom, panel in places:
-        draw_panel(figure.add_axes((left / width, bottom / y, axes_width / width, axes_height / y)), panel)
+        axes = figure.add_axes((left / width, bottom / y, axes_width / width, axes_height / y))
+        if panel.has_results:
+            panel.draw(axes)
+        else:
+            axes.text(0.5, 0.5, "No finished run", transform=axes.transAxes, ha="center", color="0.3")
+            axes.set(xticks=[], yticks=[])
     return figure
 
 
@@ -108,24 +114,38 @@ def _headings(figure: Figure, row: dict[float, Panel], y: float, width: float) -
     return notes_height + LINE * max(map(len, titles))
 
 
+def _row_legends(figure: Figure, row: dict[float, Panel], y: float, axes_width: float) -> float:
+    if key := _merged([panel.strokes() for panel in row.values()]):
+        span = max(row) - min(row) + axes_width
+        return _legend(figure, key, min(row) + span / 2, y, span)
+    return max(
+        _legend(figure, panel.strokes(), x + axes_width / 2, y, axes_width) for x, panel in row.items()
+    )
+
+
 def _legend(figure: Figure, key: Key, x: float, y: float, width: float) -> float:
     """Centre a legend above (x, y), in as few rows as fit the width. Return its height."""
-    rows = math.ceil(sum(len(label) + 8 for label in key) / (width * LETTERS_PER_INCH))
+    labels = [_wrapped([label], width - HANDLE / 2) for label in key]
+    for rows in range(1, len(key) + 1):
+        columns = [labels[first:][:rows] for first in range(0, len(key), rows)]
+        letters = sum(max(map(len, chain(*column))) for column in columns)
+        if letters / LETTERS_PER_INCH + HANDLE * len(columns) <= width:
+            break
     figure.legend(
-        handles=[Line2D([], [], label=label, **stroke._asdict()) for label, stroke in key.items()],
-        ncols=math.ceil(len(key) / rows),
+        handles=[Line2D([], [], **stroke._asdict()) for stroke in key.values()],
+        labels=["\n".join(lines) for lines in labels],
+        ncols=len(columns),
         loc="lower center",
         bbox_to_anchor=(x, y),
         bbox_transform=figure.dpi_scale_trans,
     )
-    return LINE * rows
+    return LINE * max(sum(map(len, column)) for column in columns)
 
 
 def _merged(keys: list[Key]) -> Key | None:
-    """One key for all panels, unless a label or a stroke would stand for two things."""
-    entries = dict.fromkeys(entry for key in sorted(keys, key=len, reverse=True) for entry in key.items())
-    merged = dict(entries.keys())
-    return merged if len(entries) == len(merged) == len(set(merged.values())) else None
+    """One key for all these panels, if one of theirs holds the others."""
+    longest = max(keys, key=len)
+    return longest if all(key.items() <= longest.items() for key in keys) else None
 
 
 def _wrapped(texts: list[str], width: float) -> list[str]:

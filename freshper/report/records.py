@@ -1,14 +1,24 @@
-"""The rows of `runs.csv` and `curves.csv`, and the checks that every report input passes."""
+"""The rows of a study's CSV files, and the checks that every report input passes."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from freshper.errors import UserError, unknown
 from freshper.report.methods import METHODS
+from freshper.swept import short_key
 
-FORMAT = 1
+FORMAT = 2
+SWEPT = "swept."  # begins the name of each swept key's column
 Tau = Annotated[float, Field(gt=0)]
 
 
@@ -20,6 +30,14 @@ class Record(BaseModel):
     method: str
     tau: Tau | None = None
     seed: int
+    swept: dict[str, str]
+    """Its value of each key that the study varied for its method."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_swept(cls, row: dict[str, Any]) -> dict[str, Any]:
+        swept = {key.removeprefix(SWEPT): value for key, value in row.items() if key.startswith(SWEPT)}
+        return {"swept": swept} | {key: value for key, value in row.items() if not key.startswith(SWEPT)}
 
     @field_validator("method")
     @classmethod
@@ -32,7 +50,15 @@ class Record(BaseModel):
     def run_name(self) -> str:
         """Unique within a study, and fit for messages."""
         tau = "" if self.tau is None else f" tau={self.tau}"
-        return f"{self.env} {self.method}{tau} seed={self.seed}"
+        swept = "".join(f" {short_key(key)}={value}" for key, value in sorted(self.swept.items()))
+        return f"{self.env} {self.method}{tau}{swept} seed={self.seed}"
+
+    def as_row(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"swept"}) | swept_columns(self.swept)
+
+
+def swept_columns(swept: Mapping[str, str]) -> dict[str, str]:
+    return {SWEPT + key: value for key, value in swept.items()}
 
 
 class Run(Record):
@@ -50,6 +76,8 @@ class Run(Record):
     default_tau: Tau
     inputs: str | None = None
     commit: str | None = None
+    changed: str = ""
+    """The swept keys, between spaces, in which it differs from the study's unswept run."""
 
 
 class Point(Record):
@@ -67,10 +95,25 @@ class Point(Record):
     score: FiniteFloat
     eval_episodes: int
     problems: int
+    # Runs begun under format 1 did not record these.
+    episodes_trained: int | None = None
+    tokens_trained: int | None = None
+    train_seconds: FiniteFloat | None = None
 
     @property
     def measures(self) -> dict[str, float]:
         return {"success": self.success, "score": self.score, **self.__pydantic_extra__}
+
+
+class Drift(Record):
+    """Measured on a run's draws of about one age, in the evaluation interval that ends at `iteration`."""
+
+    iteration: int
+    age: Annotated[FiniteFloat, Field(ge=0)]
+    draws: Annotated[int, Field(gt=0)]
+    kl: FiniteFloat
+    ess: FiniteFloat
+    clipped: FiniteFloat
 
 
 R = TypeVar("R", bound=Record)
@@ -92,13 +135,13 @@ def parse(kind: type[R], values: Mapping[str, Any], place: str, cure: str, keys:
         raise UserError(f"{place}: {keys.get(field, field)} {cause} {cure}") from None
 
 
-def check_format(values: Mapping[str, Any], place: str, cure: str) -> None:
+def check_format(values: Mapping[str, Any], newest: int, place: str, cure: str) -> None:
     """Comes before all other checks, since a newer format may have other keys."""
     version = str(values.get("format"))
-    if version.isdecimal() and int(version) > FORMAT:
+    if not version.isdecimal() or int(version) < 1:
+        raise UserError(f"{place}: format should be a number from 1 to {newest}, not {version}. {cure}")
+    if int(version) > newest:
         raise UserError(
-            f"{place}: format {version} is newer than format {FORMAT}, which this freshper reads. "
+            f"{place}: format {version} is newer than format {newest}, which this freshper reads. "
             "Upgrade freshper."
         )
-    if version != str(FORMAT):
-        raise UserError(f"{place}: format should be {FORMAT}, not {version}. {cure}")

@@ -27,6 +27,14 @@ def margin(per_seed: np.ndarray) -> np.ndarray:
     return stdtrit(seeds - 1, 0.975) * per_seed.std(axis=0, ddof=1) / np.sqrt(seeds)
 
 
+def band(per_seed: np.ndarray, metric: str) -> np.ndarray:
+    """The low and the high end of the 95% interval along the first axis; of the range, with too few seeds."""
+    if len(per_seed) < SEEDS_FOR_INTERVAL:
+        return np.array([per_seed.min(axis=0), per_seed.max(axis=0)])
+    ends = np.array([per_seed.mean(axis=0) + side * margin(per_seed) for side in (-1, 1)])
+    return ends.clip(0, 1) if metric == "success" else ends
+
+
 def summaries(arm: Arm, metric: str) -> dict[str, Estimate]:
     """Start, final, peak and mean of each seed's curve, averaged. Empty if no run is complete."""
     if not arm.curves:

@@ -1,43 +1,55 @@
 """A study as settings and arms, and the choice of arms for each table and figure."""
 
 import math
+import re
 import sys
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
-from pathlib import Path
+from itertools import product
 
 import numpy as np
 
-from freshper.errors import UserError
-from freshper.report.csv_files import REBUILD, read_csv
 from freshper.report.methods import BASELINE, METHODS
-from freshper.report.records import Point, Run
+from freshper.report.records import Drift, Point, Run
+from freshper.swept import short_key
 
-SETTING_ORDER = (
-    "nq_search",
-    "aime",
-    "sokoban_simple",
-    "sokoban_hard",
-    "frozenlake",
-    "frozenlake_vlm",
-    "geoqa",
-    "gsm8k",
-    "cliffwalking",
-)
-# Runs that differ in one of these cannot share a mean, a gain or a heading.
-SHARED_BY_A_SETTING = ("scale", "iterations", "age_unit", "eval_split", "metric", "default_tau")
+Values = dict[str, str]
+# Names whose order is not the alphabet's: from the plainest up.
+_NAMES_IN_ORDER = ("reinforce", "grpo", "ppo", "reward", "advantage", "td", "adaptive", "fixed", "naive")
 
 
-@dataclass(frozen=True)
+def value_order(value: str) -> tuple[int, float, str]:
+    """Numbers by size, then names."""
+    if re.fullmatch(r"-?\d+(\.\d+)?(e[-+]\d+)?", value):
+        return 0, float(value), value
+    return 1, _NAMES_IN_ORDER.index(value) if value in _NAMES_IN_ORDER else math.inf, value
+
+
+def shown(value: str) -> str:
+    return re.sub(r"^(-?\d+)\.0$", r"\1", " ".join(value.split()))
+
+
+def spelled(values: Values) -> str:
+    return ", ".join(f"{short_key(key)}={shown(value)}" for key, value in values.items())
+
+
+def with_values(name: str, values: Values) -> str:
+    return f"{name} ({spelled(values)})" if values else name
+
+
+@dataclass(frozen=True, eq=False)
 class Arm:
-    """One method at one τ in one setting."""
+    """One method at one τ and one value of each swept key, in one setting."""
 
     method: str
     tau: float | None
+    age_unit: str
+    swept: Values
+    changes: Values  # those of `swept` that the study's unswept run does not have
     planned_seeds: int
     curves: dict[int, list[Point]]  # by seed; complete runs only
+    drifts: list[Drift]
 
     @property
     def name(self) -> str:
@@ -51,19 +63,59 @@ class Arm:
     def is_unfinished(self) -> bool:
         return len(self.curves) < self.planned_seeds
 
-    def values(self, metric: str, seeds: Iterable[int]) -> np.ndarray:
-        """Shaped (seeds, evaluations)."""
-        return np.array([[getattr(point, metric) for point in self.curves[seed]] for seed in seeds])
+    def swept_without(self, *keys: str) -> Values:
+        return {key: value for key, value in self.swept.items() if key not in keys}
+
+    def values(self, column: str, seeds: Iterable[int]) -> np.ndarray:
+        """Shaped (seeds, evaluations). NaN where a run did not record the column."""
+        return np.array([[getattr(point, column) for point in self.curves[seed]] for seed in seeds], float)
+
+
+def grouped(arms: Iterable[Arm], key: Callable[[Arm], object]) -> list[list[Arm]]:
+    groups = defaultdict(list)
+    for arm in arms:
+        groups[repr(key(arm))].append(arm)
+    return list(groups.values())
+
+
+def values_of(arms: Iterable[Arm], key: str) -> list[str]:
+    return sorted({arm.swept[key] for arm in arms}, key=value_order)
+
+
+def varied_keys(arms: Sequence[Arm]) -> list[str]:
+    """The swept keys in which some arms of one method differ."""
+    return [key for key in arms[0].swept if len(values_of(arms, key)) > 1] if arms else []
+
+
+def least_changed(arms: Sequence[Arm]) -> Arm:
+    """The unswept arm if there is one, else the middle of those nearest to it. Blind to results."""
+    fewest = min(len(arm.changes) for arm in arms)
+    nearest = [arm for arm in arms if len(arm.changes) == fewest]
+    return nearest[(len(nearest) - 1) // 2]
 
 
 @dataclass(frozen=True)
 class Setting:
     spec: Run  # any of its runs, for what they all share
-    arms: list[Arm]  # by method, then by τ
+    swept: Values  # what sets it apart from the other settings of its `env`
+    arms: list[Arm]  # by method, then by swept values, then by τ
 
     @property
     def title(self) -> str:
         return " ".join(self.spec.title.split())
+
+    @property
+    def full_title(self) -> str:
+        return with_values(self.title, self.swept)
+
+    @property
+    def age_unit(self) -> str:
+        """The unit of its τ."""
+        return " or ".join(dict.fromkeys(arm.age_unit for arm in self.arms if arm.tau))
+
+    @property
+    def metric_name(self) -> str:
+        return f"{self.spec.eval_split} {self.spec.metric}"
 
     @property
     def distinct_problems(self) -> int | None:
@@ -74,20 +126,39 @@ class Setting:
     def arms_of(self, method: str) -> list[Arm]:
         return [arm for arm in self.arms if arm.method == method]
 
+    def at_default_tau(self, method: str) -> list[Arm]:
+        """One arm for each combination of swept values."""
+        return [self.nearest_default(arms) for arms in grouped(self.arms_of(method), lambda arm: arm.swept)]
+
     def main_arms(self) -> list[Arm]:
-        return [self.nearest_default(arms) for method in METHODS if (arms := self.arms_of(method))]
+        return [least_changed(arms) for method in METHODS if (arms := self.at_default_tau(method))]
 
     def tau_sweeps(self) -> list[list[Arm]]:
-        return [arms for method in METHODS if len(arms := self.arms_of(method)) > 1]
+        return [arms for arms in grouped(self.arms, lambda arm: (arm.method, arm.swept)) if len(arms) > 1]
+
+    def key_sweeps(self, method: str, key: str) -> list[list[Arm]]:
+        """The sets of a method's arms that differ in `key` alone."""
+        groups = grouped(self.at_default_tau(method), lambda arm: arm.swept_without(key))
+        return [arms for arms in groups if len(arms) > 1]
 
     def weight_pairs(self) -> list[tuple[Arm, Arm]]:
-        """FreshPER without and with importance weights, at each τ that both have."""
-        weighted = {arm.tau: arm for arm in self.arms_of("freshper_is")}
-        return [(arm, weighted[arm.tau]) for arm in self.arms_of("freshper") if arm.tau in weighted]
+        """FreshPER without and with importance weights, at each τ and swept values that both have."""
+        pairs = product(self.arms_of("freshper"), self.arms_of("freshper_is"))
+        return [(one, other) for one, other in pairs if (one.tau, one.changes) == (other.tau, other.changes)]
+
+    def baseline_of(self, arm: Arm) -> Arm | None:
+        """On-policy with the same backbone, and with as many as possible of the arm's other changes."""
+        fitting = [
+            baseline
+            for baseline in self.arms_of(BASELINE)
+            if baseline.changes.items() <= arm.changes.items()
+            and baseline.changes.get("backbone") == arm.changes.get("backbone")
+        ]
+        return max(fitting, key=lambda baseline: len(baseline.changes), default=None)
 
     def beside_baseline(self, arms: Sequence[Arm]) -> list[Arm]:
-        """An ablation's arms after on-policy. An ablation without arms stays empty."""
-        return [*self.arms_of(BASELINE), *arms] if arms else []
+        """An ablation's arms after their on-policy arms. An ablation without arms stays empty."""
+        return list(dict.fromkeys([*filter(None, map(self.baseline_of, arms)), *arms]))
 
     def nearest_default(self, arms: Sequence[Arm]) -> Arm:
         """Chosen among planned arms and blind to results: picking the best τ would tune on the test split."""
@@ -97,61 +168,3 @@ class Setting:
 
         # Rounded, so that a tie always goes to the smaller τ.
         return min(arms, key=lambda arm: round(abs(log(arm.tau) - log(self.spec.default_tau)), 9))
-
-
-def load_study(folder: Path) -> list[Setting]:
-    runs = sorted(read_csv(folder / "runs.csv", Run), key=_table_order)
-    if not runs:
-        raise UserError(f"{folder / 'runs.csv'} lists no runs. {REBUILD}")
-    curves = defaultdict(list)
-    for point in sorted(read_csv(folder / "curves.csv", Point), key=lambda point: point.iteration):
-        curves[point.run_name].append(point)
-    _check_curves(runs, curves, folder)
-    return [_setting(list(group), curves, folder) for _, group in groupby(runs, key=lambda run: run.env)]
-
-
-def _table_order(run: Run) -> tuple[int, str, int, float, int]:
-    place = SETTING_ORDER.index(run.env) if run.env in SETTING_ORDER else len(SETTING_ORDER)
-    return place, run.env, list(METHODS).index(run.method), run.tau or 0, run.seed
-
-
-def _setting(runs: list[Run], curves: dict[str, list[Point]], folder: Path) -> Setting:
-    _check_comparable(runs, curves, folder)
-    arms = []
-    for (method, tau), group in groupby(runs, key=lambda run: (run.method, run.tau)):
-        planned = list(group)
-        complete = {run.seed: curves[run.run_name] for run in planned if run.state == "complete"}
-        arms.append(Arm(method, tau, len(planned), complete))
-    return Setting(runs[0], arms)
-
-
-def _check_curves(runs: list[Run], curves: dict[str, list[Point]], folder: Path) -> None:
-    for name, count in Counter(run.run_name for run in runs).items():
-        if count > 1:
-            raise UserError(
-                f"{folder / 'runs.csv'} lists '{name}' {count} times. Remove the copied run folders."
-            )
-    complete = {run.run_name for run in runs if run.state == "complete"}
-    if strays := sorted(complete ^ curves.keys()):
-        raise UserError(f"{folder}: runs.csv and curves.csv disagree on whether '{strays[0]}' ran. {REBUILD}")
-    for name, curve in curves.items():
-        if curve[0].iteration != 0 or len({point.iteration for point in curve}) < len(curve):
-            raise UserError(
-                f"{folder / 'curves.csv'}: '{name}' must start at iteration 0 and repeat none. {REBUILD}"
-            )
-
-
-def _check_comparable(runs: list[Run], curves: dict[str, list[Point]], folder: Path) -> None:
-    first_seen: dict[str, tuple[str, object]] = {}
-    for run in runs:
-        facts = run.model_dump(include=set(SHARED_BY_A_SETTING))
-        if run.state == "complete":
-            facts["the fingerprint of their start weights and data"] = run.inputs
-            facts["evaluated iterations"] = [point.iteration for point in curves[run.run_name]]
-        for key, value in facts.items():
-            other, expected = first_seen.setdefault(key, (run.run_name, value))
-            if value != expected:
-                raise UserError(
-                    f"{folder}: '{other}' and '{run.run_name}' cannot be compared, since they differ in "
-                    f"{key}: {expected} and {value}. Move one kind of run to a study of its own."
-                )

@@ -1,4 +1,4 @@
-"""The main table and the two ablation tables."""
+"""The main table and the ablation tables."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,12 +10,14 @@ from freshper.files import write_text
 from freshper.report.csv_files import write_csv
 from freshper.report.markup import Section, Table, as_latex, as_markdown, as_text
 from freshper.report.methods import BASELINE
-from freshper.report.records import FORMAT
+from freshper.report.numbers import ABSENT, interval, number, places_for
+from freshper.report.records import swept_columns
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, Estimate, Gain, final_measures, gain, summaries
-from freshper.report.study import Arm, Setting
+from freshper.report.study import Arm, Setting, grouped, spelled, varied_keys, with_values
 
 HEADER = ("Method", "τ", "Seeds", "Start", "Final", "Peak", "Mean", "Δ final", "Δ peak", "Also final")
-ABSENT = "–"
+SWEEP_HEADER = ("Method", "τ", "Seeds", "Final", "Mean", "Δ final", "Δ mean")
+FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -33,16 +35,22 @@ Block = tuple[Setting, list[Row]]
 def write_tables(settings: Sequence[Setting], folder: Path) -> str:
     """Write each table as Markdown, LaTeX and CSV, and return the main one as text."""
     main = [(setting, [_row(setting, arm) for arm in setting.main_arms()]) for setting in settings]
-    main_table = _table("Main results", main, remarks=list(_further_measures(main)))
+    main_table = _table("Main results", HEADER, main, remarks=list(_further_measures(main)))
     _write(folder / "main", main_table, main)
     ablations = {
-        "tau": ("The decay constant τ", _tau_rows),
-        "importance_weights": ("Importance weights (IS)", _weight_rows),
+        "tau": ("The decay constant τ", HEADER, _tau_rows),
+        "importance_weights": ("Importance weights (IS)", HEADER, _weight_rows),
+        "sweep": ("Every swept arm", SWEEP_HEADER, _sweep_rows),
     }
-    for name, (caption, rows_of) in ablations.items():
+    for name, (caption, header, rows_of) in ablations.items():
         blocks = [(setting, rows) for setting in settings if (rows := rows_of(setting))]
-        if any(row.arm.curves for _, rows in blocks for row in rows if row.arm.method != BASELINE):
-            _write(folder / name, _table(caption, blocks, remarks=[]), blocks)
+        if any(
+            row.arm.curves
+            for _, rows in blocks
+            for row in rows
+            if row.arm.method != BASELINE or row.arm.changes
+        ):
+            _write(folder / name, _table(caption, header, blocks, remarks=[]), blocks)
         else:
             for suffix in (".md", ".tex", ".csv"):
                 (folder / name).with_suffix(suffix).unlink(missing_ok=True)
@@ -55,14 +63,19 @@ def _tau_rows(setting: Setting) -> list[Row]:
 
 def _weight_rows(setting: Setting) -> list[Row]:
     pairs = setting.weight_pairs()
-    effects = {(arm.method, arm.tau): gain(arm, plain, setting.spec.metric) for plain, arm in pairs}
+    effects = {arm: gain(arm, plain, setting.spec.metric) for plain, arm in pairs}
     arms = setting.beside_baseline([*chain(*pairs)])
-    return [_row(setting, arm, effects.get((arm.method, arm.tau))) for arm in arms]
+    return [_row(setting, arm, effects.get(arm)) for arm in arms]
+
+
+def _sweep_rows(setting: Setting) -> list[Row]:
+    is_swept = setting.swept or any(arm.swept for arm in setting.arms)
+    return [_row(setting, arm) for arm in setting.arms] if is_swept else []
 
 
 def _row(setting: Setting, arm: Arm, weights_effect: Gain | None = None) -> Row:
-    metric, baselines = setting.spec.metric, setting.arms_of(BASELINE)
-    over_baseline = gain(arm, baselines[0], metric) if baselines and arm.method != BASELINE else None
+    metric, baseline = setting.spec.metric, setting.baseline_of(arm)
+    over_baseline = gain(arm, baseline, metric) if baseline and arm.method != BASELINE else None
     return Row(arm, summaries(arm, metric), final_measures(arm), over_baseline, weights_effect)
 
 
@@ -81,7 +94,7 @@ def _record(setting: Setting, row: Row) -> dict[str, object]:
             cells[f"{prefix}{name}_ci95"] = value and _rounded(value.margin)
         return cells
 
-    shared = ("metric", "eval_split", "scale", "iterations", "age_unit")
+    shared = ("metric", "eval_split", "scale", "iterations")
     compared = ("final", "peak", "mean")
     record = {
         "format": FORMAT,
@@ -90,6 +103,7 @@ def _record(setting: Setting, row: Row) -> dict[str, object]:
         "method": row.arm.method,
         "tau": row.arm.tau,
         **{name: getattr(setting.spec, name) for name in shared},
+        "age_unit": row.arm.age_unit,
         "problems": setting.distinct_problems,
         "seeds": len(row.arm.curves),
         "planned_seeds": row.arm.planned_seeds,
@@ -101,7 +115,7 @@ def _record(setting: Setting, row: Row) -> dict[str, object]:
     }
     if row.weights_effect:
         record |= columns("weights_effect_", row.weights_effect.differences, compared)
-    return record
+    return record | swept_columns(setting.swept | row.arm.swept)
 
 
 def _rounded(value: float | None) -> float | None:
@@ -109,50 +123,65 @@ def _rounded(value: float | None) -> float | None:
     return None if value is None else round(value, 8) + 0.0
 
 
-def _table(caption: str, blocks: list[Block], remarks: list[str]) -> Table:
-    sections = [Section(setting.title, _details(setting), _lines(setting, rows)) for setting, rows in blocks]
-    rows = [row for _, rows in blocks for row in rows]
-    return Table(caption, HEADER, sections, [*remarks, *_notes(rows)])
+def _table(caption: str, header: Sequence[str], blocks: list[Block], remarks: list[str]) -> Table:
+    sections = []
+    for setting, rows in blocks:
+        lines = [[cells.get(column, "") for column in header] for cells in _cells(setting, rows)]
+        sections.append(Section(setting.full_title, _details(setting, rows), lines))
+    return Table(caption, header, sections, [*remarks, *_notes(blocks, header)])
 
 
-def _details(setting: Setting) -> str:
+def _details(setting: Setting, rows: list[Row]) -> str:
     spec, problems = setting.spec, setting.distinct_problems
-    details = [f"{spec.eval_split} {spec.metric}", f"{spec.scale} scale", f"{spec.iterations} iterations"]
+    details = [setting.metric_name, f"{spec.scale} scale", f"{spec.iterations} iterations"]
     if problems is not None:
         details.append(f"{problems} distinct problem{'s' * (problems != 1)}")
     if any(arm.tau for arm in setting.arms):
-        details.append(f"τ in {spec.age_unit}")
-    return ", ".join(details)
+        details.append(f"τ in {setting.age_unit}")
+    held = []
+    for arms in grouped((row.arm for row in rows), lambda arm: arm.method):
+        if values := arms[0].swept_without(*varied_keys(arms)):
+            held.append(f"{arms[0].name} at {spelled(values)}")
+    return "; ".join([", ".join(details), *held])
 
 
-def _lines(setting: Setting, rows: list[Row]) -> list[list[str]]:
+def _cells(setting: Setting, rows: list[Row]) -> Iterator[dict[str, str]]:
+    """Each line of a setting's table, by column."""
     beside = "score" if setting.spec.metric == "success" else "success"
-    places = _places([value for row in rows for value in row.summaries.values()])
-    places_beside = _places([row.finals[beside] for row in rows if row.finals])
-    lines = []
+    places = places_for([value for row in rows for value in row.summaries.values()])
+    places_beside = places_for([row.finals[beside] for row in rows if row.finals])
+
+    def results(estimates: Mapping[str, Estimate], sign: str = "") -> dict[str, str]:
+        return {
+            name.title(): interval(estimates.get(name), places, sign) for name in ("final", "peak", "mean")
+        }
+
     for row in rows:
         arm = row.arm
-        seeds = f"{len(arm.curves)}/{arm.planned_seeds}" if arm.is_unfinished else str(len(arm.curves))
-        start = _number(row.summaries["start"].mean, places) if arm.curves else ABSENT
-        results = [_interval(row.summaries.get(name), places) for name in ("final", "peak", "mean")]
-        also = f"{beside} {_number(row.finals[beside].mean, places_beside)}" if arm.curves else ABSENT
-        lines.append([arm.name, arm.tau_text, seeds, start, *results, *_gain_cells(row.gain, places), also])
+        varied = varied_keys([other.arm for other in rows if other.arm.method == arm.method])
+        yield {
+            "Method": with_values(arm.name, {key: arm.swept[key] for key in varied}),
+            "τ": arm.tau_text,
+            "Seeds": f"{len(arm.curves)}/{arm.planned_seeds}" if arm.is_unfinished else str(len(arm.curves)),
+            "Start": number(row.summaries["start"].mean, places) if arm.curves else ABSENT,
+            **results(row.summaries),
+            **(_gain_cells(row.gain, places) if row.gain else {}),
+            "Also final": f"{beside} {number(row.finals[beside].mean, places_beside)}"
+            if arm.curves
+            else ABSENT,
+        }
         if effect := row.weights_effect:
-            changes = [
-                _interval(effect.differences.get(name), places, "+") for name in ("final", "peak", "mean")
-            ]
-            lines.append(["Effect of IS", arm.tau_text, str(effect.seeds), "", *changes, "", "", ""])
-    return lines
+            named = {"Method": "Effect of IS", "τ": arm.tau_text, "Seeds": str(effect.seeds)}
+            yield named | results(effect.differences, "+")
 
 
-def _gain_cells(over_baseline: Gain | None, places: int) -> list[str]:
-    if over_baseline is None:
-        return ["", ""]
+def _gain_cells(over_baseline: Gain, places: int) -> dict[str, str]:
     relative = over_baseline.relative_peak
-    return [
-        _interval(over_baseline.differences.get("final"), places, "+"),
-        ABSENT if relative is None else f"{_number(100 * relative, 0, '+')}%",
-    ]
+    return {
+        "Δ final": interval(over_baseline.differences.get("final"), places, "+"),
+        "Δ mean": interval(over_baseline.differences.get("mean"), places, "+"),
+        "Δ peak": ABSENT if relative is None else f"{number(100 * relative, 0, '+')}%",
+    }
 
 
 def _further_measures(blocks: list[Block]) -> Iterator[str]:
@@ -161,15 +190,22 @@ def _further_measures(blocks: list[Block]) -> Iterator[str]:
         for row in rows:
             for name, value in row.finals.items():
                 if name not in ("success", "score", "valid"):
-                    by_measure[name].append(f"{row.arm.name} {_number(value.mean, _places([value]))}")
+                    by_measure[name].append(f"{row.arm.name} {number(value.mean, places_for([value]))}")
         for name, values in by_measure.items():
-            yield f"Final {name.replace('_', ' ')} on {setting.title}: {', '.join(values)}."
+            yield f"Final {name.replace('_', ' ')} on {setting.full_title}: {', '.join(values)}."
 
 
-def _notes(rows: list[Row]) -> Iterator[str]:
-    yield "Start is iteration 0. Peak and Mean are taken over each seed's evaluations, then averaged."
+def _notes(blocks: list[Block], header: Sequence[str]) -> Iterator[str]:
+    rows = [row for _, rows in blocks for row in rows]
+    if "Peak" in header:
+        yield "Start is iteration 0. Peak and Mean are taken over each seed's evaluations, then averaged."
+    else:
+        yield "Mean is taken over each seed's evaluations, then averaged."
     if any(row.gain for row in rows):
-        yield "Δ is the gain over on-policy, paired by seed; Δ peak is relative and needs a baseline above 0."
+        relative = "; Δ peak is relative and needs a baseline above 0" * ("Peak" in header)
+        yield f"Δ is the gain over on-policy, paired by seed{relative}."
+    if any(row.arm.changes for row in rows):
+        yield "Δ needs on-policy with the same backbone, and takes the arm that shares most swept values."
     if any(row.weights_effect for row in rows):
         yield "Effect of IS is FreshPER with importance weights minus FreshPER without, paired by seed."
     if any(len(row.arm.curves) >= SEEDS_FOR_INTERVAL for row in rows):
@@ -179,19 +215,3 @@ def _notes(rows: list[Row]) -> Iterator[str]:
     planned = sum(row.arm.planned_seeds for row in rows)
     if unfinished := planned - sum(len(row.arm.curves) for row in rows):
         yield f"Unfinished and left out: {unfinished} of these {planned} runs. Seeds shows finished/planned."
-
-
-def _places(values: Sequence[Estimate]) -> int:
-    """Decimal places that give the largest value about four digits."""
-    largest = max((abs(value.mean) for value in values), default=0)
-    return sum(largest < limit for limit in (10, 100, 1000))
-
-
-def _interval(value: Estimate | None, places: int, sign: str = "") -> str:
-    if value is None:
-        return ABSENT
-    return _number(value.mean, places, sign) + ("" if value.margin is None else f"±{value.margin:.{places}f}")
-
-
-def _number(value: float, places: int, sign: str = "") -> str:
-    return f"{value:{sign}z.{places}f}".replace("-", "−")

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +21,15 @@ FETCHED = "fetched.json"
 def prefer_this_python() -> None:
     """Jobs call `python`. Make that the one which runs Snakemake, even if its environment is not active."""
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+
+
+def _with_nulls(typed: Any) -> Any:
+    """Snakemake reads `null` on its command line as text."""
+    if isinstance(typed, Mapping):
+        return {key: _with_nulls(value) for key, value in typed.items()}
+    if isinstance(typed, list):
+        return [*map(_with_nulls, typed)]
+    return None if typed == "null" else typed
 
 
 class FrozenPlan:
@@ -48,7 +58,7 @@ class FrozenPlan:
 
 class Plan(FrozenPlan):
     def __init__(self, config: Mapping[str, Any]) -> None:
-        keys = {key: None if value == "null" else value for key, value in config.items()}
+        keys = _with_nulls(config)
         cluster = validate(Cluster, keys.pop("cluster", {}), "cluster")
         job_keys = {key: keys.pop(key) for key in Job.model_fields if key in keys}
         self.study = Study.load(keys.pop("study", "quick"), keys)
@@ -94,13 +104,30 @@ class Plan(FrozenPlan):
 
         Runs outside the plan count too, since the report covers the whole folder.
         """
+        return self._stored_runs
+
+    @cached_property
+    def _stored_runs(self) -> dict[Path, RunSpec]:
         cure = (
             "To keep both, give the study another name (--config name=NEW). To replace the stored runs, "
             "delete the folder of each that differs. `per_env` changes one setting alone."
         )
         wanted = {}
         for path in sorted(self.study.results.glob("runs/*/*/*/spec.yaml")):
-            if path.parents[2].name in self.study.grid.envs:
-                wanted[path.parent] = self.runs.get(path.parent) or self.study.redo(RunSpec.read(path))
-                RunFolder(path.parent).check(wanted[path.parent], cure)
+            folder = path.parent
+            if spec := self.runs.get(folder) or self._outside_the_plan(folder):
+                RunFolder(folder).check(spec, cure)
+                wanted[folder] = spec
         return wanted
+
+    def _outside_the_plan(self, folder: Path) -> RunSpec | None:
+        stored = RunSpec.read(RunFolder(folder).spec_file)
+        if stored.env not in self.study.grid.envs:
+            return None
+        spec = self.study.redo(stored)
+        if keys := ", ".join(sorted(stored.swept.keys() - spec.swept.keys())):
+            raise UserError(
+                f"{folder} was swept to the {keys} that the study now gives its unswept runs, so it would be "
+                "there twice. Take that value back, give the study another name, or delete the folder."
+            )
+        return spec

@@ -1,0 +1,112 @@
+"""The keys of a study file."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, model_validator
+
+from freshper.config.methods import METHODS
+from freshper.config.resolve import RUN_KEYS, rule_keys, scales, settings
+from freshper.config.schema import Config, listed
+from freshper.config.spec import Tau
+from freshper.config.sweep import Sweep, by_path
+from freshper.errors import UserError, choose, unknown
+from freshper.swept import short_key
+
+
+def _seed_list(typed: Any) -> list[Any]:
+    """One number is a count of seeds; a list names them."""
+    if isinstance(typed, bool) or (isinstance(typed, int) and typed < 1):
+        raise ValueError("give a count of 1 or more, or a list such as [0, 7]")
+    count = str(typed).strip().removesuffix(".0")
+    return list(range(int(count))) if count.isdigit() else listed(typed)
+
+
+def _setting_list(typed: list[str]) -> list[str]:
+    every = [name.lower() for name in typed] == ["all"]
+    return list(settings()) if every else [choose("setting", name, settings()) for name in typed]
+
+
+def _free_name(typed: object) -> str:
+    name = str(typed)
+    if not re.fullmatch(r"[^\W_][\w .+-]*", name):
+        raise ValueError(f"'{name}' cannot name a folder. Set name to letters, digits, spaces and . + - _")
+    if name == "published":
+        raise ValueError("results/published holds the committed results; choose another name")
+    return name
+
+
+Some = Field(min_length=1)
+Envs = Annotated[list[str], Some, BeforeValidator(listed), AfterValidator(_setting_list)]
+MethodName = Annotated[str, AfterValidator(lambda typed: choose("method", typed, METHODS))]
+Methods = Annotated[list[MethodName], Some, BeforeValidator(listed)]
+Taus = Annotated[list[Tau], Some, BeforeValidator(listed)]
+
+
+class Block(Config):
+    """Settings × methods × τ × swept values."""
+
+    envs: Envs
+    methods: Methods
+    tau: Taus | None = None
+    sweep: Sweep = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tau_out_of_the_sweep(cls, values: Any) -> Any:
+        if (
+            isinstance(values, Mapping)
+            and isinstance(sweep := values.get("sweep"), Mapping)
+            and "tau" in sweep
+        ):
+            if "tau" in values:
+                raise ValueError("tau is given both in the sweep and beside it. Keep one.")
+            return {**values, "tau": sweep["tau"], "sweep": {k: v for k, v in sweep.items() if k != "tau"}}
+        return values
+
+
+def _run_keys_into_the_sweep(block: Any) -> Any:
+    """A run key in an extra block is a sweep of one value."""
+    if not isinstance(block, Mapping) or not isinstance(sweep := block.get("sweep") or {}, Mapping):
+        return block
+    own = {key: value for key, value in block.items() if key in Block.model_fields}
+    fixed = by_path({key: value for key, value in block.items() if key not in own})
+    for key in fixed.keys() & by_path(sweep).keys():
+        raise ValueError(f"{key} is given both in the sweep and beside it. Keep one.")
+    return own | {"sweep": {**sweep} | {key: [value] for key, value in fixed.items()}}
+
+
+Extra = Annotated[Block, BeforeValidator(_run_keys_into_the_sweep)]
+
+
+class Grid(Block):
+    name: Annotated[str, BeforeValidator(_free_name)]
+    scale: Annotated[str, AfterValidator(lambda typed: choose("scale", typed, scales()))] = "mini"
+    envs: Envs = Field(["all"], validate_default=True)
+    methods: Methods = ["on_policy", "per", "freshper"]
+    seeds: Annotated[list[NonNegativeInt], Some, BeforeValidator(_seed_list)] = [0]
+    extra: Annotated[list[Extra], BeforeValidator(listed)] = []
+    per_env: dict[
+        Annotated[str, AfterValidator(lambda t: choose("setting", t, settings()))], dict[str, Any]
+    ] = {}
+
+    def check_keys(self, keys: Iterable[str], source: str) -> None:
+        """Each of the study's keys, and each swept key, must mean something to one of its settings."""
+        places = [(source, keys, self.envs, Grid.model_fields.keys())]
+        for number, block in enumerate([self, *self.extra]):
+            place = f"{source}: extra.{number - 1}" if number else f"{source}: sweep"
+            places.append((place, map(short_key, block.sweep), block.envs, {}.keys()))
+        for place, typed, envs, own in places:
+            known = own | RUN_KEYS | {key for env in envs for key in rule_keys(env, self.scale)}
+            for key in typed:
+                if key.split(".")[0] not in known:
+                    raise UserError(f"{place}: {unknown('key', key, known)}")
+
+    def check_mentions(self, source: str) -> None:
+        """Refuse what would otherwise be ignored."""
+        for env in [*self.per_env, *(env for block in self.extra for env in block.envs)]:
+            if env not in self.envs:
+                raise UserError(f"{source}: {env} has keys or extra arms, but is not in envs. Add it there.")
+            if self.tau and "tau" in self.per_env.get(env, {}):
+                raise UserError(f"{source}: per_env.{env}.tau: the study has a tau already. Use extra.")

@@ -1,0 +1,61 @@
+"""A sweep, as typed, and the combinations of values that it stands for."""
+
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from freshper.config.resolve import RUN_KEYS
+from freshper.config.schema import listed
+
+Values = dict[str, Any]
+_BLOCKS = ("rules", "warm_start", "label")
+
+
+def by_path(values: Mapping[str, Any]) -> Values:
+    """`slippery` and `rules: {slippery: ...}` both become `rules.slippery`."""
+    paths: Values = {}
+    for typed, value in values.items():
+        key = str(typed) if str(typed).partition(".")[0] in RUN_KEYS else f"rules.{typed}"
+        is_block = key in _BLOCKS and isinstance(value, Mapping)
+        for path, inner in (
+            {f"{key}.{k}": v for k, v in value.items()} if is_block else {key: value}
+        ).items():
+            if path in paths:
+                raise ValueError(f"{path} is given twice. Keep one.")
+            paths[path] = inner
+    return paths
+
+
+def _lists_by_path(typed: object) -> dict[str, list[Any]]:
+    if not isinstance(typed, Mapping):
+        raise ValueError("expected keys with their values, such as {capacity: [64, 512]}")
+    sweep = {key: listed(values) for key, values in by_path(typed).items()}
+    for key, values in by_path(typed).items():
+        if key.removeprefix("rules.") in ("env", "envs", "method", "methods", "seed", "seeds", "scale"):
+            raise ValueError(
+                f"{key.removeprefix('rules.')} cannot be swept here. "
+                "List envs, methods and seeds beside the sweep, and give each scale its own study."
+            )
+        if values is None or not sweep[key]:
+            raise ValueError(f"{key} has no values. Give a list, such as [1, 2] or [null].")
+    return sweep
+
+
+Sweep = Annotated[dict[str, list[Any]], BeforeValidator(_lists_by_path)]
+
+
+def combinations(sweep: Mapping[str, list[Any]]) -> Iterator[Values]:
+    """A value that is a block of rules moves its keys together."""
+    for values in product(*sweep.values()):
+        yield {
+            k: v for key, value in zip(sweep, values, strict=True) for k, v in by_path({key: value}).items()
+        }
+
+
+def without_other_rules(sweep: Mapping[str, list[Any]], rules: set[str]) -> dict[str, list[Any]]:
+    """A sweep of `slippery` leaves a setting without ice as it is."""
+    return {
+        k: values for k, values in sweep.items() if not k.startswith("rules.") or k.split(".")[1] in rules
+    }

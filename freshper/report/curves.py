@@ -1,0 +1,80 @@
+"""One setting's learning curves on one pair of axes."""
+
+import math
+from dataclasses import dataclass
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from freshper.report.effort import Effort
+from freshper.report.methods import METHODS
+from freshper.report.panels import DASHES, Panel, Stroke, lacking_seeds, shade
+from freshper.report.statistics import band
+from freshper.report.study import Arm, grouped, spelled, varied_keys
+
+MARKERS_PER_CURVE = 6
+
+
+@dataclass(frozen=True)
+class Curves(Panel):
+    """The arms of one method differ either in τ or in swept values."""
+
+    against: Effort
+
+    def strokes(self) -> dict[str, Stroke]:
+        """A label and a stroke per arm. Several arms of a method run from a light to a dark shade of it."""
+        strokes = {}
+        for arms in self._by_method():
+            look, keys = METHODS[arms[0].method], varied_keys(arms)
+            if len(arms) == 1:
+                strokes[look.name] = Stroke(look.colour, look.marker)
+                continue
+            for rank, arm in enumerate(arms):
+                label = spelled({key: arm.swept[key] for key in keys}) or f"τ={arm.tau_text}"
+                colour, dashes = shade(look.colour, rank, len(arms)), DASHES[rank % len(DASHES)]
+                strokes[f"{arm.name}, {label}" if keys else label] = Stroke(colour, "", dashes, linewidth=1.4)
+        return strokes
+
+    def notes(self) -> list[str]:
+        """What the legend leaves unsaid: τ with its unit, swept values, and the arms that lack seeds."""
+        notes = [*super().notes(), self._tau_note()]
+        for arms in self._by_method():
+            first = arms[0]
+            if held := first.changes if len(arms) == 1 else first.swept_without(*varied_keys(arms)):
+                notes.append(f"{first.name}: {spelled(held)}")
+        return notes + (lacking_seeds(self._labelled()) if self.has_results else [])
+
+    def draw(self, axes: Axes) -> None:
+        strokes = self.strokes()
+        for label, arm in self._labelled().items():
+            if arm.curves:
+                self._draw_arm(axes, arm, strokes[label])
+        axes.set(xlabel=self.against.label, ylabel=self.setting.metric_name.capitalize())
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.yaxis.set_major_locator(MaxNLocator(6, min_n_ticks=3, steps=[1, 2, 5, 10]))
+
+    def _draw_arm(self, axes: Axes, arm: Arm, stroke: Stroke) -> None:
+        metric, spent = self.setting.spec.metric, self.against.spent(arm)
+        values = arm.values(metric, arm.curves)
+        every = math.ceil(len(spent) / MARKERS_PER_CURVE)
+        axes.plot(spent, values.mean(axis=0), markevery=every, **stroke._asdict())
+        if len(values) > 1:
+            axes.fill_between(spent, *band(values, metric), color=stroke.color, alpha=0.12, linewidth=0)
+
+    def _by_method(self) -> list[list[Arm]]:
+        return grouped(self.arms, lambda arm: arm.method)
+
+    def _labelled(self) -> dict[str, Arm]:
+        return dict(zip(self.strokes(), (arm for arms in self._by_method() for arm in arms), strict=True))
+
+    def _tau_note(self) -> str:
+        decaying = [arm for arm in self.arms if arm.tau]
+        if not decaying:
+            return ""
+        unit = " or ".join(dict.fromkeys(arm.age_unit for arm in decaying))
+        if len({arm.tau for arm in decaying}) == 1:
+            return f"τ = {decaying[0].tau_text} {unit}"
+        if len({arm.method for arm in decaying}) == 1 and not varied_keys(decaying):
+            return f"{decaying[0].name}, τ in {unit}"
+        return f"τ in {unit}: " + ", ".join(f"{arm.name} {arm.tau_text}" for arm in decaying)

@@ -1,0 +1,120 @@
+"""Reads a study's CSV files into settings and arms, and refuses runs that cannot be compared."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import groupby
+from pathlib import Path
+from typing import TypeVar
+
+from freshper.errors import UserError
+from freshper.report.csv_files import REBUILD, read_csv
+from freshper.report.methods import METHODS
+from freshper.report.records import Drift, Point, Run
+from freshper.report.study import Arm, Setting, Values, value_order
+from freshper.swept import splits_a_setting
+
+SETTING_ORDER = (
+    "nq_search",
+    "aime",
+    "sokoban_simple",
+    "sokoban_hard",
+    "frozenlake",
+    "frozenlake_vlm",
+    "geoqa",
+    "gsm8k",
+    "cliffwalking",
+)
+# Runs that differ in one of these cannot share a mean, a gain or a heading.
+SHARED_BY_A_SETTING = ("scale", "iterations", "age_unit", "eval_split", "metric", "default_tau")
+Measured = TypeVar("Measured", Point, Drift)
+
+
+def load_study(folder: Path) -> list[Setting]:
+    runs = sorted(read_csv(folder / "runs.csv", Run), key=_table_order)
+    if not runs:
+        raise UserError(f"{folder / 'runs.csv'} lists no runs. {REBUILD}")
+    curves = _by_run(read_csv(folder / "curves.csv", Point))
+    staleness = folder / "staleness.csv"
+    drifts = _by_run(read_csv(staleness, Drift) if staleness.exists() else [])
+    _check_curves(runs, curves, folder)
+    settings = []
+    for (_, swept), group in groupby(runs, key=lambda run: (run.env, _setting_values(run))):
+        own_runs = list(group)
+        _check_comparable(own_runs, curves, folder)
+        by_arm = groupby(own_runs, key=lambda run: (run.method, run.tau, run.swept))
+        settings.append(
+            Setting(own_runs[0], swept, [_arm(list(seeds), curves, drifts) for _, seeds in by_arm])
+        )
+    return settings
+
+
+def _by_run(records: Iterable[Measured]) -> dict[str, list[Measured]]:
+    by_run = defaultdict(list)
+    for record in sorted(records, key=lambda record: record.iteration):
+        by_run[record.run_name].append(record)
+    return by_run
+
+
+def _setting_values(run: Run) -> Values:
+    return {key: value for key, value in sorted(run.swept.items()) if splits_a_setting(key)}
+
+
+def _arm_values(run: Run) -> Values:
+    return {key: value for key, value in sorted(run.swept.items()) if not splits_a_setting(key)}
+
+
+def _table_order(run: Run) -> tuple[object, ...]:
+    place = SETTING_ORDER.index(run.env) if run.env in SETTING_ORDER else len(SETTING_ORDER)
+    setting, arm = (
+        [(key, value_order(value)) for key, value in own(run).items()]
+        for own in (_setting_values, _arm_values)
+    )
+    return place, run.env, setting, list(METHODS).index(run.method), arm, run.tau or 0, run.seed
+
+
+def _arm(runs: list[Run], curves: dict[str, list[Point]], drifts: dict[str, list[Drift]]) -> Arm:
+    first, complete = runs[0], [run for run in runs if run.state == "complete"]
+    swept = _arm_values(first)
+    return Arm(
+        first.method,
+        first.tau,
+        first.age_unit,
+        swept,
+        changes={key: value for key, value in swept.items() if key in first.changed.split()},
+        planned_seeds=len(runs),
+        curves={run.seed: curves[run.run_name] for run in complete},
+        drifts=[drift for run in complete for drift in drifts[run.run_name]],
+    )
+
+
+def _check_curves(runs: list[Run], curves: dict[str, list[Point]], folder: Path) -> None:
+    for name, count in Counter(run.run_name for run in runs).items():
+        if count > 1:
+            raise UserError(
+                f"{folder / 'runs.csv'} lists '{name}' {count} times. Remove the copied run folders."
+            )
+    complete = {run.run_name for run in runs if run.state == "complete"}
+    if strays := sorted(complete ^ curves.keys()):
+        raise UserError(f"{folder}: runs.csv and curves.csv disagree on whether '{strays[0]}' ran. {REBUILD}")
+    for name, curve in curves.items():
+        if curve[0].iteration != 0 or len({point.iteration for point in curve}) < len(curve):
+            raise UserError(
+                f"{folder / 'curves.csv'}: '{name}' must start at iteration 0 and repeat none. {REBUILD}"
+            )
+
+
+def _check_comparable(runs: list[Run], curves: dict[str, list[Point]], folder: Path) -> None:
+    arm_keys = {key for run in runs for key in _arm_values(run)}
+    first_seen: dict[str, tuple[str, object]] = {}
+    for run in runs:
+        facts = run.model_dump(include=set(SHARED_BY_A_SETTING) - arm_keys)
+        if run.state == "complete":
+            facts["the fingerprint of their start weights and data"] = run.inputs
+            facts["evaluated iterations"] = [point.iteration for point in curves[run.run_name]]
+        for key, value in facts.items():
+            other, expected = first_seen.setdefault(key, (run.run_name, value))
+            if value != expected:
+                raise UserError(
+                    f"{folder}: '{other}' and '{run.run_name}' cannot be compared, since they differ in "
+                    f"{key}: {expected} and {value}. Move one kind of run to a study of its own."
+                )

@@ -1,0 +1,103 @@
+"""Measured KL and ESS against age, beside the paper's linear assumption and its bound."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+from freshper.report.panels import DASHES, Panel, Stroke
+from freshper.report.records import Drift
+from freshper.report.study import Arm, with_values
+
+FEWEST_DRAWS = 16  # below that, ESS/n is mostly its own upward bias
+COLOURS = ("#E69F00", "#009E73", "#0072B2")  # early, midway, late
+LINEAR = Stroke("0.3", "", DASHES[2], linewidth=0.9)
+BOUND = Stroke("0.3", "", DASHES[1], linewidth=0.9)
+
+
+def usable(arm: Arm) -> list[Drift]:
+    return [drift for drift in arm.drifts if drift.age > 0 and drift.draws >= FEWEST_DRAWS]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One evaluation interval, by age. Seeds are pooled, weighted by their draws."""
+
+    age: np.ndarray
+    kl: np.ndarray
+    ess: np.ndarray
+
+
+def profiles(arm: Arm) -> dict[int, Profile]:
+    """Of an early, a middle and a late interval. Drift slows as the rate falls, so they are never pooled."""
+    bins: dict[int, dict[int, list[Drift]]] = defaultdict(lambda: defaultdict(list))
+    for drift in usable(arm):
+        bins[drift.iteration][int(drift.age).bit_length()].append(drift)
+    ends = sorted(bins)
+    chosen = dict.fromkeys(ends[int(share * len(ends))] for share in (0.15, 0.5, 0.85))
+    return {
+        end: Profile(*np.transpose([_pooled(bins[end][age]) for age in sorted(bins[end])])) for end in chosen
+    }
+
+
+def _pooled(drifts: list[Drift]) -> np.ndarray:
+    return np.average([(d.age, d.kl, d.ess) for d in drifts], axis=0, weights=[d.draws for d in drifts])
+
+
+@dataclass(frozen=True)
+class Staleness(Panel):
+    """Of one arm."""
+
+    @cached_property
+    def profiles(self) -> dict[str, tuple[Profile, Stroke]]:
+        [arm] = self.arms
+        evaluated = [point.iteration for curve in arm.curves.values() for point in curve]
+        labelled = {}
+        for (end, profile), colour, marker in zip(profiles(arm).items(), COLOURS, "os^", strict=False):
+            start = 1 + max((iteration for iteration in evaluated if iteration < end), default=0)
+            labelled[f"Iterations {start}–{end}"] = profile, Stroke(colour, marker)
+        return labelled
+
+    def strokes(self) -> dict[str, Stroke]:
+        strokes = {label: stroke for label, (_, stroke) in self.profiles.items()}
+        return strokes | {"KL ∝ age": LINEAR, "Bound, exp(−KL)": BOUND}
+
+    def notes(self) -> list[str]:
+        [arm] = self.arms
+        return [
+            *super().notes(),
+            with_values(arm.name, arm.swept) + (f", τ = {arm.tau_text}" if arm.tau else ""),
+        ]
+
+    def label_ages(self, axes: Axes) -> None:
+        axes.set(xscale="log", xlabel=f"Age in {self.arms[0].age_unit}")
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda age, _: f"{age:g}"))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+class Divergence(Staleness):
+    def draw(self, axes: Axes) -> None:
+        for profile, stroke in self.profiles.values():
+            age, kl = profile.age[profile.kl > 0], profile.kl[profile.kl > 0]
+            if len(age):
+                axes.plot(age, kl, **stroke._asdict())
+                slope = np.exp(np.log(kl / age).mean())  # least squares on these axes
+                axes.plot(age, slope * age, **LINEAR._replace(color=stroke.color)._asdict())
+        self.label_ages(axes)
+        axes.set(yscale="log", ylabel="KL per episode (nats)")
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda kl, _: f"{kl:g}"))
+        axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+class SampleSize(Staleness):
+    def draw(self, axes: Axes) -> None:
+        for profile, stroke in self.profiles.values():
+            axes.plot(profile.age, profile.ess, **stroke._asdict())
+            axes.plot(
+                profile.age, np.exp(-profile.kl.clip(0)), **BOUND._replace(color=stroke.color)._asdict()
+            )
+        self.label_ages(axes)
+        axes.set(ylim=(0, 1.04), ylabel="ESS / n")
