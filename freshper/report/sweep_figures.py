@@ -76,7 +76,7 @@ def _heat_maps(settings: Sequence[Setting], method: str) -> Page:
     return Page(
         panels,
         f"Cells: the final value over {seeds_text(counts)}{interval}. "
-        "Blue is above the grey on-policy row and orange below; without that row, above and below the mean.",
+        "Blue is better and orange worse than on-policy (grey) or, without it, than the method's mean.",
         columns=min(len(panels), 2),
     )
 

@@ -51,7 +51,7 @@ def test_a_study_goes_from_its_file_to_tables_and_figures(finished):
         "freshper": [0, 6, 12],
     }
     assert curves[curves.iteration == 0].success.nunique() == 1  # the same start weights
-    assert {path.name for path in (project / "paper_figures/mine").glob("[!.]*")} == {"text.pdf", "text.png"}
+    assert {path.name for path in (project / "paper_figures/mine").glob("text.*")} == {"text.pdf", "text.png"}
     assert "Nothing to be done" in snakemake(project)
 
 
@@ -59,6 +59,19 @@ def test_a_study_goes_from_its_file_to_tables_and_figures(finished):
 def test_a_new_seed_or_tau_trains_only_the_new_runs(finished, triggers):
     assert to_train(snakemake(finished[0], "-n", *triggers, tau="5,50", seeds=2)) == {
         *("on_policy/seed1", "freshper-tau5/seed1", "freshper-tau50/seed0", "freshper-tau50/seed1")
+    }
+
+
+def test_a_sweep_trains_only_what_is_new_and_reaches_the_figures(finished, tmp_path):
+    project = shutil.copytree(finished[0], tmp_path / "copy")
+    output = snakemake(project, methods="on_policy,fifo", sweep="{replay_ratio: [1, 3], slippery: false}")
+    assert to_train(output) == {"fifo/seed0", "fifo-replay_ratio_1.0/seed0"}
+    last = pd.read_csv(project / "results/mine/curves.csv").query("method == 'fifo' and iteration == 4")
+    assert dict(zip(last["swept.replay_ratio"], last.episodes_trained, strict=True)) == {1: 32, 3: 96}
+    assert (last.train_seconds < last.seconds).all()
+    assert "fifo" in set(pd.read_csv(project / "results/mine/staleness.csv").method)
+    assert {"compute", "sweep_replay_ratio"} <= {
+        path.stem for path in project.glob("paper_figures/mine/*.png")
     }
 
 
