@@ -93,15 +93,18 @@ class Grid(Block):
 
     def check_keys(self, keys: Iterable[str], source: str) -> None:
         """Each of the study's keys, and each swept key, must mean something to one of its settings."""
-        places = [(source, keys, self.envs, Grid.model_fields.keys())]
-        for number, block in enumerate([self, *self.extra]):
-            place = f"{source}: extra.{number - 1}" if number else f"{source}: sweep"
-            places.append((place, map(short_key, block.sweep), block.envs, {}.keys()))
-        for place, typed, envs, own in places:
-            known = own | RUN_KEYS | {key for env in envs for key in rule_keys(env, self.scale)}
-            for key in typed:
-                if key.split(".")[0] not in known:
-                    raise UserError(f"{place}: {unknown('key', key, known)}")
+        self._check_known(keys, self.envs, source, also=Grid.model_fields)
+        self._check_known(map(short_key, self.sweep), self.envs, f"{source}: sweep")
+        for number, block in enumerate(self.extra):
+            self._check_known(map(short_key, block.sweep), block.envs, f"{source}: extra.{number}")
+
+    def _check_known(
+        self, keys: Iterable[str], envs: list[str], place: str, also: Iterable[str] = ()
+    ) -> None:
+        known = {*also, *RUN_KEYS, *(key for env in envs for key in rule_keys(env, self.scale))}
+        for key in keys:
+            if key.split(".")[0] not in known:
+                raise UserError(f"{place}: {unknown('key', key, known)}")
 
     def check_mentions(self, source: str) -> None:
         """Refuse what would otherwise be ignored."""

@@ -16,6 +16,7 @@ from freshper.report.statistics import band, summaries
 from freshper.report.study import Arm, Setting, grouped, shown, spelled, values_of, with_values
 from freshper.swept import short_key
 
+TAU = "τ"  # to a heat map, one more swept key
 AXIS_LABELS = {
     "capacity": "Buffer size (episodes)",
     "replay_ratio": "Updates per episode",
@@ -57,9 +58,9 @@ class HeatMap(Panel):
 
     def notes(self) -> list[str]:
         first = self.arms[0]
-        taus = " or ".join(dict.fromkeys(arm.tau_text for arm in self.arms))
-        tau = f", τ = {taus} {self.setting.age_unit}" if taus else ""
-        held = with_values(first.name, first.swept_without(self.across, self.up))
+        value = "in" if TAU in (self.across, self.up) else f"= {first.tau_text}"
+        tau = f", τ {value} {self.setting.age_unit}" if first.tau else ""
+        held = with_values(first.name, first.swept_without(self.across, self.up, TAU))
         return [*super().notes(), f"{held}{tau}: {self.setting.metric_name}"]
 
     def draw(self, axes: Axes) -> None:

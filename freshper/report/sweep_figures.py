@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from freshper.report.effort import EFFORTS, Effort
-from freshper.report.finals import Finals, HeatMap, lead
+from freshper.report.finals import TAU, Finals, HeatMap, lead
 from freshper.report.methods import BASELINE, METHODS
 from freshper.report.pages import Page, ablation, curves_page, seed_counts, seeds_text
 from freshper.report.panels import Panel
@@ -83,11 +84,11 @@ def _heat_maps(settings: Sequence[Setting], method: str) -> Page:
 
 def _grids(setting: Setting, method: str) -> Iterator[tuple[list[Arm], str, str]]:
     """Arms that fill a table of two keys, for each value of any others."""
-    arms = setting.at_default_tau(method)
+    arms = [replace(arm, swept=arm.swept | {TAU: arm.tau_text}) for arm in setting.arms_of(method)]
     keys = varied_keys(arms)
     if len(keys) < 2:
         return
-    pair = sorted(keys, key=lambda key: (key not in AXIS_KEYS, -len(values_of(arms, key))))[:2]
+    pair = sorted(keys, key=lambda key: (key not in AXIS_KEYS, key == TAU, -len(values_of(arms, key))))[:2]
     # On-policy's row can follow only the key that goes across.
     on_policy_keys = varied_keys(setting.arms_of(BASELINE))
     across, up = sorted(pair, key=lambda key: (key not in on_policy_keys, key))

@@ -97,6 +97,19 @@ def test_priority_by_backbone_shows_on_policy_under_each_backbone(study, figures
     }
 
 
+def test_tau_can_be_one_key_of_a_heat_map(study, figures):
+    for tau, alpha in product((math.inf, 20), (1, 0.5)):
+        study.add("freshper", [0.1, 0.1, alpha / tau], tau=tau, alpha=alpha, swept={"alpha": alpha})
+    study.report()
+    assert cells(figures["heatmap_freshper"].axes[0]) == {
+        ("0.5", "20"): "0.025",
+        ("1", "20"): "0.050",
+        ("0.5", "∞"): "0.000",
+        ("1", "∞"): "0.000",
+    }
+    assert "FreshPER, τ in updates" in words(figures["heatmap_freshper"])
+
+
 def test_fifo_is_drawn_against_compute_and_against_seconds_without_evaluation(study, figures):
     study.add_swept("on_policy", 0.5)
     study.add_swept("fifo", 0.6, ratio=3)
@@ -139,7 +152,9 @@ def test_the_window_figure_has_the_windows_the_coefficients_and_the_finals(study
         study.add_swept("rtpg", final, **changes)
     study.report()
     assert [[line.get_ydata()[-1] for line in axes.lines] for axes in figures["window"].axes] == [
-        *([0.3, 0.4, 0.5, 0.6], [0.3, 0.5, 0.1], [0.4, 0.5, 0.6, 0.1, 0.3])
+        [0.3, 0.4, 0.5, 0.6],
+        [0.3, 0.5, 0.1],
+        [0.4, 0.5, 0.6, 0.1, 0.3],
     ]
     assert figures.keys() == {"text", "window"}
 
@@ -149,7 +164,8 @@ def test_any_other_key_gets_curves_that_go_when_its_runs_do(study, figures):
     last = study.add_swept("per", 0.6, alpha=1.0)
     study.report()
     assert [text.get_text() for text in figures["sweep_alpha"].legends[0].get_texts()] == [
-        *("PER, alpha=0.25", "PER, alpha=1")
+        "PER, alpha=0.25",
+        "PER, alpha=1",
     ]
     shutil.rmtree(last)
     study.report()
