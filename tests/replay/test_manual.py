@@ -1,7 +1,6 @@
 import re
 
 import torch
-
 from support import ROOT
 
 
