@@ -34,12 +34,10 @@ def micro_batches(
     rows = [lay_out(e.tokens[:-1], ~e.is_action[:-1], e.images, policy.vision) for e in episodes]
     shortest = [int(np.argmin([len(episode.tokens) for episode in episodes]))]
     mine = []
-    for together in zip(*plan(rows, budget if policy.packs else 0, ranks.size), strict=True):
-        most = max(sum(len(episodes[n].logprobs) for n in chosen or shortest) for chosen in together)
-        chosen = together[ranks.rank] or shortest
-        members = [episodes[n] for n in chosen]
-        question, answers = _ask(members, [rows[n] for n in chosen], most if ranks.size > 1 else None)
-        mine.append(MicroBatch([numbers[n] for n in together[ranks.rank]], members, question, answers))
+    for share in plan(rows, budget if policy.packs else 0, ranks.size)[ranks.rank]:
+        members = [episodes[n] for n in share or shortest]
+        question, answers = _ask(members, [rows[n] for n in share or shortest])
+        mine.append(MicroBatch([numbers[n] for n in share], members, question, answers))
     return mine
 
 
@@ -66,9 +64,9 @@ def plan(rows: Sequence[Row], budget: int, ranks: int) -> list[list[list[int]]]:
     return [batches + [[] for _ in range(most - len(batches))] for batches in plans]
 
 
-def _ask(episodes: Sequence[Trajectory], rows: Sequence[Row], most: int | None) -> tuple[Question, Ints]:
+def _ask(episodes: Sequence[Trajectory], rows: Sequence[Row]) -> tuple[Question, Ints]:
     tree = merge(rows)
     before = [path[np.flatnonzero(e.is_action) - 1] for path, e in zip(tree.paths, episodes, strict=True)]
     actions = np.concatenate([episode.tokens[episode.is_action] for episode in episodes])
     pairs, answers = np.unique(np.concatenate(before) << 32 | actions, return_inverse=True)
-    return Question(tree, pairs >> 32, pairs & 0xFFFFFFFF, most or len(pairs)), answers
+    return Question(tree, pairs >> 32, pairs & 0xFFFFFFFF), answers

@@ -23,8 +23,8 @@ class DeepSpeedEngine:
             model=policy, optimizer=self.optimizer, config=_config(spec, policy)
         )
 
-    def forward(self, question: Question, temperature: float, entropy_gradient: bool) -> Prediction:
-        return self.engine(question, temperature, entropy_gradient, always_look=True)
+    def forward(self, question: Question, temperature: float) -> Prediction:
+        return self.engine(question, temperature, always_look=True)
 
     def backward(self, loss: Tensor) -> None:
         # DeepSpeed averages over ranks, and the loss already has the whole batch's denominator.
@@ -45,18 +45,32 @@ class DeepSpeedEngine:
         return {"weight": zero_access.safe_get_full_fp32_param(parameter)} | moments
 
     def restore(self, states: Iterator[tuple[nn.Parameter, dict[str, Tensor]]], updates: int) -> None:
+        set_weight, set_moment = (
+            (zero_access.safe_set_local_fp32_param, zero_access.safe_set_local_optimizer_state)
+            if self.engine.zero_optimization_stage() == 3
+            else (zero_access.safe_set_full_fp32_param, zero_access.safe_set_full_optimizer_state)
+        )
         for parameter, state in states:
-            zero_access.safe_set_full_fp32_param(parameter, state["weight"].to(parameter.device))
+            set_weight(parameter, self._held_part(state["weight"].to(parameter.device)))
             for name in MOMENTS:
-                zero_access.safe_set_full_optimizer_state(parameter, state[name].to(parameter.device), name)
+                set_moment(parameter, self._held_part(state[name].to(parameter.device)), name)
             with deepspeed.zero.GatheredParameters([parameter], modifier_rank=0):
                 parameter.data.copy_(state["weight"])
         for adam in self.optimizer.state.values():
             adam["step"].fill_(updates)
 
+    def _held_part(self, whole: Tensor) -> Tensor:
+        """ZeRO-3 pads what the ranks cannot split evenly, which its setters of whole tensors forget."""
+        if self.engine.zero_optimization_stage() != 3:
+            return whole
+        ranks = self.engine.world_size
+        padded = nn.functional.pad(whole.flatten(), (0, -whole.numel() % ranks))
+        return padded.view(ranks, -1)[self.engine.global_rank]
+
 
 def _config(spec: RunSpec, policy: Policy) -> dict[str, Any]:
-    bucket = min(200_000_000, sum(parameter.numel() for parameter in policy.parameters()))
+    size = sum(parameter.numel() for parameter in policy.parameters())
+    bucket = min(200_000_000, size + size % 2)  # DeepSpeed wants it even, and a value head makes it odd
     zero: dict[str, Any] = {
         "stage": spec.zero_stage,
         "reduce_bucket_size": bucket,

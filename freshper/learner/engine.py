@@ -14,7 +14,7 @@ MOMENTS = ("exp_avg", "exp_avg_sq")
 class Engine(Protocol):
     policy: Policy
 
-    def forward(self, question: Question, temperature: float, entropy_gradient: bool) -> Prediction: ...
+    def forward(self, question: Question, temperature: float) -> Prediction: ...
 
     def backward(self, loss: Tensor) -> None:
         """Gradients add up over calls and over ranks."""

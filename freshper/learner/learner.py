@@ -11,6 +11,7 @@ from torch import Tensor
 
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
+from freshper.learner.allocator import keep_freed_memory
 from freshper.learner.batching import MicroBatch, micro_batches
 from freshper.learner.engine import Engine
 from freshper.objectives.losses import Actions, Loss
@@ -34,6 +35,8 @@ class Learner:
     def __init__(self, spec: RunSpec, engine: Engine, ranks: Ranks, reference: Policy | None = None) -> None:
         self.spec, self.engine, self.ranks = spec, engine, ranks
         self.device = default_device()
+        if self.device.type == "cpu":
+            keep_freed_memory()
         self.reference = reference and reference.eval().requires_grad_(False)
         if spec.gradient_checkpointing:
             engine.policy.network.gradient_checkpointing_enable({"use_reentrant": False})
@@ -66,7 +69,7 @@ class Learner:
         total, scored = 0.0, self._watch(batch, idle, self.engine.forward)
         self.engine.policy.train()  # a sampler may share it
         for micro in self._micro_batches(batch, sorted(set(range(len(batch))).difference(idle))):
-            prediction = self.engine.forward(micro.question, self.spec.temperature, loss.needs_entropy)
+            prediction = self.engine.forward(micro.question, self.spec.temperature)
             prediction = self._by_token(prediction, micro)
             lengths = [len(episode.logprobs) for episode in micro.episodes]
             scale = self._joined([np.repeat(scales[micro.rows] if micro.rows else 0.0, lengths)])
@@ -89,7 +92,7 @@ class Learner:
         """This rank's share of the episodes with these `numbers`, without a gradient."""
         scored = []
         for micro in self._micro_batches(batch, numbers):
-            prediction = forward(micro.question, self.spec.temperature, entropy_gradient=False)
+            prediction = forward(micro.question, self.spec.temperature)
             scored += _seen(self._by_token(prediction, micro), micro)
         return scored
 

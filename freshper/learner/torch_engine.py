@@ -15,9 +15,9 @@ class TorchEngine:
         self.policy, self.spec = policy.to(default_device()), spec
         self.optimizer = adamw(policy.parameters())
 
-    def forward(self, question: Question, temperature: float, entropy_gradient: bool) -> Prediction:
+    def forward(self, question: Question, temperature: float) -> Prediction:
         with torch.autocast(self.policy.device.type, torch.bfloat16, enabled=self.spec.dtype == "bfloat16"):
-            return self.policy(question, temperature, entropy_gradient)
+            return self.policy(question, temperature)
 
     def backward(self, loss: Tensor) -> None:
         loss.backward()

@@ -1,21 +1,21 @@
 """The one forward pass behind sampling, scoring and training."""
 
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from freshper.policy.attention import TreeAttention, pick, take_over
+from freshper.policy.head import Scorer
+from freshper.policy.shortcuts import OnlyAt
 from freshper.policy.source import ModelSource
 from freshper.policy.tree import Inputs, Ints, Tree
 from freshper.policy.vision import to_png
 
 _BLANK = to_png(Image.new("RGB", (56, 56)))
-_LOGITS_AT_ONCE = 1 << 25
 
 
 class Question(NamedTuple):
@@ -24,8 +24,6 @@ class Question(NamedTuple):
     tree: Tree
     places: Ints
     tokens: Ints
-    most_places: int
-    """A bound that all ranks agree on, so that they call the head equally often."""
 
 
 class Prediction(NamedTuple):
@@ -43,6 +41,8 @@ class Policy(nn.Module):
         self.network = source.load_network(dtype)
         self.packs = take_over(self.network.get_decoder())
         """If not, a tree may have only one row."""
+        self._last_mlp = OnlyAt(self.network.get_decoder().layers[-1].mlp) if self.packs else None
+        self.scorer = Scorer(self.network.get_output_embeddings())
         self.value_head = None
         if critic:
             self.value_head = nn.Linear(self.network.get_output_embeddings().in_features, 1, dtype=dtype)
@@ -57,7 +57,7 @@ class Policy(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self.network.device
+        return self.scorer.weight.device
 
     def stored_parameters(self) -> Iterator[tuple[str, nn.Parameter]]:
         """Every parameter, under its name in a checkpoint."""
@@ -65,24 +65,12 @@ class Policy(nn.Module):
         if self.value_head is not None:
             yield from self.value_head.named_parameters("value_head")
 
-    def forward(
-        self,
-        question: Question,
-        temperature: float,
-        entropy_gradient: bool = False,
-        always_look: bool = False,
-    ) -> Prediction:
+    def forward(self, question: Question, temperature: float, always_look: bool = False) -> Prediction:
         attention = {"attend": TreeAttention(question.tree, self.device)} if self.packs else {}
         hidden = self.hidden(question.tree.nodes, question.places, always_look, **attention)
-        count = math.ceil(
-            question.most_places * self.network.get_output_embeddings().out_features / _LOGITS_AT_ONCE
+        logprobs, entropy = self.scorer(
+            hidden, torch.from_numpy(question.tokens).to(self.device), temperature
         )
-        tokens = torch.from_numpy(question.tokens).to(self.device)
-        *early, last = zip(hidden.tensor_split(count), tokens.tensor_split(count), strict=True)
-        # The backward pass makes each chunk's logits again, but for the one that it begins with.
-        options = temperature, entropy_gradient
-        scores = [checkpoint(self._score, *chunk, *options, use_reentrant=False) for chunk in early]
-        logprobs, entropy = map(torch.cat, zip(*scores, self._score(*last, *options), strict=True))
         values = None if self.value_head is None else self.value_head(hidden)[:, 0].float()
         return Prediction(logprobs, entropy, values)
 
@@ -102,6 +90,8 @@ class Policy(nn.Module):
             )
         elif self.vision and always_look:
             embeddings = embeddings + 0 * self.vision.embed(self.network, [_BLANK]).sum()
+        if self._last_mlp:
+            self._last_mlp.places = None if places is None else torch.from_numpy(np.unique(places)).to(device)
         hidden = self.network.get_decoder()(
             inputs_embeds=embeddings[None],
             position_ids=torch.from_numpy(inputs.positions).to(device)[:, None].squeeze(0),
@@ -113,13 +103,6 @@ class Policy(nn.Module):
     def logprobs(self, hidden: Tensor, temperature: float) -> Tensor:
         """(places, vocabulary)"""
         return torch.log_softmax(self.network.get_output_embeddings()(hidden).float() / temperature, dim=-1)
-
-    def _score(
-        self, hidden: Tensor, tokens: Tensor, temperature: float, entropy_gradient: bool
-    ) -> tuple[Tensor, Tensor]:
-        everything = self.logprobs(hidden, temperature)
-        spread = everything if entropy_gradient else everything.detach()
-        return everything.gather(1, tokens[:, None])[:, 0], -(spread.exp() * spread).sum(-1)
 
 
 def default_device() -> torch.device:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from freshper.policy.network import Policy, default_device
+from freshper.policy.shortcuts import speed_up_decoding
 from freshper.policy.tree import Inputs, Row, lay_out
 from freshper.rollout.caches import BatchCache, Cache, SeparateCaches
 from freshper.rollout.sampler import Completion, Request, Weights
@@ -31,6 +32,7 @@ class TransformersSampler:
             stop_tokens,
             temperature,
         )
+        speed_up_decoding(policy.network)
         self._start([])
 
     def load_weights(self, weights: Weights) -> None:

@@ -12,7 +12,7 @@ from support import spec_for, trajectory
 from freshper.learner import deepspeed_engine
 from freshper.learner.storage import load_state, save_state
 from freshper.objectives.losses import clipped_ratio
-from freshper.policy import network
+from freshper.policy import head
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.training.engines import build_collector, build_learner
@@ -120,7 +120,7 @@ for keys in CONFIGS:
     gradients_match(vision_model, [pictures[0], *blind], keys)  # only one of three has a picture
     gradients_match(text_model, words, keys, CRITIC_LOSS, backbone="ppo")
     gradients_match(text_model, all_idle, keys, clipped_ratio(0.2))
-    with patch.object(network, "_LOGITS_AT_ONCE", 1 << 13):  # about 20 tokens; ranks have unequally many
+    with patch.dict(head._LOGITS_AT_ONCE, cpu=1 << 12):  # slices, of which ranks have unequally many
         gradients_match(text_model, [*some_idle, *blind], keys, clipped_ratio(0.2))
     clipping_matches(words, keys)
     loss_is_a_token_mean(keys)

@@ -17,7 +17,7 @@ from freshper.envs import Observation
 from freshper.learner.batching import plan
 from freshper.learner.storage import save_model
 from freshper.objectives.losses import clipped_ratio, likelihood_ratio
-from freshper.policy import network
+from freshper.policy import head, shortcuts
 from freshper.policy.attention import PACKABLE
 from freshper.policy.source import ModelSource
 from freshper.policy.tree import lay_out, merge
@@ -39,9 +39,10 @@ ARCHITECTURES = {
     "olmo2": {},
     "phi3": {"sliding_window": 20},
     "smollm3": SLIDING | {"use_sliding_window": True, "no_rope_layers": [1, 0]},
-    # These take the plain path: capped scores, and a convolution over tokens.
+    # These take the plain path. They have capped scores, a convolution over tokens, and a head with a bias.
     "gemma2": SLIDING | {"final_logit_softcapping": None},
     "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "phi": {},
 }
 
 
@@ -118,13 +119,16 @@ def calls(module):
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
-def test_each_architecture_samples_and_trains_as_its_own_forward_pass_does(text_model, tmp_path, kind):
+def test_each_architecture_samples_and_trains_as_its_own_forward_pass_does(
+    text_model, tmp_path, monkeypatch, kind
+):
+    monkeypatch.setattr(shortcuts, "_LARGE_MATRIX", 0)
     folder = shutil.copytree(text_model, tmp_path / "model")
     config = transformers.AutoConfig.for_model(kind, vocab_size=512, **SIZES | ARCHITECTURES[kind])
     torch.manual_seed(0)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     collector, learner = engines(folder)
-    assert learner.engine.policy.packs == (kind not in ("gemma2", "lfm2"))
+    assert learner.engine.policy.packs == (kind not in ("gemma2", "lfm2", "phi"))
     assert_sampling_is_plain(folder, collector.sampler, [(range(10, 40 + n % 2), ()) for n in range(6)])
     assert_step_is_plain(folder, learner, branching())
 
@@ -163,11 +167,37 @@ def test_equal_tokens_with_other_pictures_are_not_merged(vision_model, tmp_path,
 @pytest.mark.parametrize("budget", [1, 250, 4096])
 def test_logits_are_made_a_few_at_a_time(text_model, monkeypatch, budget, entropy_bonus):
     _, learner = engines(text_model, micro_batch_tokens=budget)
-    head = learner.engine.policy.network.get_output_embeddings()
-    monkeypatch.setattr(network, "_LOGITS_AT_ONCE", 16 * head.out_features)
-    sizes = calls(head)
+    monkeypatch.setitem(head._LOGITS_AT_ONCE, "cpu", 3000)
     assert_step_is_plain(text_model, learner, branching(), entropy_bonus)
-    assert max(sizes) <= 16
+
+
+def test_no_allocation_grows_with_tokens_times_vocabulary():
+    scorer, hidden = head.Scorer(torch.nn.Linear(4, 50_000)), torch.randn(400, 4, requires_grad=True)
+    kept = []
+    with (
+        torch.profiler.profile(profile_memory=True) as profile,
+        torch.autograd.graph.saved_tensors_hooks(
+            lambda part: kept.append(part.nbytes) or part, lambda part: part
+        ),
+    ):
+        sum(scorer(hidden, torch.arange(400), 1.0)).sum().backward()
+    all_logits = 400 * 50_000 * 4
+    assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) < all_logits / 8
+    assert 0 < sum(kept) < all_logits / 50
+
+
+@pytest.mark.parametrize(
+    "keys", [{"dtype": "bfloat16"}, {"dtype": "bfloat16", "gradient_checkpointing": True}]
+)
+def test_bfloat16_stays_close(text_model, keys):
+    exact, rounded = (engines(text_model, **some)[1] for some in ({}, keys))
+    for learner in (exact, rounded):
+        learner.step(branching(), likelihood_ratio(entropy_bonus=0.1), 0.0)
+    ours, theirs = (
+        torch.cat([one.engine.state(part)["exp_avg"].flatten() for part in one.engine.policy.parameters()])
+        for one in (exact, rounded)
+    )
+    assert 0 < (ours - theirs).norm() < 0.1 * ours.norm()
 
 
 def test_a_groups_prompt_and_a_repeated_episode_are_computed_once(text_model):

@@ -25,15 +25,15 @@ def tokens(episodes):
     return [episode.tokens.tolist() for episode in episodes]
 
 
+def add_to_logits(policy, bias):
+    policy.scorer.bias = policy.network.get_output_embeddings().bias = torch.nn.Parameter(bias)
+
+
 def fix_logits(policy, logits):
     """Whatever the input, the head gives these logits, and nothing else has a chance."""
-
-    def replace_output(_module, _input, output):
-        fixed = torch.full_like(output, -1e4)
-        fixed[:, list(logits)] = torch.tensor(list(logits.values()))
-        return fixed + 0 * output
-
-    policy.network.get_output_embeddings().register_forward_hook(replace_output)
+    bias = torch.full((len(policy.scorer.weight.data.zero_()),), -1e4)
+    bias[list(logits)] = torch.tensor(list(logits.values()))
+    add_to_logits(policy, bias)
 
 
 @pytest.mark.parametrize("kind", ["text", "vision"])
@@ -86,7 +86,7 @@ def test_odd_sampled_ids_train_with_ratio_one(vision_model, tmp_path, odd):
     collector, learner = build_collector(spec, source), build_learner(spec, source, Ranks())
     boost = 9.0 * (torch.arange(width + 8) == token)
     for policy in (collector.sampler.policy, learner.engine.policy):
-        policy.network.get_output_embeddings().register_forward_hook(lambda _m, _i, logits: logits + boost)
+        add_to_logits(policy, boost)
     episodes = collector.play(evaluation_tasks("train", 16, seed=0))
     assert sum(token in episode.tokens[episode.is_action] for episode in episodes) >= 4
     seen = [one.logprobs for one in learner.step(episodes, imitation, 0.0).seen]
