@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from freshper.errors import choose
-from freshper.report.collection import collect
 from freshper.report.effort import EFFORTS
-from freshper.report.figures import write_figures
-from freshper.report.loading import load_study
-from freshper.report.tables import write_tables
+from freshper.report.figures.catalogue import write_figures
+from freshper.report.stored.collection import collect
+from freshper.report.stored.loading import load_study
+from freshper.report.tables.results import write_tables
 
 __all__ = ["collect", "draw"]
 

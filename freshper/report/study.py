@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from freshper.report.methods import BASELINE, METHODS
-from freshper.report.records import Drift, Point, Run
+from freshper.report.stored.records import Drift, Point, Run
 from freshper.swept import short_key
 
 Values = dict[str, str]

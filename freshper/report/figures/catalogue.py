@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from freshper.report.curves import Curves
 from freshper.report.effort import Effort
-from freshper.report.layout import save_figure
-from freshper.report.pages import Page, ablation, curves_page
-from freshper.report.staleness import FEWEST_DRAWS, Divergence, SampleSize, usable
+from freshper.report.figures.curves import Curves
+from freshper.report.figures.layout import save_figure
+from freshper.report.figures.pages import Page, ablation, curves_page
+from freshper.report.figures.staleness import FEWEST_DRAWS, Divergence, SampleSize, usable
+from freshper.report.figures.sweeps import NAMED_BY_THE_SWEEP, sweep_pages
 from freshper.report.study import Arm, Setting, least_changed
-from freshper.report.sweep_figures import NAMED_BY_THE_SWEEP, sweep_pages
 
 
 def write_figures(settings: Sequence[Setting], folder: Path, against: Effort) -> None:

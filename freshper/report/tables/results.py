@@ -7,13 +7,13 @@ from itertools import chain
 from pathlib import Path
 
 from freshper.files import write_text
-from freshper.report.csv_files import write_csv
-from freshper.report.markup import Section, Table, as_latex, as_markdown, as_text
 from freshper.report.methods import BASELINE
 from freshper.report.numbers import ABSENT, interval, number, places_for
-from freshper.report.records import swept_columns
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, Estimate, Gain, final_measures, gain, summaries
+from freshper.report.stored.csv_files import write_csv
+from freshper.report.stored.records import swept_columns
 from freshper.report.study import Arm, Setting, grouped, spelled, varied_keys, with_values
+from freshper.report.tables.markup import Section, Table, as_latex, as_markdown, as_text
 
 HEADER = ("Method", "τ", "Seeds", "Start", "Final", "Peak", "Mean", "Δ final", "Δ peak", "Also final")
 SWEEP_HEADER = ("Method", "τ", "Seeds", "Final", "Mean", "Δ final", "Δ mean")

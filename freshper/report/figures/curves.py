@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from freshper.report.effort import Effort
+from freshper.report.figures.panels import DASHES, Panel, Stroke, lacking_seeds, shade
 from freshper.report.methods import METHODS
-from freshper.report.panels import DASHES, Panel, Stroke, lacking_seeds, shade
 from freshper.report.statistics import band
 from freshper.report.study import Arm, grouped, spelled, varied_keys
 

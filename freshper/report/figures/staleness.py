@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from freshper.report.panels import DASHES, Panel, Stroke
-from freshper.report.records import Drift
+from freshper.report.figures.panels import DASHES, Panel, Stroke
+from freshper.report.stored.records import Drift
 from freshper.report.study import Arm, with_values
 
 FEWEST_DRAWS = 16  # below that, ESS/n is mostly its own upward bias

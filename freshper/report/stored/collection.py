@@ -11,8 +11,8 @@ from typing import Any
 import yaml
 
 from freshper.errors import UserError
-from freshper.report.csv_files import write_csv
-from freshper.report.records import FORMAT, Drift, Point, Record, Run, check_format, parse
+from freshper.report.stored.csv_files import write_csv
+from freshper.report.stored.records import FORMAT, Drift, Point, Record, Run, check_format, parse
 from freshper.swept import splits_a_setting, value_at, value_text
 
 RETRAIN = "Restore the file, or delete the run's folder and train it again."

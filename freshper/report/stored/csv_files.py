@@ -7,7 +7,7 @@ from pathlib import Path
 
 from freshper.errors import UserError
 from freshper.files import write_text
-from freshper.report.records import FORMAT, R, check_format, parse
+from freshper.report.stored.records import FORMAT, R, check_format, parse
 
 REBUILD = "Restore the file, or rebuild it from the study's runs with `freshper report`."
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from freshper.errors import UserError
-from freshper.report.csv_files import REBUILD, read_csv
 from freshper.report.methods import METHODS
-from freshper.report.records import Drift, Point, Run
+from freshper.report.stored.csv_files import REBUILD, read_csv
+from freshper.report.stored.records import Drift, Point, Run
 from freshper.report.study import Arm, Setting, Values, value_order
 from freshper.swept import splits_a_setting
 

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from freshper.files import draft_of, publish
-from freshper.report.pages import Page
-from freshper.report.panels import Panel, Stroke
+from freshper.report.figures.pages import Page
+from freshper.report.figures.panels import Panel, Stroke
 
 STYLE: dict[Any, Any] = {
     "font.size": 7,

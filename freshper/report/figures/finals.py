@@ -9,9 +9,9 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
 
+from freshper.report.figures.panels import Panel, Stroke, lacking_seeds
 from freshper.report.methods import BASELINE, METHODS
 from freshper.report.numbers import ABSENT, interval, places_for
-from freshper.report.panels import Panel, Stroke, lacking_seeds
 from freshper.report.statistics import band, summaries
 from freshper.report.study import Arm, Setting, grouped, shown, spelled, values_of, with_values
 from freshper.swept import short_key

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from freshper.report.curves import Curves
 from freshper.report.effort import Effort
-from freshper.report.panels import Panel
+from freshper.report.figures.curves import Curves
+from freshper.report.figures.panels import Panel
 from freshper.report.statistics import SEEDS_FOR_INTERVAL
 from freshper.report.study import Arm, Setting
 

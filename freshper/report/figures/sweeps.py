@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from freshper.report.effort import EFFORTS, Effort
-from freshper.report.finals import TAU, Finals, HeatMap, lead
+from freshper.report.figures.finals import TAU, Finals, HeatMap, lead
+from freshper.report.figures.pages import Page, ablation, curves_page, seed_counts, seeds_text
+from freshper.report.figures.panels import Panel
 from freshper.report.methods import BASELINE, METHODS
-from freshper.report.pages import Page, ablation, curves_page, seed_counts, seeds_text
-from freshper.report.panels import Panel
 from freshper.report.statistics import SEEDS_FOR_INTERVAL
 from freshper.report.study import Arm, Setting, grouped, least_changed, values_of, varied_keys
 

@@ -1,0 +1,1 @@
+"""Panels, and the pages that they are set on."""
