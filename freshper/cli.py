@@ -122,6 +122,14 @@ def report(
 
 
 @app.command()
+def publish(study: Annotated[str, Argument(help="A study's name or its results folder.")]) -> None:
+    """Add a study's finished runs to results/published/, and redraw its tables and figures there."""
+    from freshper.tools.publishing import publish_study
+
+    print(publish_study(study))
+
+
+@app.command()
 def status(
     study: Annotated[str | None, Argument(help="A study's name or folder, or a run's.")] = None,
 ) -> None:

@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from freshper.report.methods import BASELINE, METHODS
-from freshper.report.stored.records import Drift, Point, Run
+from freshper.report.stored.records import Drift, Point, Run, Sample
 from freshper.swept import short_key
 
 Values = dict[str, str]
@@ -50,6 +50,8 @@ class Arm:
     planned_seeds: int
     curves: dict[int, list[Point]]  # by seed; complete runs only
     drifts: list[Drift]
+    samples: list[Sample]
+    commits: set[str]
 
     @property
     def name(self) -> str:
@@ -85,6 +87,12 @@ def values_of(arms: Iterable[Arm], key: str) -> list[str]:
 def varied_keys(arms: Sequence[Arm]) -> list[str]:
     """The swept keys in which some arms of one method differ."""
     return [key for key in arms[0].swept if len(values_of(arms, key)) > 1] if arms else []
+
+
+def tau_distance(tau: float | None, other: float) -> float:
+    """In log scale. Rounded, so that the last bit never breaks a tie."""
+    logs = [math.log(min(value or math.inf, sys.float_info.max)) for value in (tau, other)]
+    return round(abs(logs[0] - logs[1]), 9)
 
 
 def least_changed(arms: Sequence[Arm]) -> Arm:
@@ -162,9 +170,4 @@ class Setting:
 
     def nearest_default(self, arms: Sequence[Arm]) -> Arm:
         """Chosen among planned arms and blind to results: picking the best τ would tune on the test split."""
-
-        def log(tau: float | None) -> float:
-            return math.log(min(tau or math.inf, sys.float_info.max))
-
-        # Rounded, so that a tie always goes to the smaller τ.
-        return min(arms, key=lambda arm: round(abs(log(arm.tau) - log(self.spec.default_tau)), 9))
+        return min(arms, key=lambda arm: tau_distance(arm.tau, self.spec.default_tau))

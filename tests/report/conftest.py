@@ -1,11 +1,15 @@
 import csv
 import json
+import math
 import zlib
 
+import numpy as np
 import pytest
 import yaml
 from matplotlib.figure import Figure
+from PIL import Image
 
+from freshper.config.study import Study as StudyFile
 from freshper.report import collect, draw
 
 
@@ -78,6 +82,62 @@ class Study:
 
     def text(self, name):
         return (self.folder / name).read_text(encoding="utf-8")
+
+
+def pretend_to_train(study, gain=lambda spec: 0.0, noise=0.02, skip=lambda spec: False, **keys):
+    """Fill the run folders of a real study file under ./results, with curves that rise by 0.1 + `gain`."""
+    for folder, spec in StudyFile.load(study, keys).runs().items():
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "spec.yaml").write_text(spec.to_yaml())
+        if not skip(spec):
+            _pretend_one_run(folder, spec, 0.1 + gain(spec), noise)
+
+
+def _pretend_one_run(folder, spec, rise, noise):
+    random = np.random.default_rng(zlib.crc32(str(folder.parts[-3:]).encode()))
+    updates = {"on_policy": 1, "rtpg": 1, "fifo": spec.replay_ratio}.get(spec.method, 3)
+    rows, bins = [], []
+    for i in range(0, spec.iterations + 1, spec.eval_every):
+        success = 0.3 + rise * i / spec.iterations + noise * random.normal() * (i > 0)
+        row = {"iteration": i, "episodes": 32 * i, "updates": int(updates * i), "tokens": 500 * i}
+        row |= {"episodes_trained": int(32 * updates * i), "tokens_trained": int(500 * updates * i)}
+        row |= {"time_total": 0.5 + i * random.uniform(0.9, 1), "time_evaluate": 0.25}
+        row |= {"eval_success": success, "eval_score": 10 * success - 1, "eval_valid": random.random()}
+        rows.append(row | {"eval_episodes": 256, "eval_problems": 256, "surprisal": 0.5})
+        for age in 1.4 * 2 ** np.arange(min(9, (3 * i).bit_length()) * (spec.method != "on_policy")):
+            kl = 0.002 * age * random.lognormal(0, 0.1)
+            measured = {"kl": kl, "ess": math.exp(-2 * kl), "clipped": random.random()}
+            bins.append({"iteration": i, "age": age * random.uniform(0.95, 1.05), "draws": 100} | measured)
+    start = {"commit": "c0ffee", "packages": {f"package{n}": "1.0.0" for n in range(140)}}
+    documents = {"provenance": {"fingerprints": {"model": spec.env}, "starts": [start]}, "result": {}}
+    for name, values in (documents | ({"staleness": {"bins": bins}} if bins else {})).items():
+        (folder / f"{name}.json").write_text(json.dumps({"format": 1} | values))
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    write_episodes(
+        folder, ["Cross the lake.", "<answer>Up</answer>"] * 2, 2 * (spec.label.figure == "vision")
+    )
+
+
+def write_episodes(folder, texts, pictures=0, side=28):
+    (folder / "episodes").mkdir(exist_ok=True)
+    turns = [{"from": ("environment", "policy")[n % 2], "text": text} for n, text in enumerate(texts)]
+    for moment in ("start", "final"):
+        names = [f"{moment}-{n}.png" for n in range(pictures)]
+        for n, name in enumerate(names):
+            Image.new("RGB", (side, side), (40 * n % 256, 90, 160)).save(folder / "episodes" / name)
+        episode = {"format": 1, "success": moment == "final", "score": 0.5, "turns": turns, "images": names}
+        (folder / f"episodes/{moment}.jsonl").write_text((json.dumps(episode) + "\n") * 8)
+
+
+@pytest.fixture
+def pretend(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return pretend_to_train
+
+
+@pytest.fixture
+def episodes():
+    return write_episodes
 
 
 @pytest.fixture

@@ -1,8 +1,11 @@
-# The laptop-scale comparison, with seeds enough for intervals. It takes most of a day on two cores.
+# The laptop-scale comparison, with seeds enough for verdicts. docs/claims.md is its protocol.
+# It takes eight hours or more on two cores: run and publish a setting at a time, with `envs=`.
 scale: mini
 envs: all
-methods: [on_policy, per, freshper, epochs]
+methods: [on_policy, per, freshper, freshper_auto, epochs]
+tau: 30  # in updates. The default, named before any run; the claims about FreshPER are judged at it
 seeds: 5
+iterations: 200
 extra:
   - {envs: [sokoban_simple, frozenlake], methods: freshper, tau: [10, 30, 100, inf]}
-  - {envs: [sokoban_simple, frozenlake], methods: [freshper_is, uniform, recency]}
+  - {envs: [sokoban_simple, frozenlake], methods: [freshper_is, uniform, recency, fifo, rtpg]}

@@ -2,14 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import partial
 from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple
 
 from freshper.errors import UserError
 from freshper.report.methods import METHODS
 from freshper.report.stored.csv_files import REBUILD, read_csv
-from freshper.report.stored.records import Drift, Point, Run
+from freshper.report.stored.records import Drift, Point, R, Run, Sample
+from freshper.report.stored.samples import read_samples
 from freshper.report.study import Arm, Setting, Values, value_order
 from freshper.swept import splits_a_setting
 
@@ -26,31 +29,43 @@ SETTING_ORDER = (
 )
 # Runs that differ in one of these cannot share a mean, a gain or a heading.
 SHARED_BY_A_SETTING = ("scale", "iterations", "age_unit", "eval_split", "metric", "default_tau")
-Measured = TypeVar("Measured", Point, Drift)
 
 
-def load_study(folder: Path) -> list[Setting]:
+class Records(NamedTuple):
+    """A study's files. All but the runs are by `run_name`."""
+
+    runs: list[Run]
+    curves: dict[str, list[Point]]
+    drifts: dict[str, list[Drift]]
+    samples: dict[str, list[Sample]]
+
+
+def read_records(folder: Path) -> Records:
     runs = sorted(read_csv(folder / "runs.csv", Run), key=_table_order)
     if not runs:
         raise UserError(f"{folder / 'runs.csv'} lists no runs. {REBUILD}")
-    curves = _by_run(read_csv(folder / "curves.csv", Point))
     staleness = folder / "staleness.csv"
-    drifts = _by_run(read_csv(staleness, Drift) if staleness.exists() else [])
+    in_order = partial(sorted, key=attrgetter("iteration"))
+    curves = _by_run(in_order(read_csv(folder / "curves.csv", Point)))
+    drifts = _by_run(in_order(read_csv(staleness, Drift) if staleness.exists() else []))
     _check_curves(runs, curves, folder)
+    return Records(runs, curves, drifts, _by_run(read_samples(folder / "samples.jsonl")))
+
+
+def load_study(folder: Path) -> list[Setting]:
+    records = read_records(folder)
     settings = []
-    for (_, swept), group in groupby(runs, key=lambda run: (run.env, _setting_values(run))):
+    for (_, swept), group in groupby(records.runs, key=lambda run: (run.env, _setting_values(run))):
         own_runs = list(group)
-        _check_comparable(own_runs, curves, folder)
+        _check_comparable(own_runs, records.curves, folder)
         by_arm = groupby(own_runs, key=lambda run: (run.method, run.tau, run.swept))
-        settings.append(
-            Setting(own_runs[0], swept, [_arm(list(seeds), curves, drifts) for _, seeds in by_arm])
-        )
+        settings.append(Setting(own_runs[0], swept, [_arm(list(seeds), records) for _, seeds in by_arm]))
     return settings
 
 
-def _by_run(records: Iterable[Measured]) -> dict[str, list[Measured]]:
+def _by_run(records: Iterable[R]) -> dict[str, list[R]]:
     by_run = defaultdict(list)
-    for record in sorted(records, key=lambda record: record.iteration):
+    for record in records:
         by_run[record.run_name].append(record)
     return by_run
 
@@ -72,8 +87,8 @@ def _table_order(run: Run) -> tuple[object, ...]:
     return place, run.env, setting, list(METHODS).index(run.method), arm, run.tau or 0, run.seed
 
 
-def _arm(runs: list[Run], curves: dict[str, list[Point]], drifts: dict[str, list[Drift]]) -> Arm:
-    first, complete = runs[0], [run for run in runs if run.state == "complete"]
+def _arm(runs: list[Run], records: Records) -> Arm:
+    first, complete = runs[0], [run for run in runs if run.is_complete]
     swept = _arm_values(first)
     return Arm(
         first.method,
@@ -82,8 +97,10 @@ def _arm(runs: list[Run], curves: dict[str, list[Point]], drifts: dict[str, list
         swept,
         changes={key: value for key, value in swept.items() if key in first.changed.split()},
         planned_seeds=len(runs),
-        curves={run.seed: curves[run.run_name] for run in complete},
-        drifts=[drift for run in complete for drift in drifts[run.run_name]],
+        curves={run.seed: records.curves[run.run_name] for run in complete},
+        drifts=[drift for run in complete for drift in records.drifts[run.run_name]],
+        samples=[sample for run in complete for sample in records.samples[run.run_name]],
+        commits={run.commit for run in complete if run.commit},
     )
 
 
@@ -93,7 +110,7 @@ def _check_curves(runs: list[Run], curves: dict[str, list[Point]], folder: Path)
             raise UserError(
                 f"{folder / 'runs.csv'} lists '{name}' {count} times. Remove the copied run folders."
             )
-    complete = {run.run_name for run in runs if run.state == "complete"}
+    complete = {run.run_name for run in runs if run.is_complete}
     if strays := sorted(complete ^ curves.keys()):
         raise UserError(f"{folder}: runs.csv and curves.csv disagree on whether '{strays[0]}' ran. {REBUILD}")
     for name, curve in curves.items():
@@ -108,7 +125,7 @@ def _check_comparable(runs: list[Run], curves: dict[str, list[Point]], folder: P
     first_seen: dict[str, tuple[str, object]] = {}
     for run in runs:
         facts = run.model_dump(include=set(SHARED_BY_A_SETTING) - arm_keys)
-        if run.state == "complete":
+        if run.is_complete:
             facts["the fingerprint of their start weights and data"] = run.inputs
             facts["evaluated iterations"] = [point.iteration for point in curves[run.run_name]]
         for key, value in facts.items():

@@ -1,7 +1,7 @@
-"""The rows of a study's CSV files, and the checks that every report input passes."""
+"""The rows of a study's files, and the checks that every report input passes."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -53,6 +53,11 @@ class Record(BaseModel):
         swept = "".join(f" {short_key(key)}={value}" for key, value in sorted(self.swept.items()))
         return f"{self.env} {self.method}{tau}{swept} seed={self.seed}"
 
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The fields that all records of a run share."""
+        return self.model_dump(include=set(Record.model_fields))
+
     def as_row(self) -> dict[str, Any]:
         return self.model_dump(exclude={"swept"}) | swept_columns(self.swept)
 
@@ -78,6 +83,10 @@ class Run(Record):
     commit: str | None = None
     changed: str = ""
     """The swept keys, between spaces, in which it differs from the study's unswept run."""
+
+    @property
+    def is_complete(self) -> bool:
+        return self.state == "complete"
 
 
 class Point(Record):
@@ -114,6 +123,31 @@ class Drift(Record):
     kl: FiniteFloat
     ess: FiniteFloat
     clipped: FiniteFloat
+
+    def rounded(self) -> Self:
+        """Six digits exceed what was measured, and halve the file."""
+        names = ("age", "kl", "ess", "clipped")
+        return self.model_copy(update={name: float(f"{getattr(self, name):.6g}") for name in names})
+
+
+class Turn(BaseModel):
+    model_config = ConfigDict(frozen=True, serialize_by_alias=True)
+
+    speaker: Literal["environment", "policy"] = Field(alias="from")
+    text: str
+
+
+class Sample(Record):
+    """One evaluation episode. The same `number` is the same problem at both moments."""
+
+    moment: Literal["start", "final"]
+    number: int
+    success: bool
+    score: FiniteFloat
+    turns: list[Turn]
+    images: list[str]
+    """File names in a run's folder, and PNG in base 64 in a study's."""
+    is_cut: bool = False
 
 
 R = TypeVar("R", bound=Record)

@@ -1,0 +1,185 @@
+"""Reads what the trainer left in each run's folder."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from freshper.errors import UserError
+from freshper.report.stored.records import FORMAT, Drift, Point, Record, Run, Sample, check_format, parse
+from freshper.report.stored.samples import EPISODES, abridged, exhibited
+from freshper.swept import value_at, value_text
+
+RETRAIN = "Restore the file, or delete the run's folder and train it again."
+LABELS = ("title", "metric", "figure", "default_tau")
+COUNTS = ("iteration", "episodes", "updates", "tokens", "episodes_trained", "tokens_trained")
+PROGRESS = {name: name for name in (*COUNTS, "train_seconds")} | {"seconds": "time_total"}
+EVALUATION = {"success": "eval_success", "score": "eval_score", "problems": "eval_problems"}
+NEWEST_FORMATS = {"spec": 2, "result": 1, "provenance": 1, "staleness": 1, "episode": 1}
+YAML_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """Its records name only the swept keys of its own spec, so they do not depend on the runs beside it."""
+
+    spec: dict[str, Any]
+    run: Run
+    points: list[Point]
+    drifts: list[Drift]
+    samples: list[Sample]
+
+
+def read_runs(study_folder: Path) -> dict[Path, StoredRun]:
+    """Every planned run, by its folder. Only a complete one has measurements."""
+    specs = {path.parent: read_spec(path) for path in sorted(study_folder.glob("runs/*/*/*/spec.yaml"))}
+    if not specs:
+        raise UserError(
+            f"{study_folder} has no runs/ENV/ARM/seedN/spec.yaml. "
+            "Name a study's folder, such as results/quick, once the study has been started."
+        )
+    runs = {
+        folder: planned_run(spec, folder / "spec.yaml", {"state": _state(folder)} | _origin(folder))
+        for folder, spec in specs.items()
+    }
+    shown = exhibited(run for folder, run in runs.items() if (folder / "episodes/final.jsonl").exists())
+    return {
+        folder: StoredRun(
+            specs[folder],
+            run,
+            _read_curve(folder / "metrics.jsonl", run) if run.is_complete else [],
+            _read_drifts(folder / "staleness.json", run) if run.is_complete else [],
+            list(_read_samples(folder / "episodes", run)) if run in shown else [],
+        )
+        for folder, run in runs.items()
+    }
+
+
+def read_spec(path: Path) -> dict[str, Any]:
+    spec: dict[str, Any] = {"swept": {}} | _document(path, "spec", lambda text: yaml.load(text, YAML_LOADER))
+    for key, parts in (("label", ", ".join(LABELS)), ("swept", "keys to values")):
+        if not isinstance(spec.get(key), dict):
+            raise UserError(f"{path}: {key} should be a mapping of {parts}. {RETRAIN}")
+    return spec
+
+
+def planned_run(spec: dict[str, Any], path: Path, progress: Mapping[str, object]) -> Run:
+    swept = swept_values(spec, map(str, spec["swept"]))
+    own = {"format": FORMAT, "swept": swept, "changed": " ".join(swept)}
+    labels = {name: f"label.{name}" for name in LABELS}
+    return parse(Run, {**spec, **spec["label"], **own, **progress}, str(path), RETRAIN, labels)
+
+
+def swept_values(spec: dict[str, Any], keys: Iterable[str]) -> dict[str, str]:
+    """A run that finished before a key existed behaved as its default does."""
+    return {
+        key: value_text(value_at(spec, key)) if key.partition(".")[0] in spec else "default"
+        for key in sorted(keys)
+    }
+
+
+def _state(folder: Path) -> str:
+    if (folder / "result.json").exists():
+        _document(folder / "result.json", "result")
+        return "complete"
+    return "partial" if (folder / "metrics.jsonl").exists() else "missing"
+
+
+def _origin(folder: Path) -> dict[str, object]:
+    if not (path := folder / "provenance.json").exists():  # the run has not started
+        return {}
+    provenance = _document(path, "provenance")
+    inputs = json.dumps(provenance["fingerprints"], sort_keys=True).encode()
+    return {"inputs": hashlib.sha256(inputs).hexdigest()[:16], "commit": provenance["starts"][-1]["commit"]}
+
+
+def _read_curve(path: Path, run: Run) -> list[Point]:
+    curve, last_iteration, evaluating = [], None, 0.0
+    for place, row in _rows(path):
+        last_iteration = row.get("iteration")
+        measured = {_column(key): key for key in row if key.startswith("eval_") and row[key] is not None}
+        if measured:
+            evaluating += _seconds(row, "time_evaluate")
+            if not math.isnan(training := _seconds(row, "time_total") - evaluating):
+                row["train_seconds"] = round(max(0.0, training), 3)
+            keys = PROGRESS | EVALUATION | measured
+            values = run.identity | {column: row[key] for column, key in keys.items() if key in row}
+            curve.append(parse(Point, values, place, RETRAIN, keys))
+    if last_iteration != run.iterations:
+        raise UserError(
+            f"{path} ends at iteration {last_iteration}, but its run is marked as finished "
+            f"and has {run.iterations} iterations. {RETRAIN}"
+        )
+    return curve
+
+
+def _seconds(row: dict[str, Any], key: str) -> float:
+    """NaN, which spoils every later total, where the run did not time this part."""
+    return row[key] if isinstance(row.get(key), int | float) else math.nan
+
+
+def _read_drifts(path: Path, run: Run) -> list[Drift]:
+    if not path.exists():  # the run replayed nothing
+        return []
+    bins = _document(path, "staleness").get("bins")
+    if not (isinstance(bins, list) and all(isinstance(values, dict) for values in bins)):
+        raise UserError(f"{path}: bins should be a list of mappings. {RETRAIN}")
+    return [
+        parse(Drift, values | run.identity, f"{path}, bin {n}", RETRAIN, {}).rounded()
+        for n, values in enumerate(bins, 1)
+    ]
+
+
+def _read_samples(folder: Path, run: Run) -> Iterator[Sample]:
+    for moment in ("start", "final"):
+        for number, (place, row) in enumerate(islice(_rows(folder / f"{moment}.jsonl"), EPISODES)):
+            check_format(row, NEWEST_FORMATS["episode"], place, RETRAIN)
+            sample = parse(
+                Sample, row | run.identity | {"moment": moment, "number": number}, place, RETRAIN, {}
+            )
+            yield abridged(sample, folder, RETRAIN)
+
+
+def _column(key: str) -> str:
+    """A measure drops its prefix unless the bare name is taken, as with `eval_episodes`."""
+    name = key.removeprefix("eval_")
+    return key if name in PROGRESS or name in Record.model_fields else name
+
+
+def _rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    lines = _read(path).splitlines(keepends=True)
+    if lines and not lines[-1].endswith((b"\n", b"}")):
+        lines.pop()  # torn by a crash; the caller notices if the run needed it
+    for number, line in enumerate(lines, start=1):
+        if line.strip():
+            place = f"{path}, line {number}"
+            yield place, _mapping(line, json.loads, place)
+
+
+def _document(path: Path, kind: str, load: Callable[[bytes], object] = json.loads) -> dict[str, Any]:
+    values = _mapping(_read(path), load, str(path))
+    check_format(values, NEWEST_FORMATS[kind], str(path), RETRAIN)
+    return values
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}. {RETRAIN}") from None
+
+
+def _mapping(text: bytes, load: Callable[[bytes], object], place: str) -> dict[str, Any]:
+    try:
+        values = load(text)
+    except (ValueError, yaml.YAMLError) as error:
+        raise UserError(f"{place} is damaged: {' '.join(str(error).split())}. {RETRAIN}") from None
+    if not isinstance(values, dict):
+        raise UserError(f"{place} should hold keys and values. {RETRAIN}")
+    return values

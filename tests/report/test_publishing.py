@@ -1,0 +1,134 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from freshper.config.spec import RunSpec
+from freshper.errors import UserError
+from freshper.report import collect, draw
+from freshper.tools import publishing
+from freshper.tools.publishing import publish_study
+
+pytestmark = pytest.mark.usefixtures("figures")
+
+LOCAL, PUBLISHED = Path("results/quick"), Path("results/published/quick")
+SMALL = {"envs": "frozenlake", "methods": "on_policy", "tau": 30, "seeds": 2}
+
+
+@pytest.fixture
+def fresh_clone(pretend):
+    def train(**keys):
+        shutil.rmtree(LOCAL, ignore_errors=True)
+        pretend("quick", **SMALL | keys)
+
+    return train
+
+
+def files(pattern="*/published/**/*"):
+    return {path: path.read_bytes() for path in Path().glob(pattern) if path.is_file()}
+
+
+def test_a_study_published_in_parts_equals_the_study_reported_whole(fresh_clone, pretend):
+    parts = [
+        {"methods": "fifo", "seeds": [1]},
+        {"methods": "fifo", "sweep": {"capacity": [64]}},
+        {"methods": ["on_policy", "per", "freshper"], "envs": "frozenlake_vlm"},
+        {"methods": ["on_policy", "freshper"], "sweep": {"slippery": [True]}, "tau": "inf"},
+        {"methods": ["on_policy", "fifo", "freshper"]},
+    ]
+    for part in parts:
+        fresh_clone(**part)
+        message = publish_study("quick")
+    assert "Added 5 finished runs. quick now has 18" in message
+    for part in parts:
+        pretend("quick", **SMALL | part)
+    collect(LOCAL)
+    draw(LOCAL, Path("figures"))
+    for table in LOCAL.glob("tables/*"):
+        assert (PUBLISHED / "tables" / table.name).read_text() == table.read_text()
+    assert sorted((PUBLISHED / "samples.jsonl").read_text().splitlines()) == sorted(
+        (LOCAL / "samples.jsonl").read_text().splitlines()
+    )
+    for name in ("runs.csv", "curves.csv", "staleness.csv"):
+        assert len((PUBLISHED / name).read_text()) == len((LOCAL / name).read_text())
+    assert Path("paper_figures/published/quick/vision.png").exists()
+
+
+def test_specs_and_provenance_are_kept_whole_and_a_repeat_changes_nothing(fresh_clone):
+    fresh_clone()
+    publish_study("quick")
+    before, run = files(), LOCAL / "runs/frozenlake/on_policy/seed1"
+    kept = PUBLISHED / "provenance/frozenlake/on_policy"
+    assert RunSpec.read(kept / "seed1.yaml") == RunSpec.read(run / "spec.yaml")
+    provenance, [packages] = json.loads((kept / "seed1.json").read_text()), PUBLISHED.glob("*/packages-*")
+    assert provenance["starts"][0]["packages"] == packages.name
+    provenance["starts"][0]["packages"] = json.loads(packages.read_text())
+    assert provenance == json.loads((run / "provenance.json").read_text())
+    assert "Added 0" in publish_study("quick") and files() == before
+
+
+def test_a_lost_seed_is_marked_until_it_finishes_and_never_replaces_a_finished_one(fresh_clone):
+    fresh_clone(envs=["frozenlake", "gsm8k"], skip=lambda spec: spec.seed == 1 or spec.env == "gsm8k")
+    assert "now has 1, and 1 marked as unfinished" in publish_study("quick")
+    fresh_clone(skip=lambda spec: spec.seed == 0)
+    assert "now has 2, and 0 marked" in publish_study("quick")
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"methods": "per", "learning_rate": 0.1}, "learning_rate: 0.0005 -> 0.1"),
+        ({"seeds": [7], "max_turns": 3}, "rules.max_turns: 5 -> 3"),
+        ({"envs": "gsm8k", "eval_split": "validation"}, "eval_split: test -> validation"),
+        ({"noise": 0.1}, "already published, with another curve"),
+        ({"skip": lambda spec: True}, "has no finished run"),
+    ],
+)
+def test_runs_that_do_not_fit_are_refused_and_nothing_changes(fresh_clone, keys, message):
+    fresh_clone()
+    publish_study("quick")
+    before = files()
+    fresh_clone(**keys)
+    with pytest.raises(UserError, match=f"(?s)nothing was published.*{message}"):
+        publish_study("quick")
+    assert files() == before
+
+
+def test_a_setting_on_other_start_weights_is_refused(fresh_clone):
+    fresh_clone()
+    publish_study("quick")
+    fresh_clone(seeds=[5])
+    [path] = LOCAL.rglob("provenance.json")
+    path.write_text(path.read_text().replace("frozenlake", "other"))
+    with pytest.raises(UserError, match=r"results/published/quick: .*start weights"):
+        publish_study("quick")
+
+
+@pytest.mark.parametrize("step", ["draw", "publish"])
+def test_a_full_disk_loses_nothing(fresh_clone, monkeypatch, step):
+    def fail(*_):
+        raise OSError(28, "No space left on device")
+
+    fresh_clone()
+    publish_study("quick")
+    before = files()
+    fresh_clone(seeds=[5])
+    monkeypatch.setattr(publishing, step, fail)
+    with pytest.raises(OSError, match="No space"):
+        publish_study("quick")
+    assert files() == before
+
+
+def test_a_kill_between_the_renames_is_mended_by_the_next_attempt(fresh_clone):
+    fresh_clone()
+    publish_study("quick")
+    PUBLISHED.rename("results/.publishing/old/quick")
+    fresh_clone(seeds=[5])
+    assert "now has 3" in publish_study("quick")
+
+
+def test_a_study_published_under_format_1_takes_new_runs(pretend):
+    shutil.copytree(Path(__file__).parents[2] / "results/published/learning", "results/published/learning")
+    pretend("learning", envs="frozenlake", sweep={"slippery": [True]}, seeds=1)
+    assert "now has 28" in publish_study("learning")
