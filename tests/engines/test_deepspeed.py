@@ -2,7 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import ROOT, WAYS_TO_TRAIN
 
 pytestmark = pytest.mark.engines
 
@@ -12,3 +12,9 @@ def test_every_zero_stage_matches_the_torch_learner(torchrun, ranks, text_model,
     script = Path(__file__).with_name("zero_checks.py")
     env = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
     assert torchrun(ranks, script, text_model, vision_model, tmp_path, env=env).count("passed {") == 5 * ranks
+
+
+def test_every_method_and_backbone_trains_and_resumes_on_two_ranks(torchrun, vision_model, tmp_path):
+    script = Path(__file__).with_name("method_checks.py")
+    env = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    assert torchrun(2, script, vision_model, tmp_path, env=env).count("passed ") == 2 * len(WAYS_TO_TRAIN)
