@@ -15,7 +15,7 @@ from freshper.errors import UserError, choose, unknown
 Values = dict[str, Any]
 _IDENTITY = {"env", "method", "seed", "scale"}
 RUN_KEYS = set(RunSpec.model_fields) - _IDENTITY - {"format", "swept"}
-_MERGED = ("rules", "label", "warm_start")
+BLOCKS = ("rules", "label", "warm_start")
 
 
 def settings() -> dict[str, Path]:
@@ -144,7 +144,7 @@ def _nest(base: Any, extra: Any) -> Any:
 
 def _merge(base: Values, layer: Values) -> Values:
     """A later layer replaces a value whole: half of one data source and half of another is no source."""
-    blocks = [key for key in _MERGED if isinstance(base.get(key), dict) and isinstance(layer.get(key), dict)]
+    blocks = [key for key in BLOCKS if isinstance(base.get(key), dict) and isinstance(layer.get(key), dict)]
     return base | layer | {key: base[key] | layer[key] for key in blocks}
 
 

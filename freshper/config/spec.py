@@ -88,7 +88,7 @@ class RunSpec(Config):
     kl_reward: NonNegativeFloat = 0.0
     entropy_bonus: NonNegativeFloat = 0.0
     gae_lambda: Fraction = 0.95
-    value_loss: PositiveFloat = 0.5
+    value_loss: PositiveFloat = 0.05
 
     replay_updates: NonNegativeInt = 2
     capacity: PositiveInt = 50_000

@@ -6,11 +6,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from freshper.config.resolve import RUN_KEYS
+from freshper.config.resolve import BLOCKS, RUN_KEYS
 from freshper.config.schema import listed
 
 Values = dict[str, Any]
-_BLOCKS = ("rules", "warm_start", "label")
 
 
 def by_path(values: Mapping[str, Any]) -> Values:
@@ -18,7 +17,7 @@ def by_path(values: Mapping[str, Any]) -> Values:
     paths: Values = {}
     for typed, value in values.items():
         key = str(typed) if str(typed).partition(".")[0] in RUN_KEYS else f"rules.{typed}"
-        is_block = key in _BLOCKS and isinstance(value, Mapping)
+        is_block = key in BLOCKS and isinstance(value, Mapping)
         for path, inner in (
             {f"{key}.{k}": v for k, v in value.items()} if is_block else {key: value}
         ).items():
