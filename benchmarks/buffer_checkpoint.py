@@ -21,7 +21,7 @@ EPISODES, TOKENS, TURNS, REPLY = 50_000, 2000, 10, 128
 
 
 def episode(rng: np.random.Generator) -> Trajectory:
-    per_token = ("logprobs", "reference_logprobs", "returns", "advantages", "birth_logprobs")
+    per_token = ("logprobs", "reference_logprobs", "returns", "advantages")
     return Trajectory(
         tokens=rng.integers(150_000, size=TOKENS, dtype=np.int32),
         is_action=np.arange(TOKENS) % (TOKENS // TURNS) >= TOKENS // TURNS - REPLY,
@@ -34,11 +34,15 @@ def episode(rng: np.random.Generator) -> Trajectory:
     )
 
 
+def entry(rng: np.random.Generator, number: int) -> Entry:
+    return Entry(episode(rng), rng.random(TURNS * REPLY, np.float32), number, birth=0)
+
+
 def main() -> None:
     rng, before = np.random.default_rng(0), peak_bytes()
     buffer = Queue(EPISODES)
-    buffer.add([Entry(episode(rng), number, birth=0) for number in range(EPISODES)])
-    raw = EPISODES * episode(rng).nbytes
+    buffer.add([entry(rng, number) for number in range(EPISODES)])
+    raw = EPISODES * entry(rng, 0).nbytes
     print(f"raw arrays {raw / 1e9:.2f} GB; held in {(peak_bytes() - before) / raw:.2f} times that")
     with TemporaryDirectory(dir=sys.argv[1] if sys.argv[1:] else None) as scratch:
         folder, start = Path(scratch) / "checkpoint", time.perf_counter()

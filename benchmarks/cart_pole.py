@@ -1,7 +1,8 @@
 """RT-PG's estimator on Cart Pole: do larger windows and the power-mean correction save episodes?
 
 The force is Gaussian around a linear function of the state, g is GPOMDP's with no baseline, and the optimizer
-is Adam. Unless it is given, the step size is the best for window 1 on other seeds.
+is Adam. The defaults are those of the authors' window experiment. With --tune, the step size is the best for
+window 1 on other seeds.
 """
 
 from argparse import ArgumentParser
@@ -18,7 +19,7 @@ from freshper.report.statistics import margin
 
 HORIZON, VARIANCE, MOST_FORCE = 200, 0.3, 10.0
 BATCH, DIVERGENCE_BOUND = 5, 2.0
-STEP_SIZES, WINDOWS = (0.01, 0.03, 0.1, 0.3, 1.0), (4, 16, 64)
+STEP_SIZES, WINDOWS = (0.01, 0.03, 0.1, 0.3, 1.0), (2, 8, 32)
 THRESHOLD, SMOOTHING = 180, 5  # the mean return of so many batches in a row
 
 
@@ -88,12 +89,12 @@ def interval(per_seed: np.ndarray) -> str:
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--iterations", type=int, default=200)
-    parser.add_argument("--step-size", type=float)
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--iterations", type=int, default=1000)
+    parser.add_argument("--tune", action="store_true")
     options = parser.parse_args()
-    seeds, iterations, step_size = options.seeds, options.iterations, options.step_size
-    if step_size is None:
+    seeds, iterations, step_size = options.seeds, options.iterations, STEP_SIZES[0]
+    if options.tune:
         tried = train([Learner(1, "adaptive", size, seeds) for size in STEP_SIZES], iterations, stream=1)
         print(f"Mean return of window 1 at step sizes {STEP_SIZES}: {tried.mean((1, 2)).round()}")
         step_size = STEP_SIZES[tried.mean((1, 2)).argmax()]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
-PER_ACTION = ("logprobs", "reference_logprobs", "returns", "advantages", "value_targets", "birth_logprobs")
+PER_ACTION = ("logprobs", "reference_logprobs", "returns", "advantages", "value_targets")
 ARRAYS = ("tokens", "is_action", "rewards", *PER_ACTION)
 
 
@@ -39,7 +39,6 @@ class Trajectory:
         None  # (A,) the returns as the loss takes them, as a rule whitened and clipped
     )
     value_targets: Floats | None = None  # (A,) what a critic should say at the start of the token's turn
-    birth_logprobs: Floats | None = None  # (A,) the learner's, under the weights that sampled them
 
     def __post_init__(self) -> None:
         if len(self.is_action) != len(self.tokens) or self.is_action[0]:
@@ -51,11 +50,6 @@ class Trajectory:
             values = getattr(self, name)
             if values is not None and len(values) != actions:
                 raise ValueError(f"{len(values)} {name} for {actions} sampled tokens")
-
-    @property
-    def nbytes(self) -> int:
-        arrays = (getattr(self, name) for name in ARRAYS)
-        return sum(array.nbytes for array in arrays if array is not None) + sum(map(len, self.images))
 
     @property
     def reply_lengths(self) -> NDArray[np.intp]:

@@ -19,8 +19,7 @@ def with_gae(episode: Trajectory, values: Floats, gamma: float, lam: float, kl_r
 def td_errors(rewards: Doubles, values: Floats, gamma: float, steps: int) -> Doubles:
     """For each turn, `steps` discounted rewards and the value after them, less its own value."""
     # What the value misses of the whole reward-to-go, less the part that is missed `steps` turns later too.
-    missed = reward_to_go(rewards, gamma)
-    missed -= values
+    missed: Doubles = np.subtract(reward_to_go(rewards, gamma), values)
     missed[:-steps] = missed[:-steps] - gamma**steps * missed[steps:]
     return missed
 

@@ -28,14 +28,17 @@ class Observed:
 def observe(batch: Batch, seen: Sequence[Seen], now: int, ratio_clip: float) -> Observed:
     tokens = np.array([len(one.logprobs) for one in seen])
 
+    starts = np.cumsum(tokens) - tokens
+
     def by_episode(per_token: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(per_token, np.cumsum(tokens) - tokens, dtype=np.float64)
+        return np.add.reduceat(per_token, starts, dtype=np.float64)
 
     def stored(name: str) -> np.ndarray:
         return np.concatenate([getattr(episode, name) for episode in batch.episodes])
 
     logprobs = np.concatenate([one.logprobs for one in seen], dtype=np.float64)
-    drift = np.minimum(logprobs - stored("birth_logprobs"), _LARGEST_LOG)
+    at_birth = np.concatenate([entry.birth_logprobs for entry in batch.entries])
+    drift = np.minimum(logprobs - at_birth, _LARGEST_LOG)
     past_one = np.expm1(np.minimum(logprobs - stored("logprobs"), _LARGEST_LOG))
     return Observed(
         ages=np.array([now - entry.birth for entry in batch.entries]),

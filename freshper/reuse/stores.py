@@ -22,7 +22,7 @@ class Store(Protocol):
 
     def add(self, entries: Sequence[Entry], seen: Sequence[Seen]) -> None: ...
 
-    def draw(self, now: int, beta: float, seed: int) -> Drawn: ...
+    def draw(self, now: int, beta: float, update: int) -> Drawn: ...
 
     def state(self) -> State: ...
 
@@ -52,7 +52,7 @@ class Prioritized(Store):
     def add(self, entries: Sequence[Entry], seen: Sequence[Seen]) -> None:
         self.buffer.add(entries, self._priorities(entries, seen), step=entries[0].birth)
 
-    def draw(self, now: int, beta: float, seed: int) -> Drawn:
+    def draw(self, now: int, beta: float, update: int) -> Drawn:
         draw = self.buffer.sample(self.spec.batch_size, now, beta)
         return draw.items, draw.weights.tolist() if self.spec.importance_weights else None
 
@@ -81,9 +81,11 @@ class Queue(Store):
     A draw is uniform and without replacement, or with no `draw_size` takes everything. It is oldest first.
     """
 
-    def __init__(self, capacity: int, draw_size: int | None = None, positive_bias: float = 0.0) -> None:
+    def __init__(
+        self, capacity: int, draw_size: int | None = None, positive_bias: float = 0.0, seed: int = 0
+    ) -> None:
         reserved = min(round(positive_bias * capacity), capacity - 1)
-        self.draw_size = draw_size
+        self.draw_size, self.seed = draw_size, seed
         self.newest: deque[Entry] = deque(maxlen=capacity - reserved)
         self.successes: deque[Entry] = deque(maxlen=reserved)
 
@@ -96,9 +98,10 @@ class Queue(Store):
                 self.successes.append(self.newest[0])
             self.newest.append(entry)
 
-    def draw(self, now: int, beta: float, seed: int) -> Drawn:
+    def draw(self, now: int, beta: float, update: int) -> Drawn:
         size, old = min(self.draw_size or len(self), len(self)), len(self.successes)
-        places = sorted(np.random.default_rng(seed).choice(len(self), size, replace=False).tolist())
+        random = np.random.default_rng([self.seed, update])  # so that a checkpoint needs no generator
+        places = sorted(random.choice(len(self), size, replace=False).tolist())
         return [self.successes[n] if n < old else self.newest[n - old] for n in places], None
 
     def state(self) -> State:

@@ -16,10 +16,12 @@ Weigh = Callable[[Drawn], Batch]
 
 
 def as_drawn(spec: RunSpec) -> Weigh:
+    whiten = spec.whiten_replay and "whiten_replay" not in spec.unread_keys
+
     def weigh(drawn: Drawn) -> Batch:
         entries, weights = drawn
         episodes = [entry.episode for entry in entries]
-        if spec.whiten_replay and "whiten_replay" not in spec.unread_keys:
+        if whiten:
             episodes = with_advantages(episodes, spec.advantage_clip)
         return Batch(episodes, weights, entries=entries)
 
@@ -33,8 +35,8 @@ def by_power_mean(spec: RunSpec, score: Score) -> Weigh:
         entries, _ = drawn
         episodes = [entry.episode for entry in entries]
         log_ratios = np.zeros(len(entries))  # as they are for the last batch, which is fresh
-        if old := episodes[: -spec.batch_size]:
-            log_ratios[: len(old)] = [entries[n].log_ratios(seen).sum() for n, seen in enumerate(score(old))]
+        for number, seen in enumerate(score(episodes[: -spec.batch_size])):
+            log_ratios[number] = (seen.logprobs - entries[number].birth_logprobs).sum(dtype=np.float64)
         by_batch = log_ratios.reshape(-1, spec.batch_size)
         weights = episode_weights(by_batch, spec.coefficients, spec.divergence_bound)
         return Batch(episodes, weights.ravel().tolist(), denominator=1.0, entries=entries)

@@ -3,7 +3,8 @@
 import math
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 
@@ -29,18 +30,19 @@ class Parts:
 
 
 def parts_for(spec: RunSpec, score: Score) -> Parts:
+    [seed] = seeds(Stream.REPLAY, spec.seed)
     match spec.scheme.reuse:
         case "none":
             return Parts(Queue(spec.batch_size), as_drawn(spec), updates=0)
         case "batch":
             return Parts(Queue(spec.batch_size), as_drawn(spec), spec.replay_updates)
         case "buffer":
-            return Parts(
-                Prioritized(spec, *seeds(Stream.REPLAY, spec.seed)), as_drawn(spec), spec.replay_updates
-            )
+            return Parts(Prioritized(spec, seed), as_drawn(spec), spec.replay_updates)
         case "queue":
             return Parts(
-                Queue(spec.capacity, spec.batch_size, spec.positive_bias), as_drawn(spec), spec.replay_ratio
+                Queue(spec.capacity, spec.batch_size, spec.positive_bias, seed),
+                as_drawn(spec),
+                spec.replay_ratio,
             )
         case "window":
             return Parts(Queue(spec.window * spec.batch_size), by_power_mean(spec, score), updates=1)
@@ -67,18 +69,15 @@ class Reuse:
     def keep(self, fresh: Sequence[Trajectory], seen: Sequence[Seen], counts: Counts) -> None:
         """`seen` is from the weights that played the episodes."""
         if self.store is not None:
-            born = [
-                replace(e, birth_logprobs=one.logprobs.copy()) for e, one in zip(fresh, seen, strict=True)
-            ]
-            numbered = enumerate(born, start=counts.episodes - len(fresh))
-            self.store.add([Entry(episode, number, self._birth) for number, episode in numbered], seen)
-            self._episode_bytes = sum(episode.nbytes for episode in born) / len(born)
+            numbered = enumerate(zip(fresh, seen, strict=True), start=counts.episodes - len(fresh))
+            entries = [Entry(episode, one.logprobs.copy(), n, self._birth) for n, (episode, one) in numbered]
+            self.store.add(entries, seen)
+            self._entry_bytes = fmean(entry.nbytes for entry in entries[::8])
 
     def draw(self, counts: Counts) -> Batch:
         self._now, drawn = counts.now(self.spec), None
         if self.store is not None:
-            [seed] = seeds(Stream.REPLAY, self.spec.seed, counts.updates)
-            drawn = self.store.draw(self._now, schedule.beta(self.spec, counts.iteration), seed)
+            drawn = self.store.draw(self._now, schedule.beta(self.spec, counts.iteration), counts.updates)
         return self.parts.weigh(self.ranks.broadcast(drawn))
 
     def review(self, batch: Batch, seen: Sequence[Seen], counts: Counts) -> None:
@@ -103,5 +102,5 @@ class Reuse:
         figures = self._pool.means() | {"checksum": self._checksum}
         if self.spec.scheme.measures_tau and self._tau is not None and math.isfinite(self._tau):
             figures["tau"] = self._tau
-        memory = {"memory_buffer_gb": len(self.store) * self._episode_bytes / 1e9}
+        memory = {"memory_buffer_gb": len(self.store) * self._entry_bytes / 1e9}
         return {f"replay_{name}": value for name, value in figures.items()} | memory

@@ -69,7 +69,7 @@ def test_ppos_gradient_equals_plain_torch(text_model):
         assert episode.returns == pytest.approx(error.detach().numpy(), abs=1e-4)
         huber = torch.where(error.abs() < 1, error**2 / 2, error.abs() - 0.5)
         total += (
-            0.5 * huber - oracle.logprobs(model, episode, 0.99) * torch.tensor(episode.advantages)
+            0.05 * huber - oracle.logprobs(model, episode, 0.99) * torch.tensor(episode.advantages)
         ).sum()
     (total / sum(len(episode.logprobs) for episode in batch)).backward()
     expected = dict(model.named_parameters()) | dict(head.named_parameters("value_head"))

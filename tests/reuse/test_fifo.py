@@ -12,7 +12,9 @@ from freshper.reuse.stores import Queue
 
 
 def entries(successes):
-    return [Entry(replace(trajectory(), success=won), number, 0) for number, won in enumerate(successes)]
+    return [
+        Entry(replace(trajectory(), success=won), None, number, 0) for number, won in enumerate(successes)
+    ]
 
 
 def ids(drawn):

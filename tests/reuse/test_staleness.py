@@ -15,9 +15,9 @@ def observed(rows, now=10):
     entries, seen = [], []
     for birth, then, present, advantages in rows:
         old, new = np.log([then, present], dtype=np.float32)
-        fields = {"logprobs": old, "birth_logprobs": old, "advantages": np.float32(advantages)}
+        fields = {"logprobs": old, "advantages": np.float32(advantages)}
         entries.append(
-            Entry(trajectory(replies=[(7,) * len(old)], **fields), len(entries), birth, uses=birth)
+            Entry(trajectory(replies=[(7,) * len(old)], **fields), old, len(entries), birth, uses=birth)
         )
         seen.append(Seen(new, entropy=np.float32(present)))
     return observe(Batch([entry.episode for entry in entries], entries=entries), seen, now, ratio_clip=0.2)

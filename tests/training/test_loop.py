@@ -107,13 +107,7 @@ def test_replay_returns_stored_records_whole_and_by_priority(vision_model, tmp_p
     trainer.iterate()
 
     def record(episode):
-        return repr(
-            {
-                k: v.tolist() if isinstance(v, np.ndarray) else v
-                for k, v in vars(episode).items()
-                if k != "birth_logprobs"
-            }
-        )
+        return repr({k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in vars(episode).items()})
 
     stored = seen[0][0]
     assert len({episode.images for episode in stored}) == len({episode.score for episode in stored}) == 8

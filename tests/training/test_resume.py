@@ -148,10 +148,20 @@ def test_a_buffer_takes_little_more_than_its_raw_bytes_and_reloads_equal(tmp_pat
     buffer = Queue(capacity=1100)
     for n in range(1100):
         per_token = {name: rng.random(384, np.float32) for name in ("logprobs", "returns", "advantages")}
-        buffer.add([Entry(trajectory(range(1614), replies, **per_token), n, birth=n // 7, uses=n % 3)])
+        buffer.add(
+            [
+                Entry(
+                    trajectory(range(1614), replies, **per_token),
+                    rng.random(384, np.float32),
+                    n,
+                    birth=n // 7,
+                    uses=n % 3,
+                )
+            ]
+        )
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert held < 1.5 * 1100 * (2000 * 5 + 384 * 12)
+    assert held < 1.5 * 1100 * (2000 * 5 + 384 * 16)
     buffer_files.save_buffer(buffer, tmp_path)
     buffer_files.load_buffer(again := Queue(capacity=1100), tmp_path)
     for ours, theirs in zip(buffer.state()[0], again.state()[0], strict=True):
