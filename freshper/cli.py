@@ -115,7 +115,7 @@ def report(
         str, Option(help="The curves' axis: iterations, episodes, updates, tokens, compute or seconds.")
     ] = "iterations",
 ) -> None:
-    """Draw a study's tables and figures from the runs that have finished."""
+    """Draw a study's tables, figures and report.html from the runs that have finished."""
     from freshper.tools.reports import redraw_published, report_study
 
     print(redraw_published(against) if published else report_study(study, against))

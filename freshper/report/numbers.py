@@ -1,6 +1,6 @@
 """Numbers as tables and figures print them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from freshper.report.statistics import Estimate
 
@@ -21,3 +21,24 @@ def interval(value: Estimate | None, places: int, sign: str = "") -> str:
 
 def number(value: float, places: int, sign: str = "") -> str:
     return f"{value:{sign}z.{places}f}".replace("-", "−")
+
+
+def rounded(value: float | None) -> float | None:
+    """Without the last bits, which differ between machines, and without the sign of −0."""
+    return None if value is None else round(value, 8) + 0.0
+
+
+def estimate_columns(
+    values: Mapping[str, Estimate], names: Iterable[str], prefix: str = ""
+) -> dict[str, object]:
+    """For a CSV file: each named value, and half the width of its interval."""
+    cells: dict[str, object] = {}
+    for name in names:
+        value = values.get(name)
+        cells[f"{prefix}{name}"] = value and rounded(value.mean)
+        cells[f"{prefix}{name}_ci95"] = value and rounded(value.margin)
+    return cells
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

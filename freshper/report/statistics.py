@@ -1,5 +1,6 @@
 """Summaries of learning curves, with their uncertainty over seeds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +26,31 @@ def margin(per_seed: np.ndarray) -> np.ndarray:
     """Half the width of the Student-t 95% interval of the mean along the first axis."""
     seeds = len(per_seed)
     return stdtrit(seeds - 1, 0.975) * per_seed.std(axis=0, ddof=1) / np.sqrt(seeds)
+
+
+def weighted_sum(samples: Sequence[np.ndarray], weights: Sequence[float], looks: int = 1) -> Estimate:
+    """Of the means of independent samples, with Welch's interval. For one sample, that is Student's.
+
+    The intervals of `looks` such sums hold all together 95% of the time, by Bonferroni's bound.
+    """
+    total = float(np.dot(weights, [sample.mean() for sample in samples]))
+    sizes = np.array([len(sample) for sample in samples])
+    if sizes.min() < SEEDS_FOR_INTERVAL:
+        return Estimate(total, None)
+    variances = np.square(weights) * [sample.var(ddof=1) for sample in samples] / sizes
+    if not variances.any():
+        return Estimate(total, 0.0)
+    freedom = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
+    return Estimate(total, float(stdtrit(freedom, 1 - 0.025 / looks) * np.sqrt(variances.sum())))
+
+
+def shared_seeds(*arms: Arm) -> list[int]:
+    return sorted(set.intersection(*(set(arm.curves) for arm in arms)))
+
+
+def spent_to_reach(curves: np.ndarray, spent: np.ndarray, target: float) -> np.ndarray:
+    """For each seed, what it had spent at its first evaluation at or above `target`; ∞ if it has none."""
+    return np.where(curves >= target - 1e-9, spent, np.inf).min(axis=1)
 
 
 def band(per_seed: np.ndarray, metric: str) -> np.ndarray:
@@ -59,7 +85,7 @@ class Gain:
 
 
 def gain(arm: Arm, baseline: Arm, metric: str) -> Gain:
-    seeds = sorted(arm.curves.keys() & baseline.curves.keys())
+    seeds = shared_seeds(arm, baseline)
     if not seeds:
         return Gain(0, {}, None)
     ours, theirs = _per_seed(arm.values(metric, seeds)), _per_seed(baseline.values(metric, seeds))

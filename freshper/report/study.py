@@ -15,6 +15,7 @@ from freshper.report.stored.records import Drift, Point, Run, Sample
 from freshper.swept import short_key
 
 Values = dict[str, str]
+FEWEST_DRAWS = 16  # below that, a bin's ESS/n is mostly its own upward bias
 # Names whose order is not the alphabet's: from the plainest up.
 _NAMES_IN_ORDER = ("reinforce", "grpo", "ppo", "reward", "advantage", "td", "adaptive", "fixed", "naive")
 
@@ -62,6 +63,14 @@ class Arm:
         return "" if self.tau is None else f"{self.tau:g}".replace("inf", "∞")
 
     @property
+    def full_name(self) -> str:
+        return with_values(self.name, ({"τ": self.tau_text} if self.tau else {}) | self.changes)
+
+    @property
+    def usable_drifts(self) -> list[Drift]:
+        return [drift for drift in self.drifts if drift.age > 0 and drift.draws >= FEWEST_DRAWS]
+
+    @property
     def is_unfinished(self) -> bool:
         return len(self.curves) < self.planned_seeds
 
@@ -70,7 +79,7 @@ class Arm:
 
     def values(self, column: str, seeds: Iterable[int]) -> np.ndarray:
         """Shaped (seeds, evaluations). NaN where a run did not record the column."""
-        return np.array([[getattr(point, column) for point in self.curves[seed]] for seed in seeds], float)
+        return np.array([[getattr(p, column, None) for p in self.curves[seed]] for seed in seeds], float)
 
 
 def grouped(arms: Iterable[Arm], key: Callable[[Arm], object]) -> list[list[Arm]]:
@@ -100,6 +109,12 @@ def least_changed(arms: Sequence[Arm]) -> Arm:
     fewest = min(len(arm.changes) for arm in arms)
     nearest = [arm for arm in arms if len(arm.changes) == fewest]
     return nearest[(len(nearest) - 1) // 2]
+
+
+def plainest(sweeps: Sequence[list[Arm]]) -> list[Arm]:
+    """The sweep that changes least else. Empty if there is none."""
+    by_first = {arms[0]: arms for arms in sweeps}
+    return by_first[least_changed(list(by_first))] if sweeps else []
 
 
 @dataclass(frozen=True)
@@ -139,7 +154,10 @@ class Setting:
         return [self.nearest_default(arms) for arms in grouped(self.arms_of(method), lambda arm: arm.swept)]
 
     def main_arms(self) -> list[Arm]:
-        return [least_changed(arms) for method in METHODS if (arms := self.at_default_tau(method))]
+        return [arm for method in METHODS if (arm := self.main_arm(method))]
+
+    def main_arm(self, method: str) -> Arm | None:
+        return least_changed(arms) if (arms := self.at_default_tau(method)) else None
 
     def tau_sweeps(self) -> list[list[Arm]]:
         return [arms for arms in grouped(self.arms, lambda arm: (arm.method, arm.swept)) if len(arms) > 1]
@@ -149,20 +167,32 @@ class Setting:
         groups = grouped(self.at_default_tau(method), lambda arm: arm.swept_without(key))
         return [arms for arms in groups if len(arms) > 1]
 
+    def default_weight_pair(self) -> list[Arm]:
+        """The plainest of `weight_pairs`, at the τ nearest the default. Empty if there is none."""
+        pairs = dict(self.weight_pairs())
+        if not pairs:
+            return []
+        changes = least_changed(list(pairs)).changes
+        plain = self.nearest_default([arm for arm in pairs if arm.changes == changes])
+        return [plain, pairs[plain]]
+
     def weight_pairs(self) -> list[tuple[Arm, Arm]]:
         """FreshPER without and with importance weights, at each τ and swept values that both have."""
         pairs = product(self.arms_of("freshper"), self.arms_of("freshper_is"))
         return [(one, other) for one, other in pairs if (one.tau, one.changes) == (other.tau, other.changes)]
 
     def baseline_of(self, arm: Arm) -> Arm | None:
-        """On-policy with the same backbone, and with as many as possible of the arm's other changes."""
+        return self.counterpart(arm, BASELINE)
+
+    def counterpart(self, arm: Arm, method: str) -> Arm | None:
+        """Another method with the same backbone, and with as many as possible of the arm's other changes."""
         fitting = [
-            baseline
-            for baseline in self.arms_of(BASELINE)
-            if baseline.changes.items() <= arm.changes.items()
-            and baseline.changes.get("backbone") == arm.changes.get("backbone")
+            other
+            for other in self.at_default_tau(method)
+            if other.changes.items() <= arm.changes.items()
+            and other.changes.get("backbone") == arm.changes.get("backbone")
         ]
-        return max(fitting, key=lambda baseline: len(baseline.changes), default=None)
+        return max(fitting, key=lambda other: len(other.changes), default=None)
 
     def beside_baseline(self, arms: Sequence[Arm]) -> list[Arm]:
         """An ablation's arms after their on-policy arms. An ablation without arms stays empty."""

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from freshper.config.study import FIGURES, RESULTS, results_folder
 from freshper.errors import UserError, choose
-from freshper.report import collect, draw
+from freshper.report import collect, draw, page_file
 from freshper.report.effort import EFFORTS
 
 
@@ -30,4 +30,6 @@ def _drawn(folder: Path, against: str) -> str:
     if (against := choose("axis", against, EFFORTS)) != "iterations":
         figures /= f"against_{against}"
     figures.mkdir(parents=True, exist_ok=True)
-    return f"{draw(folder, figures, against)}\n\nTables:  {folder / 'tables'}\nFigures: {figures}"
+    table = draw(folder, figures, against)
+    places = f"Report:  {page_file(folder, against)}\nTables:  {folder / 'tables'}\nFigures: {figures}"
+    return f"{table}\n\n{places}"

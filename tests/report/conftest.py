@@ -152,7 +152,7 @@ def figures(monkeypatch):
 
     def keep(figure, path, **options):
         kept[path.name[1:].rsplit(".", 2)[0]] = figure
-        path.touch()
+        Image.new("RGB", (1, 1)).save(path, "PNG")
 
     monkeypatch.setattr(Figure, "savefig", keep)
     return kept

@@ -28,7 +28,16 @@ def test_curves_hold_each_evaluation_with_its_progress_and_measures(study):
         **{"success": "0.6", "score": "1.0", "eval_episodes": "64", "problems": "30", "valid": "1.0"},
         **{"first_attempt": "0.125", "eval_tokens": "9.0"},
         **{"episodes_trained": "", "tokens_trained": "", "train_seconds": ""},  # unknown under format 1
+        "surprisal": "",
     }
+
+
+def test_surprisal_is_the_mean_since_the_last_evaluation(study):
+    metrics = study.add("per", CURVE) / "metrics.jsonl"
+    rows = [json.loads(line) for line in metrics.read_text().splitlines()]
+    metrics.write_text("".join(json.dumps(row | {"surprisal": n}) + "\n" for n, row in enumerate(rows)))
+    collect(study.folder)
+    assert [row["surprisal"] for row in study.rows("curves.csv")] == ["0.0", "1.5", "3.5"]
 
 
 def test_only_runs_with_a_result_enter_the_curves_and_torn_lines_do_no_harm(study):
@@ -71,7 +80,7 @@ def test_a_bad_run_file_is_named_with_its_key(study, name, old, new, message):
         ("runs.csv", "\n2,", "\n3,", "runs.csv, row 2: format 3 is newer.*Upgrade"),
         ("curves.csv", "\n2,", "\n3,", "curves.csv, row 2: format 3 is newer.*Upgrade"),
         ("curves.csv", "0.6", "high", "curves.csv, row 3: success should be a valid number"),
-        ("curves.csv", "0.6,", "", "curves.csv, row 3: 17 cells under 18 column names"),
+        ("curves.csv", "0.6,", "", "curves.csv, row 3: 18 cells under 19 column names"),
         ("curves.csv", ",,0,2,", ",,0,0,", "repeat none"),
         ("runs.csv", "complete", "partial", "disagree on whether 'gsm8k per seed=0' ran"),
     ],

@@ -84,7 +84,7 @@ def test_each_figure_shows_its_arms_and_goes_when_they_do(study, figures):
     (swept[0].parents[1] / "freshper_is-10" / "seed0" / "result.json").unlink()
     study.report()
     assert {path.stem for path in study.figures.iterdir()} == {"text", "vision", "controls"}
-    assert {path.stem for path in study.folder.glob("tables/*")} == {"main"}
+    assert {path.stem for path in study.folder.glob("tables/*")} == {"main", "claims", "across", "paper"}
 
 
 def test_settings_with_different_taus_get_a_legend_each(study, figures):
@@ -97,13 +97,16 @@ def test_settings_with_different_taus_get_a_legend_each(study, figures):
 
 @pytest.mark.filterwarnings("error")
 def test_the_csvs_alone_redraw_every_file_byte_for_byte(study):
+    page = study.folder / "report.html"
+
     def outputs():
-        return {path.name: path.read_bytes() for path in study.folder.glob("*/*.*")}
+        return {path.name: path.read_bytes() for path in [*study.folder.glob("*/*.*"), page]}
 
     study.add("freshper", CURVE, tau=100, label={"title": r"Not maths: $\nonsense^$"})
     text, first = study.report(), outputs()
     for folder in ("runs", "tables", "figures"):
         shutil.rmtree(study.folder / folder)
+    page.unlink()
     assert draw(study.folder, study.figures) == text
     assert outputs() == first
     assert first["text.png"].startswith(b"\x89PNG")

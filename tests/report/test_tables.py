@@ -56,12 +56,12 @@ def test_a_run_cut_short_is_left_out_marked_and_unpaired(study):
     assert "Unfinished and left out: 1 of these 6 runs" in text
 
 
-def test_a_study_without_a_finished_run_gets_only_the_main_table(study):
+def test_a_study_without_a_finished_run_gets_only_the_main_table_and_untested_claims(study):
     study.add("freshper", CURVE[:2], tau=10, finished=False)
     study.add("freshper", [], tau=100)
     study.add("freshper_is", [], tau=100)
     assert cells(study.report(), "FreshPER") == ["FreshPER", "100", "0/1", *"–––––"]
-    assert {path.name for path in study.folder.glob("tables/*")} == {"main.md", "main.csv", "main.tex"}
+    assert {path.stem for path in study.folder.glob("tables/*")} == {"main", "claims"}
     assert not study.figures.exists()
 
 
@@ -163,3 +163,44 @@ def test_a_title_is_escaped_for_each_format(study):
     assert study.rows("runs.csv")[0]["title"] == study.rows("tables/main.csv")[0]["title"] == f"'{title}"
     assert r"**=5% a\_b\|\$x\$ \\\&**" in study.text("tables/main.md")
     assert r"\textbf{=5\% a\_b$|$\$x\$ \textbackslash{}\&}" in study.text("tables/main.tex")
+
+
+def test_runs_that_never_reach_on_policys_final_value_count(study):
+    for seed in range(3):
+        study.add_swept("on_policy", 0.2 + seed / 10, seed=seed)  # the target is 0.3, met at iteration 2
+    add_seeds(study, "per", [[0.2, 0.1, 0.3], [0.2, 0.5, 0.1], [0.2, 0.2, 0.2]])
+    add_seeds(study, "epochs", [[0.2, 0.9, 0.9], [0.2, 0.2, 0.2], [0.2, 0.2, 0.2]])
+    study.report()
+    on_policy, per, _ = study.rows("tables/reaching.csv")
+    assert numbers(on_policy, "target", "reached", "episodes", "compute") == [0.3, 3, 16, 6.3 * 16]
+    assert numbers(per, "reached", "episodes") == [2, 32] and per["compute"] == ""
+    assert "| Epochs | 0.300 | 1/3 | never | – |" in study.text("tables/reaching.md")
+
+
+def test_methods_are_set_side_by_side_only_over_the_same_settings(study):
+    for env in ("aime", "geoqa", "gsm8k"):
+        add_seeds(study, "on_policy", BASELINE, env=env)
+        add_seeds(study, "freshper", FRESHPER, env=env, tau=100)
+    for env in ("aime", "geoqa"):
+        add_seeds(study, "epochs", BASELINE, env=env)
+    study.report()
+    rows = study.rows("tables/across.csv")
+    assert [(row["method"], row["runs"]) for row in rows] == [
+        *[("on_policy", "9"), ("freshper", "9")],
+        *[("on_policy", "6"), ("freshper", "6"), ("epochs", "6")],
+    ]
+    # Of 0.4, 0.5 and 0.9 three times, the middle five remain. They win 6.5 of 9 pairs with 0.2, 0.4 and 0.6.
+    assert numbers(rows[1], "iqm_success", "iqm_gain", "beats_on_policy") == [2.8 / 5, 0.2, 6.5 / 9]
+    assert rows[1]["beats_epochs"] == "" and numbers(rows[3], "beats_epochs") == [6.5 / 9]
+
+
+def test_the_papers_peaks_stand_beside_ours_in_its_own_measure(study):
+    study.add("freshper", CURVE, tau=100, env="nq_search", row={"eval_lenient_match": 0.9})
+    study.add("per", CURVE, env="sokoban_simple")
+    study.report()
+    rows = {(row["env"], row["method"]): row for row in study.rows("tables/paper.csv")}
+    assert numbers(rows["nq_search", "freshper"], "paper_peak", "peak") == [0.742, 0.9]
+    assert numbers(rows["sokoban_simple", "per"], "paper_peak", "peak", "final") == [-0.907, 1, -1]
+    assert "Paper: Qwen2.5-7B, 300 iterations. Here: mini scale, 4 iterations" in study.text(
+        "tables/paper.md"
+    )

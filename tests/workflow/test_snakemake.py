@@ -52,6 +52,8 @@ def test_a_study_goes_from_its_file_to_tables_and_figures(finished):
     }
     assert curves[curves.iteration == 0].success.nunique() == 1  # the same start weights
     assert {path.name for path in (project / "paper_figures/mine").glob("text.*")} == {"text.pdf", "text.png"}
+    page = (project / "results/mine/report.html").read_text()
+    assert "After FreshPER (τ=5)" in page and "&lt;answer&gt;" in page
     assert "Nothing to be done" in snakemake(project)
 
 
@@ -159,17 +161,33 @@ def test_planning_help_and_the_buffer_do_not_import_torch():
 def test_the_published_tables_follow_from_the_published_curves(tmp_path):
     lay_out(tmp_path)
     shutil.copytree(
-        ROOT / "results/published", tmp_path / "results/published", ignore=shutil.ignore_patterns("tables")
+        ROOT / "results/published",
+        tmp_path / "results/published",
+        ignore=shutil.ignore_patterns("tables", "report.html"),
     )
     command("snakemake", "--cores", 1, "figures", cwd=tmp_path)
     tables = list(ROOT.glob("results/published/*/tables/*"))
     assert tables and [path.name for path in (tmp_path / "results").iterdir() if path.is_dir()] == [
         "published"
     ]
+    assert {path.relative_to(tmp_path) for path in tmp_path.glob("results/published/*/tables/*")} == {
+        table.relative_to(ROOT) for table in tables
+    }
     for table in tables:
         assert (tmp_path / table.relative_to(ROOT)).read_text() == table.read_text()
     for figure in ROOT.glob("paper_figures/published/*/*"):
         assert (tmp_path / figure.relative_to(ROOT)).exists()
+    for page in tmp_path.glob("results/published/*/report.html"):  # pictures vary with the fonts' renderer
+        texts = [
+            re.sub("<img .*?>", "", (top / page.relative_to(tmp_path)).read_text())
+            for top in (ROOT, tmp_path)
+        ]
+        assert texts[0] == texts[1]
+
+
+def test_everything_published_fits_in_15_megabytes():
+    files = [path for top in ("results", "paper_figures") for path in (ROOT / top / "published").rglob("*.*")]
+    assert 0 < sum(path.stat().st_size for path in files) <= 15e6
 
 
 def test_the_manuals_learning_figures_follow_from_the_published_curves():

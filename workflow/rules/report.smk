@@ -1,11 +1,11 @@
 rule tables_and_figures:
-    """Collects the study's curves and draws its tables and figures."""
+    """Collects the study's curves and draws its tables, figures and report.html."""
     input:
         plan.results(),
     output:
         [
             str(plan.study.results / name)
-            for name in ("curves.csv", "runs.csv", "tables/main.md")
+            for name in ("curves.csv", "runs.csv", "tables/main.md", "report.html")
         ],
         directory(str(plan.study.figures)),
     log:

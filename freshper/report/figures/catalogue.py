@@ -7,12 +7,14 @@ from freshper.report.effort import Effort
 from freshper.report.figures.curves import Curves
 from freshper.report.figures.layout import save_figure
 from freshper.report.figures.pages import Page, ablation, curves_page
-from freshper.report.figures.staleness import FEWEST_DRAWS, Divergence, SampleSize, usable
+from freshper.report.figures.staleness import Divergence, SampleSize
 from freshper.report.figures.sweeps import NAMED_BY_THE_SWEEP, sweep_pages
-from freshper.report.study import Arm, Setting, least_changed
+from freshper.report.study import FEWEST_DRAWS, Arm, Setting, plainest
 
 
-def write_figures(settings: Sequence[Setting], folder: Path, against: Effort) -> None:
+def write_figures(settings: Sequence[Setting], folder: Path, against: Effort) -> dict[Path, Page]:
+    """Return the pages that had something to show, by their PNG file."""
+
     def main(figure: str) -> Page:
         return curves_page([Curves(s, s.main_arms(), against) for s in settings if s.spec.figure == figure])
 
@@ -21,36 +23,31 @@ def write_figures(settings: Sequence[Setting], folder: Path, against: Effort) ->
         "vision": main("vision"),
         "tau": curves_page(ablation([(setting, _first_sweep(setting)) for setting in settings], against)),
         "controls": main("controls"),
-        "importance_weights": curves_page(ablation([(s, _default_pair(s)) for s in settings], against)),
+        "importance_weights": curves_page(
+            ablation([(s, s.default_weight_pair()) for s in settings], against)
+        ),
         **sweep_pages(settings, against),
         "staleness": _staleness(settings),
     }
-    earlier = {
-        path.stem: Page([], "") for start in NAMED_BY_THE_SWEEP for path in folder.glob(f"{start}*.png")
-    }
-    for name, page in (earlier | pages).items():
+    for start in NAMED_BY_THE_SWEEP:
+        for earlier in folder.glob(f"{start}*.png"):
+            pages.setdefault(earlier.stem, Page([], ""))
+    drawn = {}
+    for name, page in pages.items():
         paths = [folder / f"{name}.pdf", folder / f"{name}.png"]
         if any(panel.has_results for panel in page.panels):
             save_figure(page, paths)
+            drawn[paths[1]] = page
         else:
             for path in paths:
                 path.unlink(missing_ok=True)
+    return drawn
 
 
 def _first_sweep(setting: Setting) -> list[Arm]:
     """A panel has room for one sweep of τ; the table has them all."""
-    sweeps = {arms[0]: arms for arms in setting.tau_sweeps()}
-    first_method = [arm for arm in sweeps if arm.method == next(iter(sweeps)).method]
-    return sweeps[least_changed(first_method)] if sweeps else []
-
-
-def _default_pair(setting: Setting) -> list[Arm]:
-    pairs = dict(setting.weight_pairs())
-    if not pairs:
-        return []
-    changes = least_changed(list(pairs)).changes
-    plain = setting.nearest_default([arm for arm in pairs if arm.changes == changes])
-    return [plain, pairs[plain]]
+    sweeps = setting.tau_sweeps()
+    return plainest([arms for arms in sweeps if arms[0].method == sweeps[0][0].method])
 
 
 def _staleness(settings: Sequence[Setting]) -> Page:
@@ -67,6 +64,6 @@ def _staleness(settings: Sequence[Setting]) -> Page:
 
 def _stalest(setting: Setting) -> Arm | None:
     """The paper's method if it ran, and otherwise the arm that shows the widest range of ages."""
-    main = [arm for arm in setting.main_arms() if arm.method == "freshper" and usable(arm)]
-    measured = main or [arm for arm in setting.arms if usable(arm)]
-    return max(measured, key=lambda arm: max(drift.age for drift in usable(arm)), default=None)
+    main = [arm for arm in setting.main_arms() if arm.method == "freshper" and arm.usable_drifts]
+    measured = main or [arm for arm in setting.arms if arm.usable_drifts]
+    return max(measured, key=lambda arm: max(drift.age for drift in arm.usable_drifts), default=None)

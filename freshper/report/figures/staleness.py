@@ -12,14 +12,9 @@ from freshper.report.figures.panels import DASHES, Panel, Stroke
 from freshper.report.stored.records import Drift
 from freshper.report.study import Arm, with_values
 
-FEWEST_DRAWS = 16  # below that, ESS/n is mostly its own upward bias
 COLOURS = ("#E69F00", "#009E73", "#0072B2")  # early, midway, late
 LINEAR = Stroke("0.3", "", DASHES[2], linewidth=0.9)
 BOUND = Stroke("0.3", "", DASHES[1], linewidth=0.9)
-
-
-def usable(arm: Arm) -> list[Drift]:
-    return [drift for drift in arm.drifts if drift.age > 0 and drift.draws >= FEWEST_DRAWS]
 
 
 @dataclass(frozen=True)
@@ -34,7 +29,7 @@ class Profile:
 def profiles(arm: Arm) -> dict[int, Profile]:
     """Of an early, a middle and a late interval. Drift slows as the rate falls, so they are never pooled."""
     bins: dict[int, dict[int, list[Drift]]] = defaultdict(lambda: defaultdict(list))
-    for drift in usable(arm):
+    for drift in arm.usable_drifts:
         bins[drift.iteration][int(drift.age).bit_length()].append(drift)
     ends = sorted(bins)
     chosen = dict.fromkeys(ends[int(share * len(ends))] for share in (0.15, 0.5, 0.85))

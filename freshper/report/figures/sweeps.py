@@ -10,7 +10,7 @@ from freshper.report.figures.pages import Page, ablation, curves_page, seed_coun
 from freshper.report.figures.panels import Panel
 from freshper.report.methods import BASELINE, METHODS
 from freshper.report.statistics import SEEDS_FOR_INTERVAL
-from freshper.report.study import Arm, Setting, grouped, least_changed, values_of, varied_keys
+from freshper.report.study import Arm, Setting, grouped, least_changed, plainest, values_of, varied_keys
 
 NAMED_BY_THE_SWEEP = ("heatmap_", "sweep_")
 IN_THE_WINDOW_FIGURE = ("window", "coefficients")
@@ -45,8 +45,7 @@ def _compute(settings: Sequence[Setting]) -> Page:
     panels = []
     for setting in settings:
         if arms := setting.at_default_tau("fifo"):
-            sweeps = {sweep[0]: sweep for sweep in setting.key_sweeps("fifo", "replay_ratio")}
-            chosen = sweeps[least_changed(list(sweeps))] if sweeps else [least_changed(arms)]
+            chosen = plainest(setting.key_sweeps("fifo", "replay_ratio")) or [least_changed(arms)]
             shown = setting.beside_baseline(chosen)
             for effort in (EFFORTS["compute"], EFFORTS["seconds"]):
                 panels += ablation([(setting, chosen)], effort) if all(map(effort.is_recorded, shown)) else []

@@ -108,6 +108,8 @@ class Point(Record):
     episodes_trained: int | None = None
     tokens_trained: int | None = None
     train_seconds: FiniteFloat | None = None
+    surprisal: FiniteFloat | None = None
+    """The mean over the fresh batches since the evaluation before."""
 
     @property
     def measures(self) -> dict[str, float]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import yaml
@@ -100,15 +101,18 @@ def _origin(folder: Path) -> dict[str, object]:
 
 
 def _read_curve(path: Path, run: Run) -> list[Point]:
-    curve, last_iteration, evaluating = [], None, 0.0
+    curve, last_iteration, evaluating, surprisals = [], None, 0.0, []
     for place, row in _rows(path):
         last_iteration = row.get("iteration")
+        surprisals.append(_number(row, "surprisal"))
         measured = {_column(key): key for key in row if key.startswith("eval_") and row[key] is not None}
         if measured:
-            evaluating += _seconds(row, "time_evaluate")
-            if not math.isnan(training := _seconds(row, "time_total") - evaluating):
+            evaluating += _number(row, "time_evaluate")
+            if not math.isnan(training := _number(row, "time_total") - evaluating):
                 row["train_seconds"] = round(max(0.0, training), 3)
-            keys = PROGRESS | EVALUATION | measured
+            row["surprisal"] = None if math.isnan(mean := fmean(surprisals)) else float(f"{mean:.6g}")
+            surprisals.clear()
+            keys = PROGRESS | EVALUATION | {"surprisal": "surprisal"} | measured
             values = run.identity | {column: row[key] for column, key in keys.items() if key in row}
             curve.append(parse(Point, values, place, RETRAIN, keys))
     if last_iteration != run.iterations:
@@ -119,8 +123,8 @@ def _read_curve(path: Path, run: Run) -> list[Point]:
     return curve
 
 
-def _seconds(row: dict[str, Any], key: str) -> float:
-    """NaN, which spoils every later total, where the run did not time this part."""
+def _number(row: dict[str, Any], key: str) -> float:
+    """NaN, which spoils every later total, where the run did not record it."""
     return row[key] if isinstance(row.get(key), int | float) else math.nan
 
 
@@ -149,7 +153,7 @@ def _read_samples(folder: Path, run: Run) -> Iterator[Sample]:
 def _column(key: str) -> str:
     """A measure drops its prefix unless the bare name is taken, as with `eval_episodes`."""
     name = key.removeprefix("eval_")
-    return key if name in PROGRESS or name in Record.model_fields else name
+    return key if name in (*PROGRESS, "surprisal") or name in Record.model_fields else name
 
 
 def _rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:

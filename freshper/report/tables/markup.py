@@ -13,7 +13,7 @@ _LATEX = str.maketrans(
     | {symbol: f"{{{symbol}}}" for symbol in "[]*"}  # after a line break, they would be its arguments
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "–": "--"}
     | {"τ": r"$\tau$", "Δ": r"$\Delta$", "∞": r"$\infty$", "±": r"$\pm$", "−": "$-$", "×": r"$\times$"}
-    | {"α": r"$\alpha$", "β": r"$\beta$", "γ": r"$\gamma$", "ε": r"$\epsilon$"}
+    | {"α": r"$\alpha$", "β": r"$\beta$", "γ": r"$\gamma$", "ε": r"$\epsilon$", "μ": r"$\mu$"}
 )
 
 
@@ -30,6 +30,7 @@ class Table:
     header: Sequence[str]  # the first column is set flush left, the others flush right
     sections: list[Section]
     notes: list[str]
+    records: list[dict[str, object]]  # the rows of its CSV file
 
 
 def as_text(table: Table) -> str:

@@ -4,20 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 
-from freshper.files import write_text
 from freshper.report.methods import BASELINE
-from freshper.report.numbers import ABSENT, interval, number, places_for
+from freshper.report.numbers import ABSENT, counted, estimate_columns, interval, number, places_for, rounded
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, Estimate, Gain, final_measures, gain, summaries
-from freshper.report.stored.csv_files import write_csv
 from freshper.report.stored.records import swept_columns
 from freshper.report.study import Arm, Setting, grouped, spelled, varied_keys, with_values
-from freshper.report.tables.markup import Section, Table, as_latex, as_markdown, as_text
+from freshper.report.tables.markup import Section, Table
 
 HEADER = ("Method", "τ", "Seeds", "Start", "Final", "Peak", "Mean", "Δ final", "Δ peak", "Also final")
 SWEEP_HEADER = ("Method", "τ", "Seeds", "Final", "Mean", "Δ final", "Δ mean")
-FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -32,11 +28,11 @@ class Row:
 Block = tuple[Setting, list[Row]]
 
 
-def write_tables(settings: Sequence[Setting], folder: Path) -> str:
-    """Write each table as Markdown, LaTeX and CSV, and return the main one as text."""
+def result_tables(settings: Sequence[Setting]) -> dict[str, Table | None]:
     main = [(setting, [_row(setting, arm) for arm in setting.main_arms()]) for setting in settings]
-    main_table = _table("Main results", HEADER, main, remarks=list(_further_measures(main)))
-    _write(folder / "main", main_table, main)
+    tables: dict[str, Table | None] = {
+        "main": _table("Main results", HEADER, main, [*_further_measures(main)])
+    }
     ablations = {
         "tau": ("The decay constant τ", HEADER, _tau_rows),
         "importance_weights": ("Importance weights (IS)", HEADER, _weight_rows),
@@ -44,17 +40,10 @@ def write_tables(settings: Sequence[Setting], folder: Path) -> str:
     }
     for name, (caption, header, rows_of) in ablations.items():
         blocks = [(setting, rows) for setting in settings if (rows := rows_of(setting))]
-        if any(
-            row.arm.curves
-            for _, rows in blocks
-            for row in rows
-            if row.arm.method != BASELINE or row.arm.changes
-        ):
-            _write(folder / name, _table(caption, header, blocks, remarks=[]), blocks)
-        else:
-            for suffix in (".md", ".tex", ".csv"):
-                (folder / name).with_suffix(suffix).unlink(missing_ok=True)
-    return as_text(main_table)
+        arms = [row.arm for _, rows in blocks for row in rows]
+        has_results = any(arm.curves for arm in arms if arm.method != BASELINE or arm.changes)
+        tables[name] = _table(caption, header, blocks, remarks=[]) if has_results else None
+    return tables
 
 
 def _tau_rows(setting: Setting) -> list[Row]:
@@ -79,25 +68,10 @@ def _row(setting: Setting, arm: Arm, weights_effect: Gain | None = None) -> Row:
     return Row(arm, summaries(arm, metric), final_measures(arm), over_baseline, weights_effect)
 
 
-def _write(stem: Path, table: Table, blocks: list[Block]) -> None:
-    write_text(stem.with_suffix(".md"), as_markdown(table))
-    write_text(stem.with_suffix(".tex"), as_latex(table))
-    write_csv(stem.with_suffix(".csv"), [_record(setting, row) for setting, rows in blocks for row in rows])
-
-
 def _record(setting: Setting, row: Row) -> dict[str, object]:
-    def columns(prefix: str, estimates: Mapping[str, Estimate], names: Sequence[str]) -> dict[str, object]:
-        cells: dict[str, object] = {}
-        for name in names:
-            value = estimates.get(name)
-            cells[f"{prefix}{name}"] = value and _rounded(value.mean)
-            cells[f"{prefix}{name}_ci95"] = value and _rounded(value.margin)
-        return cells
-
     shared = ("metric", "eval_split", "scale", "iterations")
     compared = ("final", "peak", "mean")
     record = {
-        "format": FORMAT,
         "env": setting.spec.env,
         "title": setting.title,
         "method": row.arm.method,
@@ -107,20 +81,15 @@ def _record(setting: Setting, row: Row) -> dict[str, object]:
         "problems": setting.distinct_problems,
         "seeds": len(row.arm.curves),
         "planned_seeds": row.arm.planned_seeds,
-        **columns("", row.summaries, ("start", *compared)),
+        **estimate_columns(row.summaries, ("start", *compared)),
         "paired_seeds": row.gain and row.gain.seeds,
-        **columns("gain_", row.gain.differences if row.gain else {}, compared),
-        "relative_peak_gain": row.gain and _rounded(row.gain.relative_peak),
-        **columns("final_", row.finals, ("success", "score", *row.finals)),
+        **estimate_columns(row.gain.differences if row.gain else {}, compared, "gain_"),
+        "relative_peak_gain": row.gain and rounded(row.gain.relative_peak),
+        **estimate_columns(row.finals, ("success", "score", *row.finals), "final_"),
     }
     if row.weights_effect:
-        record |= columns("weights_effect_", row.weights_effect.differences, compared)
+        record |= estimate_columns(row.weights_effect.differences, compared, "weights_effect_")
     return record | swept_columns(setting.swept | row.arm.swept)
-
-
-def _rounded(value: float | None) -> float | None:
-    """Without the last bits, which differ between machines, and without the sign of −0."""
-    return None if value is None else round(value, 8) + 0.0
 
 
 def _table(caption: str, header: Sequence[str], blocks: list[Block], remarks: list[str]) -> Table:
@@ -128,14 +97,15 @@ def _table(caption: str, header: Sequence[str], blocks: list[Block], remarks: li
     for setting, rows in blocks:
         lines = [[cells.get(column, "") for column in header] for cells in _cells(setting, rows)]
         sections.append(Section(setting.full_title, _details(setting, rows), lines))
-    return Table(caption, header, sections, [*remarks, *_notes(blocks, header)])
+    records = [_record(setting, row) for setting, rows in blocks for row in rows]
+    return Table(caption, header, sections, [*remarks, *_notes(blocks, header)], records)
 
 
 def _details(setting: Setting, rows: list[Row]) -> str:
     spec, problems = setting.spec, setting.distinct_problems
     details = [setting.metric_name, f"{spec.scale} scale", f"{spec.iterations} iterations"]
     if problems is not None:
-        details.append(f"{problems} distinct problem{'s' * (problems != 1)}")
+        details.append(counted(problems, "distinct problem"))
     if any(arm.tau for arm in setting.arms):
         details.append(f"τ in {setting.age_unit}")
     held = []

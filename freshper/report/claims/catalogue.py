@@ -1,0 +1,248 @@
+"""Every claim, with its arms, measure and margin. They were fixed before the reported runs."""
+
+from math import log
+
+from freshper.report.claims import comparisons, measures
+from freshper.report.claims.comparisons import against, buffer_size, importance_weights, saving
+from freshper.report.claims.evidence import contrasted, is_control, pooled, regret_of_one_tau
+from freshper.report.claims.measures import at_equal, final, late_fall
+from freshper.report.claims.verdicts import Allowed, Claim, Part
+from freshper.report.effort import EFFORTS, Effort
+from freshper.report.methods import METHODS
+from freshper.report.study import Setting
+
+MARGIN = 0.05  # of the success rate
+ABOVE, BELOW = Allowed(low=0), Allowed(high=0)
+NOT_BELOW, NOT_ABOVE = Allowed(low=-MARGIN), Allowed(high=MARGIN)
+LINEAR = Allowed(0.75, 1.25)  # nearer to proportional than to a square root
+TRAINING = Effort("Episodes trained", {"episodes_trained": 1})
+
+PAPER, OURS = "Ma et al., FreshPER", "Controls and the automatic τ"
+FIFO, RTPG, SAVING = "Arnal et al., FIFO replay", "RT-PG", "Buckman, saving against streaming"
+WINDOWS = "rtpg with a sweep of window"
+CORNERS = "fifo with a sweep of capacity and replay_ratio"
+
+
+def _final_gap(method: str, other: str, allowed: Allowed) -> list[Part]:
+    effect = f"Final success, {METHODS[method].name} − {METHODS[other].name}"
+    return [Part(effect, allowed, pooled(against(method, other), final))]
+
+
+def _is_slippery(setting: Setting) -> bool:
+    return setting.swept.get("rules.slippery") == "true"
+
+
+def _is_firm(setting: Setting) -> bool:
+    return setting.swept.get("rules.slippery") == "false"
+
+
+_GAIN = against("freshper", "on_policy")
+
+CLAIMS = [
+    Claim(
+        key="P1",
+        source=PAPER,
+        statement="FreshPER beats on-policy training",
+        needs="freshper and on_policy",
+        parts=_final_gap("freshper", "on_policy", ABOVE),
+        reported="a higher peak in all seven main settings",
+    ),
+    Claim(
+        key="P2",
+        source=PAPER,
+        statement="PER without decay does worse than on-policy training",
+        needs="per and on_policy",
+        parts=_final_gap("per", "on_policy", BELOW),
+        reported="a lower peak in all seven main settings",
+    ),
+    Claim(
+        key="P3",
+        source=PAPER,
+        statement="The best τ depends on the task",
+        needs="freshper at the same two or more τ in two settings",
+        parts=[Part("Final success lost by one τ for all", Allowed(0, negligible=MARGIN), regret_of_one_tau)],
+        reported="of 500, 1000 and 1500, the best is 500 on Sokoban Simple and 1000 on FrozenLake",
+    ),
+    Claim(
+        key="P4",
+        source=PAPER,
+        statement="Importance weights steady late training without raising the peak",
+        needs="freshper and freshper_is at one τ",
+        parts=[
+            Part("Late fall, with − without weights", BELOW, pooled(importance_weights, late_fall)),
+            Part(
+                "Peak success, with − without weights", NOT_ABOVE, pooled(importance_weights, measures.peak)
+            ),
+        ],
+        reported="peaks of 0.281 with and 0.266 without, on FrozenLake",
+    ),
+    Claim(
+        key="P5",
+        source=PAPER,
+        statement="The gain grows with difficulty",
+        needs="freshper and on_policy, in a control setting and in another",
+        parts=[
+            Part(
+                "Final gain, main − control settings",
+                ABOVE,
+                contrasted(_GAIN, final, lambda setting: not is_control(setting), is_control),
+            )
+        ],
+        reported="no gain on its easy controls, GSM8K and CliffWalking",
+    ),
+    Claim(
+        key="P6",
+        source=PAPER,
+        statement="The gain holds for vision",
+        needs="freshper and on_policy in a vision setting",
+        parts=[
+            Part(
+                "Final success, FreshPER − On-policy",
+                ABOVE,
+                pooled(_GAIN, final, lambda setting: setting.spec.figure == "vision"),
+            )
+        ],
+        reported="a higher peak in both vision settings",
+    ),
+    Claim(
+        key="P7",
+        source=PAPER,
+        statement="KL grows linearly with age, and ESS falls exponentially",
+        needs="freshper, run long enough to replay several ages",
+        parts=[
+            Part("Power of age in KL", LINEAR, pooled(comparisons.freshper_alone, measures.kl_exponent)),
+            Part(
+                "Power of age in −ln ESS/n", LINEAR, pooled(comparisons.freshper_alone, measures.ess_exponent)
+            ),
+        ],
+        reported="an assumption of its theory",
+    ),
+    Claim(
+        key="C1",
+        source=OURS,
+        statement="FreshPER beats as many updates on the fresh batch",
+        needs="freshper and epochs",
+        parts=_final_gap("freshper", "epochs", ABOVE),
+    ),
+    Claim(
+        key="C2",
+        source=OURS,
+        statement="FreshPER beats uniform replay",
+        needs="freshper and uniform",
+        parts=_final_gap("freshper", "uniform", ABOVE),
+    ),
+    Claim(
+        key="A1",
+        source=OURS,
+        statement="The automatic τ matches the default τ",
+        needs="freshper_auto and freshper",
+        parts=_final_gap("freshper_auto", "freshper", NOT_BELOW),
+    ),
+    Claim(
+        key="A2",
+        source=OURS,
+        statement="The automatic τ matches the best-of-grid τ, picked on these same runs",
+        needs="freshper_auto, and freshper at two or more τ",
+        parts=[Part("Final success, auto − best of grid", NOT_BELOW, pooled(comparisons.best_tau, final))],
+    ),
+    Claim(
+        key="A3",
+        source=OURS,
+        statement="The automatic τ beats as many updates on the fresh batch",
+        needs="freshper_auto and epochs",
+        parts=_final_gap("freshper_auto", "epochs", ABOVE),
+    ),
+    Claim(
+        key="F1",
+        source=FIFO,
+        statement="FIFO replay gets more from the same compute",
+        needs="fifo and on_policy",
+        parts=[
+            Part(
+                "Success at equal compute, FIFO − On-policy",
+                ABOVE,
+                pooled(against("fifo", "on_policy"), at_equal(EFFORTS["compute"])),
+            )
+        ],
+        reported="up to 40% less compute at equal accuracy, with Qwen2.5-7B",
+    ),
+    Claim(
+        key="F2",
+        source=FIFO,
+        statement="FIFO replay preserves entropy",
+        needs="fifo and on_policy",
+        parts=[
+            Part(
+                "ln final surprisal, FIFO − On-policy",
+                Allowed(low=log(0.8)),
+                pooled(against("fifo", "on_policy"), measures.log_surprisal),
+            )
+        ],
+    ),
+    Claim(
+        key="F3",
+        source=FIFO,
+        statement="A larger buffer is slower but steadier",
+        needs="fifo with a sweep of capacity",
+        parts=[
+            Part("Early success, largest − smallest", BELOW, pooled(buffer_size, measures.early_mean)),
+            Part("Late fall, largest − smallest", BELOW, pooled(buffer_size, late_fall)),
+        ],
+    ),
+    Claim(
+        key="R1",
+        source=RTPG,
+        statement="A larger window learns from fewer episodes",
+        needs=WINDOWS,
+        parts=[
+            Part("Mean success, largest − smallest", ABOVE, pooled(comparisons.window_size, measures.mean))
+        ],
+        reported="so on Cart Pole, with a linear Gaussian policy",
+    ),
+    Claim(
+        key="R2",
+        source=RTPG,
+        statement="Each further batch in the window adds less",
+        needs=f"{WINDOWS}, of three or more sizes",
+        parts=[
+            Part(
+                "Gain per batch, first − last step", ABOVE, pooled(comparisons.window_returns, measures.mean)
+            )
+        ],
+    ),
+    Claim(
+        key="R3",
+        source=RTPG,
+        statement="The power-mean correction beats naive reuse",
+        needs="rtpg with adaptive and with naive coefficients",
+        parts=[Part("Mean success, adaptive − naive", ABOVE, pooled(comparisons.correction, measures.mean))],
+    ),
+    Claim(
+        key="S1",
+        source=SAVING,
+        statement="Saving needs less data than streaming, and more compute",
+        needs=CORNERS,
+        parts=[
+            Part(
+                "Mean success, saving − streaming",
+                ABOVE,
+                pooled(saving, measures.mean, lambda setting: not _is_slippery(setting)),
+            ),
+            Part(
+                "Success at equal training, saving − streaming",
+                BELOW,
+                pooled(saving, at_equal(TRAINING), lambda setting: not _is_slippery(setting)),
+            ),
+        ],
+    ),
+    Claim(
+        key="S2",
+        source=SAVING,
+        statement="Saving overfits lucky outcomes",
+        needs=f"{CORNERS}, on slippery and on firm ice",
+        parts=[
+            Part("Final success if slippery, saving − streaming", BELOW, pooled(saving, final, _is_slippery)),
+            Part("The same gap, slippery − firm", BELOW, contrasted(saving, final, _is_slippery, _is_firm)),
+        ],
+    ),
+]

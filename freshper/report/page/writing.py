@@ -1,0 +1,104 @@
+"""Fills the template. It escapes every value, and the page neither runs nor fetches anything."""
+
+import base64
+import io
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from freshper.files import write_text
+from freshper.report.claims.paper import DIFFERENCE_IN_SCALE
+from freshper.report.claims.verdicts import Judged
+from freshper.report.figures.pages import Page
+from freshper.report.numbers import counted, number
+from freshper.report.stored.records import Sample, Turn
+from freshper.report.study import Setting
+from freshper.report.tables import claims
+from freshper.report.tables.markup import Table
+
+FIGURE_TITLES = {
+    "text": "Text settings",
+    "vision": "Vision settings",
+    "controls": "Control settings",
+    "tau": "The decay constant τ",
+    "importance_weights": "Importance weights",
+    "compute": "FIFO against compute",
+    "window": "RT-PG's window",
+    "staleness": "KL and ESS against age",
+}
+SCREEN_PIXELS_PER_DOT = 0.7
+
+
+class Picture(NamedTuple):
+    title: str
+    description: str
+    width: int
+    png: str
+
+
+def write_page(
+    path: Path,
+    settings: Sequence[Setting],
+    judged: Sequence[Judged],
+    tables: Mapping[str, Table],
+    figures: Mapping[Path, Page],
+) -> None:
+    templates = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(claims=claims, counted=counted, number=number, with_pictures=_with_pictures)
+    arms = [arm for setting in settings for arm in setting.arms]
+    page = templates.get_template("report.html").render(
+        name=path.resolve().parent.name,
+        settings=settings,
+        scales=dict.fromkeys(setting.spec.scale for setting in settings),
+        models=dict.fromkeys(setting.spec.model for setting in settings),
+        finished=sum(len(arm.curves) for arm in arms),
+        planned=sum(arm.planned_seeds for arm in arms),
+        commits=sorted(set().union(*(arm.commits for arm in arms))),
+        difference_in_scale=DIFFERENCE_IN_SCALE,
+        judged=judged,
+        tally=Counter(one.verdict for one in judged),
+        tables=tables,
+        pictures={file.stem: _picture(file, page) for file, page in figures.items()},
+        episodes=[(setting, shown) for setting in settings if (shown := _episodes(setting))],
+    )
+    write_text(path, page)
+
+
+def _picture(file: Path, page: Page) -> Picture:
+    png = io.BytesIO()
+    with Image.open(file) as image:  # a palette makes it a third of the size
+        image.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(png, "PNG")
+        width = round(image.width * SCREEN_PIXELS_PER_DOT)
+    title = FIGURE_TITLES.get(file.stem) or file.stem.replace("_", ": ", 1).capitalize()
+    return Picture(title, page.caption, width, base64.b64encode(png.getvalue()).decode())
+
+
+def _episodes(setting: Setting) -> list[list[tuple[str, Sample]]]:
+    """For each problem, one run before training and every kept run after it."""
+    problems: dict[int, list[tuple[str, Sample]]] = {}
+    for arm in setting.arms:
+        for sample in arm.samples:
+            shown = problems.setdefault(sample.number, [])
+            if sample.moment == "final":
+                shown.append((f"After {arm.full_name}", sample))
+            elif not shown:
+                shown.append(("Before training", sample))
+    return list(problems.values())
+
+
+def _with_pictures(sample: Sample) -> list[tuple[Turn, list[str]]]:
+    """A run does not record which turn showed a picture. Our settings show one a turn, or one at first."""
+    prompts = [n for n, turn in enumerate(sample.turns) if turn.speaker == "environment"]
+    one_each = len(sample.images) == len(prompts)
+    pictures = {n: [sample.images[k]] for k, n in enumerate(prompts)} if one_each else {0: sample.images}
+    return [(turn, pictures.get(n, [])) for n, turn in enumerate(sample.turns)]

@@ -1,0 +1,38 @@
+"""The tables that any study may have, and the writing of them all."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from freshper.files import write_text
+from freshper.report.claims.verdicts import Judged
+from freshper.report.stored.csv_files import write_csv
+from freshper.report.study import Setting
+from freshper.report.tables.across import across_table
+from freshper.report.tables.claims import claim_tables
+from freshper.report.tables.markup import Table, as_latex, as_markdown
+from freshper.report.tables.paper import paper_table
+from freshper.report.tables.reaching import reaching_table
+from freshper.report.tables.results import result_tables
+
+FORMAT = 1
+
+
+def write_tables(settings: Sequence[Setting], judged: Sequence[Judged], folder: Path) -> dict[str, Table]:
+    """Write those that have something to show as Markdown, LaTeX and CSV, and return them by name."""
+    tables = {
+        **result_tables(settings),
+        "across": across_table(settings),
+        "reaching": reaching_table(settings),
+        "paper": paper_table(settings),
+        **claim_tables(judged),
+    }
+    for name, table in tables.items():
+        markdown, latex, csv = (folder / f"{name}.{suffix}" for suffix in ("md", "tex", "csv"))
+        if table:
+            write_text(markdown, as_markdown(table))
+            write_text(latex, as_latex(table))
+            write_csv(csv, [{"format": FORMAT} | record for record in table.records])
+        else:
+            for path in (markdown, latex, csv):
+                path.unlink(missing_ok=True)
+    return {name: table for name, table in tables.items() if table}

@@ -1,0 +1,47 @@
+"""The paper's peaks beside this study's."""
+
+from collections.abc import Sequence
+from math import isnan
+
+from freshper.report.claims import paper
+from freshper.report.methods import METHODS
+from freshper.report.numbers import estimate_columns, interval, number
+from freshper.report.statistics import Estimate, summaries
+from freshper.report.stored.records import swept_columns
+from freshper.report.study import Arm, Setting
+from freshper.report.tables.markup import Section, Table
+
+HEADER = ("Method", "Paper's peak (reference)", "Seeds here", "Peak here", "Final here")
+
+
+def paper_table(settings: Sequence[Setting]) -> Table | None:
+    sections, records = [], []
+    for setting in settings:
+        spec, arms = setting.spec, [setting.main_arm(method) for method in paper.METHODS]
+        reported = paper.REPORTED.get(spec.env)
+        if not reported or not any(arm and arm.curves for arm in arms):
+            continue
+        rows = []
+        for method, arm, peak in zip(paper.METHODS, arms, reported.peaks, strict=True):
+            ours, seeds = _measured(arm, reported.measure), len(arm.curves) if arm else 0
+            cells = [interval(ours.get(name), 3) for name in ("peak", "final")]
+            rows.append([arm.full_name if arm else METHODS[method].name, number(peak, 3), str(seeds), *cells])
+            records.append(
+                {"env": spec.env, "method": method, "measure": reported.measure, "paper_peak": peak}
+                | {"paper_model": reported.model, "scale": spec.scale, "seeds": seeds}
+                | estimate_columns(ours, ("peak", "final"))
+                | swept_columns(setting.swept)
+            )
+        details = (
+            f"{reported.measure.replace('_', ' ')}. Paper: {reported.model}, "
+            f"{reported.iterations} iterations. Here: {spec.scale} scale, {spec.iterations} iterations"
+        )
+        sections.append(Section(setting.full_title, details, rows))
+    notes = [paper.DIFFERENCE_IN_SCALE, "Compare the order of the methods within a column, not the columns."]
+    return Table("Beside the paper", HEADER, sections, notes, records) if sections else None
+
+
+def _measured(arm: Arm | None, measure: str) -> dict[str, Estimate]:
+    """Empty if a run lacks the measure."""
+    estimates = summaries(arm, measure) if arm else {}
+    return {name: estimate for name, estimate in estimates.items() if not isnan(estimate.mean)}

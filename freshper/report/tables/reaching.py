@@ -1,0 +1,57 @@
+"""The episodes and compute that each arm needs to reach on-policy's final value."""
+
+from collections.abc import Sequence
+from math import isinf
+
+import numpy as np
+
+from freshper.report.effort import EFFORTS
+from freshper.report.methods import BASELINE
+from freshper.report.numbers import ABSENT, number, rounded
+from freshper.report.statistics import spent_to_reach
+from freshper.report.stored.records import swept_columns
+from freshper.report.study import Arm, Setting
+from freshper.report.tables.markup import Section, Table
+
+HEADER = ("Method", "Target", "Reached", "Episodes", "Compute")
+NOTES = [
+    "The target is on-policy's final value, in the mean over seeds. A run reaches it at its first evaluation "
+    "at or above it. Noise makes that early, so read each row against on-policy's own.",
+    "Episodes and compute are medians over all finished runs. One that never reaches the target counts as "
+    "infinite, so the median is 'never' unless more than half do.",
+    EFFORTS["compute"].caption,
+]
+
+
+def reaching_table(settings: Sequence[Setting]) -> Table | None:
+    sections, records = [], []
+    for setting in settings:
+        pairs = [(arm, base) for arm in setting.arms if (base := setting.baseline_of(arm)) and base.curves]
+        pairs = [(arm, baseline) for arm, baseline in pairs if arm.curves]
+        if any(arm.method != BASELINE for arm, _ in pairs):
+            rows = [_row(setting, *pair) for pair in pairs]
+            sections.append(Section(setting.full_title, setting.metric_name, [cells for cells, _ in rows]))
+            records += [record for _, record in rows]
+    return Table("Reaching on-policy's final value", HEADER, sections, NOTES, records) if sections else None
+
+
+def _row(setting: Setting, arm: Arm, baseline: Arm) -> tuple[list[str], dict[str, object]]:
+    metric, seeds = setting.spec.metric, len(arm.curves)
+    target = float(baseline.values(metric, baseline.curves)[:, -1].mean())
+    needed = {
+        name: spent_to_reach(arm.values(metric, arm.curves), EFFORTS[name].spent(arm), target)
+        for name in ("episodes", "compute")
+        if EFFORTS[name].is_recorded(arm)
+    }
+    reached = int(np.isfinite(needed["episodes"]).sum())
+    medians = {
+        name: float(np.median(needed[name])) if name in needed else None for name in ("episodes", "compute")
+    }
+    cells = [ABSENT if m is None else "never" if isinf(m) else f"{m:,.0f}" for m in medians.values()]
+    record: dict[str, object] = {
+        **{"env": setting.spec.env, "method": arm.method, "tau": arm.tau, "metric": metric},
+        **{"target": rounded(target), "seeds": seeds, "reached": reached},
+        **{name: rounded(median) for name, median in medians.items()},
+        **swept_columns(setting.swept | arm.swept),
+    }
+    return [arm.full_name, number(target, 3), f"{reached}/{seeds}", *cells], record
