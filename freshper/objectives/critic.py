@@ -19,10 +19,12 @@ def with_gae(episode: Trajectory, values: Floats, gamma: float, lam: float, kl_r
 def td_errors(rewards: Doubles, values: Floats, gamma: float, steps: int) -> Doubles:
     """For each turn, `steps` discounted rewards and the value after them, less its own value."""
     # What the value misses of the whole reward-to-go, less the part that is missed `steps` turns later too.
-    missed: Doubles = np.subtract(reward_to_go(rewards, gamma), values)
+    missed = reward_to_go(rewards, gamma)
+    missed -= values
     missed[:-steps] = missed[:-steps] - gamma**steps * missed[steps:]
     return missed
 
 
 def turn_rewards(episode: Trajectory, kl_reward: float) -> Doubles:
-    return episode.rewards - np.add.reduceat(kl_penalties(episode, kl_reward), episode.reply_starts)
+    penalties = np.add.reduceat(kl_penalties(episode, kl_reward), episode.reply_starts)
+    return (episode.rewards - penalties).astype(np.float64)
