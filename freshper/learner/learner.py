@@ -11,7 +11,6 @@ from torch import Tensor
 
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
-from freshper.learner.allocator import keep_freed_memory
 from freshper.learner.batching import MicroBatch, micro_batches
 from freshper.learner.engine import Engine
 from freshper.objectives.losses import Actions, Loss
@@ -35,8 +34,6 @@ class Learner:
     def __init__(self, spec: RunSpec, engine: Engine, ranks: Ranks, reference: Policy | None = None) -> None:
         self.spec, self.engine, self.ranks = spec, engine, ranks
         self.device = default_device()
-        if self.device.type == "cpu":
-            keep_freed_memory()
         self.reference = reference and reference.eval().requires_grad_(False)
         if spec.gradient_checkpointing:
             engine.policy.network.gradient_checkpointing_enable({"use_reentrant": False})

@@ -16,6 +16,9 @@ from freshper.policy.tree import Inputs, Ints, Row, merge
 class Cache(Protocol):
     """Episodes are numbered from 0. `read` and `step` return the last token's hidden state for each."""
 
+    def keep(self, episodes: Ints) -> Ints:
+        """`arrange`, and forget all other episodes."""
+
     def arrange(self, episodes: Ints) -> Ints:
         """Choose the episodes that the next calls extend. Returns the order in which they must be given."""
 
@@ -34,10 +37,12 @@ class BatchCache:
         self.chosen = episodes
         self.layers: dict[int, Tensor] = {}  # (keys and values, slots, heads, room, size)
 
+    def keep(self, episodes: Ints) -> Ints:
+        self.episodes = self.arrange(episodes)  # the other slots go when the cache next grows
+        return self.episodes.copy()
+
     def arrange(self, episodes: Ints) -> Ints:
-        wanted = np.zeros(len(self.episodes), bool)
-        wanted[episodes] = True
-        wanted, self.chosen = wanted[self.episodes], len(episodes)
+        wanted, self.chosen = np.isin(self.episodes, episodes), len(episodes)
         early, late = np.flatnonzero(~wanted[: self.chosen]), np.flatnonzero(wanted[self.chosen :])
         if len(early):
             slots = np.concatenate([early, self.chosen + late])
@@ -93,7 +98,7 @@ class BatchCache:
             _, heads, size = key.shape
             self.layers[layer] = key.new_zeros(2, len(self.episodes), heads, used + max(64, used // 2), size)
             if old is not None:
-                self.layers[layer][:, :, :, : old.shape[3]] = old
+                self.layers[layer][:, :, :, : old.shape[3]] = old[:, : len(self.episodes)]
         keys, values = self.layers[layer][:, : self.chosen, :, :used]
         keys[slots, :, places], values[slots, :, places] = key, value
         return keys, values
@@ -107,9 +112,13 @@ class SeparateCaches:
 
     def __init__(self, policy: Policy, episodes: int) -> None:
         self.policy = policy
-        self.caches = self.chosen = [
-            DynamicCache(config=policy.network.get_decoder().config) for _ in range(episodes)
-        ]
+        config = policy.network.get_decoder().config
+        self.caches = {episode: DynamicCache(config=config) for episode in range(episodes)}
+        self.chosen = list(self.caches.values())
+
+    def keep(self, episodes: Ints) -> Ints:
+        self.caches = {episode: self.caches[episode] for episode in episodes}
+        return self.arrange(episodes)
 
     def arrange(self, episodes: Ints) -> Ints:
         self.chosen = [self.caches[episode] for episode in episodes]

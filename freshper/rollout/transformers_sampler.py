@@ -50,12 +50,13 @@ class TransformersSampler:
             self.policy.eval()
         if any(request.episode not in self._held for request in requests):
             self._start([request.episode for request in requests])
+        self._held = {request.episode: self._held[request.episode] for request in requests}
         # From here on, an episode goes by its number in the cache.
         asked = {self._held[request.episode].number: request for request in requests}
         replies = {number: Completion([], []) for number in asked}
         # Each request has its own random numbers, so its reply does not depend on its neighbours.
         chances = {number: np.random.default_rng(request.seed) for number, request in asked.items()}
-        writing = self._cache.arrange(np.array(list(asked))).tolist()
+        writing = self._cache.keep(np.array(list(asked))).tolist()
         rows = self._unread([asked[number] for number in writing])
         axes = len(rows[0].inputs.positions)
         hidden = self._cache.read(rows)
