@@ -110,4 +110,5 @@ def _draw(logprobs: Tensor, chances: list[float]) -> tuple[list[int], list[float
     cumulative = logprobs.exp().cumsum(1, dtype=torch.float64)
     levels = cumulative.new_tensor(chances)[:, None] * cumulative[:, -1:]
     drawn = torch.searchsorted(cumulative, levels, right=True).clamp(max=logprobs.shape[1] - 1)
-    return drawn[:, 0].tolist(), logprobs.gather(1, drawn)[:, 0].tolist()
+    # Over a large vocabulary, float32's softmax misses a total of 1 by about 1e-5.
+    return drawn[:, 0].tolist(), (logprobs.gather(1, drawn)[:, 0] - cumulative[:, -1].log()).tolist()
