@@ -33,6 +33,7 @@ class TransformersSampler:
             temperature,
         )
         speed_up_decoding(policy.network)
+        self._held: dict[int, _Held]
         self._start([])
 
     def load_weights(self, weights: Weights) -> None:
