@@ -28,8 +28,6 @@ Term = Callable[[Actions], Tensor]
 @dataclass(frozen=True)
 class Loss:
     per_token: Term
-    needs_entropy: bool = False
-    """Whether the gradient flows through the entropy."""
     idle: Callable[[Trajectory], bool] = lambda _: False
     """Whether an episode's loss and gradient are exactly 0, whatever the weights."""
 
@@ -80,7 +78,7 @@ def _with_terms(surrogate: Term, kl_loss: float, entropy_bonus: float, value_los
         assert episode.advantages is not None
         return not (kl_loss or entropy_bonus or value_loss or episode.advantages.any())
 
-    return Loss(per_token, needs_entropy=entropy_bonus > 0, idle=idle)
+    return Loss(per_token, idle=idle)
 
 
 def _bounded_exp(log_ratio: Tensor) -> Tensor:

@@ -16,6 +16,6 @@ capacity: 5000
 label: {default_tau: 30}
 eval_every: 20
 eval_episodes: 256
-micro_batch_tokens: 1536
+micro_batch_tokens: 4096
 threads: 1
 checkpoint_every: 50
