@@ -57,9 +57,11 @@ def train(
         raise UserError(
             "give a spec file, or --env and --out: freshper train --env frozenlake --out runs/first"
         )
-    for key, ignored in (("tau", spec.tau is None), ("priority", spec.scheme.priority == "constant")):
-        if key in keys and ignored:
-            log.warning("Warning: %s=%s does nothing for the method %s.", key, keys[key], spec.method)
+    unread = spec.unread_keys | ({"tau"} if spec.tau is None else set())
+    for key in sorted(unread.intersection(keys)):
+        log.warning(
+            "Warning: %s=%s does nothing for the method %s as it is set up.", key, keys[key], spec.method
+        )
     entry.train(spec, RunFolder(out))
 
 

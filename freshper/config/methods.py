@@ -31,6 +31,10 @@ class Method:
     clipped: bool = True
     """Otherwise the loss is plain REINFORCE, on returns that are not whitened."""
 
+    @property
+    def has_decay(self) -> bool:
+        return self.decays or self.measures_tau
+
 
 METHODS = {
     "on_policy": Method("none"),

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -23,9 +23,16 @@ class Config(BaseModel):
             for key, value in values.items():
                 if key not in cls.model_fields:
                     raise ValueError(unknown("key", key, cls.model_fields))
-                if isinstance(value, bool) and cls.model_fields[key].annotation in (int, float):
+                if isinstance(value, bool) and _is_numeric(cls.model_fields[key].annotation):
                     raise ValueError(f"{key}: expected a number, not {str(value).lower()}")
         return values
+
+
+def _is_numeric(kind: Any) -> bool:
+    """Also if it may be None, or has bounds."""
+    parts = get_args(kind)
+    optional = len(parts) == 2 and parts[1] is type(None)
+    return _is_numeric(parts[0]) if optional or hasattr(kind, "__metadata__") else kind in (int, float)
 
 
 C = TypeVar("C", bound=Config)

@@ -101,7 +101,7 @@ class RunSpec(Config):
     importance_weights: bool = False
     age_unit: Literal["updates", "iterations"] = "updates"
     whiten_replay: bool = False
-    replay_ratio: PositiveFloat = 3.0
+    replay_ratio: Annotated[float, Field(ge=0.001)] = 3.0
     positive_bias: Annotated[float, Field(ge=0, lt=1)] = 0.0
     window: PositiveInt = 4
     coefficients: Literal["adaptive", "fixed", "naive"] = "adaptive"
@@ -147,7 +147,7 @@ class RunSpec(Config):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.capacity < self.batch_size:
+        if self.capacity < self.batch_size and self.scheme.reuse != "window":
             raise ValueError(
                 f"capacity ({self.capacity}) is below batch_size ({self.batch_size}). "
                 f"Raise capacity to {self.batch_size} or more."
@@ -202,6 +202,8 @@ class RunSpec(Config):
             "beta": self.importance_weights,
             "divergence_bound": self.coefficients == "fixed",
             "advantage_clip": self.scheme.clipped,
+            "age_unit": self.scheme.reuse != "none",
+            **dict.fromkeys(["alpha", "final_alpha"], self.priority != "constant" or self.scheme.has_decay),
             "priority": self.scheme.priority != "constant",
         }
         return unread | {key for key, read in read_if.items() if not read}

@@ -1,6 +1,7 @@
 """A study file expands to settings × methods × τ × swept values × seeds."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import logging
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -17,6 +18,7 @@ from freshper.config.sweep import Values, by_path, combinations, without_other_r
 from freshper.errors import UserError, choose, unknown
 from freshper.swept import value_at, value_text
 
+log = logging.getLogger(__name__)
 RESULTS, FIGURES = Path("results"), Path("paper_figures")
 _MAY_BE_BLANK = ("extra", "per_env", "sweep")
 
@@ -67,6 +69,7 @@ class Study:
         """Each run's folder and spec."""
         arms = {run_path(arm): arm for arm in self._arms()}.values()
         self._check_distinct(arms)
+        self._warn_of_idle_sweeps(arms)
         specs = (arm.model_copy(update={"seed": seed}) for seed in self.grid.seeds for arm in arms)
         return {self.results / "runs" / run_path(spec): spec for spec in specs}
 
@@ -80,7 +83,7 @@ class Study:
             sweep = self.grid.sweep | block.sweep | self.narrowed
             for env in (env for env in block.envs if env in self.grid.envs):
                 own_sweep = without_other_rules(sweep, rule_keys(env, self.grid.scale))
-                for method, values in product(block.methods, combinations(own_sweep)):
+                for method, values in product(block.methods, combinations(own_sweep, self.source)):
                     taus = (block.tau or self.grid.tau) if METHODS[method].decays else None
                     for tau in [*taus] if taus else [None]:
                         yield self._arm(env, method, tau, values)
@@ -106,6 +109,11 @@ class Study:
             rules = resolve(env, scale=self.grid.scale, overrides=layers, source=source).rules
             swept = {"rules": {name: rules[name] for name in entered}} | swept  # data.train keeps data.test
         return resolve(env, method, self.grid.scale, overrides=[*layers, swept], source=source)
+
+    def _warn_of_idle_sweeps(self, arms: Collection[RunSpec]) -> None:
+        for key in self.grid.sweep:
+            if all(key in arm.unread_keys for arm in arms):
+                log.warning("Warning: %s sweeps %s, which none of its methods reads.", self.source, key)
 
     def _check_distinct(self, arms: Iterable[RunSpec]) -> None:
         first: dict[object, str] = {}

@@ -1,5 +1,6 @@
 """A sweep, as typed, and the combinations of values that it stands for."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Annotated, Any
@@ -8,6 +9,7 @@ from pydantic import BeforeValidator
 
 from freshper.config.resolve import BLOCKS, RUN_KEYS
 from freshper.config.schema import listed
+from freshper.errors import UserError
 
 Values = dict[str, Any]
 
@@ -45,12 +47,16 @@ def _lists_by_path(typed: object) -> dict[str, list[Any]]:
 Sweep = Annotated[dict[str, list[Any]], BeforeValidator(_lists_by_path)]
 
 
-def combinations(sweep: Mapping[str, list[Any]]) -> Iterator[Values]:
+def combinations(sweep: Mapping[str, list[Any]], source: str) -> Iterator[Values]:
     """A value that is a block of rules moves its keys together."""
     for values in product(*sweep.values()):
-        yield {
-            k: v for key, value in zip(sweep, values, strict=True) for k, v in by_path({key: value}).items()
-        }
+        paths = [
+            pair for key, value in zip(sweep, values, strict=True) for pair in by_path({key: value}).items()
+        ]
+        for key, count in Counter(key for key, _ in paths).items():
+            if count > 1:
+                raise UserError(f"{source}: sweep: {key} is given twice, once inside a block. Keep one.")
+        yield dict(paths)
 
 
 def without_other_rules(sweep: Mapping[str, list[Any]], rules: set[str]) -> dict[str, list[Any]]:

@@ -48,8 +48,20 @@ class Grid(Env[R]):
         return split == {0: "test", 1: "validation"}.get(tenth, "train")
 
     def start(self, seed: int, split: Split) -> Observation:
-        vars(self).update(vars(_laid_out(type(self), self.rules, seed, split)), turns_left=self.turns_left)
+        if type(self).__module__.startswith("freshper."):
+            vars(self).update(
+                vars(_laid_out(type(self), self.rules, seed, split)), turns_left=self.turns_left
+            )
+        else:  # a user's subclass may hold state that episodes cannot share
+            self.lay_out(seed, split)
         return self._observe("")
+
+    def lay_out(self, seed: int, split: Split) -> None:
+        rng = random.Random(f"{split} {seed}")
+        if not any(self.set_up(rng) and self.belongs_to(split) for _ in range(_BOARD_DRAWS)):
+            raise UserError(
+                f"no solvable {split} board fits the rules ({self.rules}). Raise size or max_turns."
+            )
 
     def act(self, reply: str) -> Step:
         move = parse_move(reply)
@@ -73,11 +85,9 @@ class Grid(Env[R]):
 
 @lru_cache(maxsize=2048)  # a group's episodes, and every evaluation, ask for the same boards
 def _laid_out(kind: type[Grid[R]], rules: R, seed: int, split: Split) -> Grid[R]:
-    grid, rng = kind(rules), random.Random(f"{split} {seed}")
-    for _ in range(_BOARD_DRAWS):
-        if grid.set_up(rng) and grid.belongs_to(split):
-            return grid
-    raise UserError(f"no solvable {split} board fits the rules ({rules}). Raise size or max_turns.")
+    grid = kind(rules)
+    grid.lay_out(seed, split)
+    return grid
 
 
 def parse_move(reply: str) -> str | None:

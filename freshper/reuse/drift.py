@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from freshper.reuse.staleness import Observed
+import numpy as np
 
 _MEMORY = 0.95  # of the sums, from one update to the next
+_MOST_KL = 10.0  # for one episode, or a single rare token that has been learnt would decide τ for long
 
 
 @dataclass
@@ -18,9 +19,9 @@ class Drift:
     age: float = 0.0
     kl: float = 0.0
 
-    def add(self, observed: Observed) -> None:
-        self.age = _MEMORY * self.age + float(observed.ages.sum())
-        self.kl = _MEMORY * self.kl + float(observed.kl.sum())
+    def add(self, ages: np.ndarray, kl: np.ndarray) -> None:
+        self.age = _MEMORY * self.age + float(ages.sum())
+        self.kl = _MEMORY * self.kl + float(np.minimum(kl, _MOST_KL).sum())
 
     @property
     def tau(self) -> float:

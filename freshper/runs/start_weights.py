@@ -8,7 +8,7 @@ from pathlib import Path
 from freshper.config.spec import MINIATURE, RunSpec
 
 RECORD = "warm_start.json"
-_RECIPE = 1  # raise it when the code would make other weights from the same keys
+_RECIPE = 1  # raise it for a new way to make the weights, not for rounding: stopped runs need their old ones
 _DECISIVE = {"environment", "rules", "model", "image_side", "warm_start", "context", "reply_tokens"}
 _PRACTICAL = {"env", "scale", "label", "micro_batch_tokens", "gradient_checkpointing", "parallel_episodes"}
 

@@ -62,6 +62,7 @@ class Reuse:
     def begin(self, counts: Counts) -> None:
         """Before the iteration's first update."""
         self._birth, self._pool, self._checksum = counts.now(self.spec), Pool(), 0
+        self._earlier_updates = counts.updates
         self._tau = self.drift.tau if self.spec.scheme.measures_tau else self.spec.tau
         if self.store is not None:
             self.store.retune(self._birth, self._tau, schedule.alpha(self.spec, counts.iteration))
@@ -90,10 +91,16 @@ class Reuse:
         observed = observe(batch, seen, self._now, self.spec.ratio_clip)
         self._pool.add(observed)
         self.by_age.add(observed, schedule.next_evaluation(self.spec, counts.iteration))
-        self.drift.add(observed)
+        if self.spec.scheme.measures_tau:
+            self.drift.add(observed.ages + self._part_of_a_tick(counts), observed.kl)
         self._checksum = zlib.crc32(
             np.array([e.id for e in batch.entries], np.int64).tobytes(), self._checksum
         )
+
+    def _part_of_a_tick(self, counts: Counts) -> float:
+        """A clock of iterations stands still while their updates move the policy."""
+        before_the_last = counts.updates - 1 - self._earlier_updates
+        return before_the_last / (1 + self.parts.updates) if self.spec.age_unit == "iterations" else 0.0
 
     def metrics(self) -> Row:
         """Of this iteration."""

@@ -177,3 +177,18 @@ def test_the_reuse_study_has_each_arm_once_and_one_start_for_each_setting_folder
     }
     pairs = {(folder.parts[3], setup_folder(spec)) for folder, spec in runs.items()}
     assert len(pairs) == len(dict(pairs)) == 3
+
+
+def test_a_key_swept_alone_and_inside_a_block_is_refused():
+    with pytest.raises(UserError, match=r"rules\.size is given twice"):
+        plan("sweep: {rules: [{size: 4, max_turns: 5}, {size: 5}], size: [4, 6]}")
+
+
+def test_a_sweep_that_no_method_reads_is_pointed_out(caplog):
+    assert len(plan("methods: [on_policy, uniform]\nsweep: {alpha: [0.3, 1]}").runs) == 2
+    assert "sweeps alpha, which none of its methods reads" in caplog.text
+
+
+def test_true_is_no_value_for_a_number_that_may_be_null():
+    with pytest.raises(UserError, match="final_alpha: expected a number"):
+        plan("sweep: {final_alpha: [null, true]}")

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from freshper.envs import make
+from freshper.envs.frozenlake import FrozenLake
 from freshper.envs.grid import parse_move
 from freshper.errors import UserError
 
@@ -188,3 +189,23 @@ def test_the_vision_lake_is_only_a_picture():
         assert [picture.getpixel((56 * c + 28, 56 * row + 28)) for c in range(4)] == [
             colours[s] for s in symbols
         ]
+
+
+def test_a_users_subclass_shares_no_state_between_episodes():
+    class Rules(FrozenLake.rules_type):
+        banned: list[str] = []
+
+    class Remembering(FrozenLake):
+        def __init__(self, rules):
+            super().__init__(rules)
+            self.replies = []
+
+        def act(self, reply):
+            self.replies.append(reply)
+            return super().act(reply)
+
+    for _ in range(2):
+        env = Remembering(Rules(max_turns=5))
+        assert env.reset(3, "train").text == make("frozenlake", scale="mini").reset(3, "train").text
+        env.step("Up")
+        assert env.replies == ["Up"]

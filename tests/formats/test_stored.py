@@ -1,6 +1,7 @@
 """Each vN folder holds what a release with that format wrote. Never regenerate one: add another."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -14,47 +15,60 @@ from freshper.policy.source import ModelSource
 from freshper.policy.vision import from_png
 from freshper.ranks import Ranks
 from freshper.report import collect, draw
+from freshper.report.stored.run_files import read_spec
 from freshper.runs.folder import RunFolder
 from freshper.training import checkpoints
 from freshper.training.loop import Trainer
 
-STOPPED = Path("study/runs/frozenlake_vlm/freshper-tau30/seed0")
+FIXTURES = Path(__file__).parent
 
 
-@pytest.fixture(autouse=True, params=["v1"])
-def _stored(request, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "copy"))
+@pytest.fixture(params=["v1", "v2"])
+def stopped(request, tmp_path, monkeypatch):
+    """The folder of a study's stopped run. Its other run has finished."""
+    monkeypatch.chdir(shutil.copytree(FIXTURES / request.param, tmp_path / "copy"))
+    shutil.copytree(FIXTURES / "v1/model", "model", dirs_exist_ok=True)
+    return next(Path("study").rglob("checkpoints")).parent
 
 
-def test_a_checkpoint_opens_whole():
-    trainer = Trainer(RunSpec.read(STOPPED / "spec.yaml"), ModelSource("model"), Ranks())
-    rows = checkpoints.resume(trainer, RunFolder(STOPPED))
-    assert rows == [json.loads(line) for line in (STOPPED / "metrics.jsonl").read_text().splitlines()]
+def test_a_checkpoint_opens_whole(stopped):
+    trainer = Trainer(RunSpec.read(stopped / "spec.yaml"), ModelSource("model"), Ranks())
+    rows = checkpoints.resume(trainer, RunFolder(stopped))
+    assert rows == [json.loads(line) for line in (stopped / "metrics.jsonl").read_text().splitlines()]
     assert (trainer.counts.iteration, trainer.counts.updates) == (2, 6)
-    stored = load_file(STOPPED / "checkpoints/000002/learner-0-0.safetensors")
-    for name, parameter in trainer.learner.engine.policy.network.named_parameters():
+    stored = load_file(stopped / "checkpoints/000002/learner-0-0.safetensors")
+    for name, parameter in trainer.learner.engine.policy.stored_parameters():
         for part, value in trainer.learner.engine.state(parameter).items():
             assert value.equal(stored[f"{name}/{part}"])
-    episodes = [entry.episode for entry in trainer.reuse.store.state()[0]]
-    assert len(episodes) == 3 and all(from_png(e.images[0]).size == (28, 28) for e in episodes)
+    entries = trainer.reuse.store.state()[0]
+    assert [(entry.id, entry.birth) for entry in entries] == [(1, 0), (2, 3), (3, 3)]
+    for entry in entries:
+        assert from_png(entry.episode.images[0]).size == (28, 28)
+        assert entry.birth_logprobs == pytest.approx(entry.episode.logprobs, abs=1e-5)
 
 
-def test_a_stopped_run_finishes_and_joins_its_study():
-    before = metrics(STOPPED)
-    *kept, last = metrics(train(STOPPED, RunSpec.read(STOPPED / "spec.yaml")))
+def test_a_stopped_run_finishes_and_joins_its_study(stopped):
+    before = metrics(stopped)
+    *kept, last = metrics(train(stopped, RunSpec.read(stopped / "spec.yaml")))
     assert kept == before and last["iteration"] == 3
+    assert last.get("episodes_trained") == (18 if "episodes_trained" in before[0] else None)
     collect(Path("study"))
     assert Path("study/runs.csv").read_text().count("complete") == 2
 
 
-def test_curves_draw_without_their_runs():
+def test_curves_draw_without_their_runs(stopped):
     shutil.rmtree("study/runs")
     assert "1 of these 2 runs" in draw(Path("study"), Path("figures"))
     assert Path("figures/vision.png").exists()
 
 
-def test_a_spec_from_a_later_release_is_refused():
-    spec = STOPPED / "spec.yaml"
-    spec.write_text(spec.read_text().replace("format: 1", "format: 3"))
+def test_a_spec_from_a_later_release_is_refused(stopped):
+    spec = stopped / "spec.yaml"
+    spec.write_text(re.sub(r"format: \d", "format: 99", spec.read_text()))
     with pytest.raises(UserError, match="Upgrade freshper"):
         RunSpec.read(spec)
+
+
+def test_reports_read_a_spec_as_the_trainer_does(stopped):
+    ours, theirs = read_spec(stopped / "spec.yaml"), RunSpec.read(stopped / "spec.yaml").model_dump()
+    assert ours | {"format": 0} == theirs | {"format": 0}

@@ -23,6 +23,12 @@ COUNTS = ("iteration", "episodes", "updates", "tokens", "episodes_trained", "tok
 PROGRESS = {name: name for name in (*COUNTS, "train_seconds")} | {"seconds": "time_total"}
 EVALUATION = {"success": "eval_success", "score": "eval_score", "problems": "eval_problems"}
 NEWEST_FORMATS = {"spec": 2, "result": 1, "provenance": 1, "staleness": 1, "episode": 1}
+ADDED_SINCE_FORMAT_1 = {
+    **{"swept": {}, "backbone": "reinforce", "gae_lambda": 0.95, "value_loss": 0.05, "final_alpha": None},
+    **{"td_steps": 1, "replay_ratio": 3.0, "positive_bias": 0.0},
+    **{"window": 4, "coefficients": "adaptive", "divergence_bound": 2.0},
+}
+"""A run that finished before a key existed behaved as its default does."""
 YAML_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
 
@@ -63,7 +69,9 @@ def read_runs(study_folder: Path) -> dict[Path, StoredRun]:
 
 
 def read_spec(path: Path) -> dict[str, Any]:
-    spec: dict[str, Any] = {"swept": {}} | _document(path, "spec", lambda text: yaml.load(text, YAML_LOADER))
+    spec: dict[str, Any] = ADDED_SINCE_FORMAT_1 | _document(
+        path, "spec", lambda text: yaml.load(text, YAML_LOADER)
+    )
     for key, parts in (("label", ", ".join(LABELS)), ("swept", "keys to values")):
         if not isinstance(spec.get(key), dict):
             raise UserError(f"{path}: {key} should be a mapping of {parts}. {RETRAIN}")
@@ -78,11 +86,7 @@ def planned_run(spec: dict[str, Any], path: Path, progress: Mapping[str, object]
 
 
 def swept_values(spec: dict[str, Any], keys: Iterable[str]) -> dict[str, str]:
-    """A run that finished before a key existed behaved as its default does."""
-    return {
-        key: value_text(value_at(spec, key)) if key.partition(".")[0] in spec else "default"
-        for key in sorted(keys)
-    }
+    return {key: value_text(value_at(spec, key)) for key in sorted(keys)}
 
 
 def _state(folder: Path) -> str:
