@@ -7,3 +7,4 @@ eval_every: 50
 extra:
   - {envs: sokoban_simple, methods: on_policy, sweep: {backbone: [grpo, ppo]}}
   - {envs: sokoban_simple, methods: freshper, backbone: ppo, priority: td}
+  - {envs: sokoban_simple, methods: fifo, capacity: 64, replay_ratio: 2}
