@@ -190,6 +190,16 @@ def test_everything_published_fits_in_15_megabytes():
     assert 0 < sum(path.stat().st_size for path in files) <= 15e6
 
 
+def test_the_manuals_method_figures_follow_from_the_published_curves():
+    curves = pd.read_csv(ROOT / "results/published/methods/curves.csv", keep_default_na=False)
+    arm = ["method", *(column for column in curves if column.startswith("swept."))]
+    means = curves.groupby([*arm, "iteration"]).success.mean().unstack()
+    rows = (ROOT / "docs/results.md").read_text().splitlines()
+    for (method, *_), row in means.iterrows():
+        figures = f"| {row[200]:.3f} | {row[200] - row[0]:+.3f} ±"
+        assert any(line.startswith(f"| `{method}` |") and figures in line for line in rows)
+
+
 def test_the_manuals_learning_figures_follow_from_the_published_curves():
     curves = pd.read_csv(ROOT / "results/published/learning/curves.csv")
     means = curves.groupby(["env", "iteration"]).success.mean().unstack()
