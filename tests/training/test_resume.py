@@ -125,7 +125,7 @@ def test_a_run_that_ran_out_of_memory_resumes_with_smaller_micro_batches(text_mo
     stop_during(3, tmp_path, spec)
     train(tmp_path, spec_for(text_model, **KEYS, micro_batch_tokens=64))
     recorded = json.loads((tmp_path / "provenance.json").read_text())["starts"]
-    assert [(s["iteration"], s["execution"]["micro_batch_tokens"]) for s in recorded] == [(0, 1536), (3, 64)]
+    assert [(s["iteration"], s["execution"]["micro_batch_tokens"]) for s in recorded] == [(0, 4096), (3, 64)]
 
 
 def test_a_run_does_not_resume_on_other_start_weights(text_model, undisturbed, tmp_path):
