@@ -5,6 +5,7 @@ from typing import Literal
 
 Reuse = Literal["none", "batch", "buffer", "queue", "window"]
 Priority = Literal["reward", "advantage", "td", "constant"]
+Coefficients = Literal["adaptive", "fixed", "naive"]
 
 KEYS_READ: dict[Reuse, set[str]] = {
     "none": set(),

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from freshper.config import yaml_files
-from freshper.config.methods import KEYS_READ, METHODS, Method, Priority
+from freshper.config.methods import KEYS_READ, METHODS, Coefficients, Method, Priority
 from freshper.config.schema import Config, listed, validate
 from freshper.errors import UserError, choose
 
@@ -104,7 +104,7 @@ class RunSpec(Config):
     replay_ratio: Annotated[float, Field(ge=0.001)] = 3.0
     positive_bias: Annotated[float, Field(ge=0, lt=1)] = 0.0
     window: PositiveInt = 4
-    coefficients: Literal["adaptive", "fixed", "naive"] = "adaptive"
+    coefficients: Coefficients = "adaptive"
     divergence_bound: Annotated[float, Field(ge=1)] = 2.0
 
     eval_every: PositiveInt = 10

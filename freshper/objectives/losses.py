@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from freshper.objectives import LARGEST_LOG_RATIO
 from freshper.trajectory import Trajectory
 
 
@@ -82,5 +83,4 @@ def _with_terms(surrogate: Term, kl_loss: float, entropy_bonus: float, value_los
 
 
 def _bounded_exp(log_ratio: Tensor) -> Tensor:
-    # A very stale token can overflow float32, and 0 × ∞ would poison the gradient.
-    return log_ratio.clamp(max=20.0).exp()
+    return log_ratio.clamp(max=LARGEST_LOG_RATIO).exp()

@@ -1,12 +1,11 @@
 """RT-PG's multiple power-mean estimator (Montenegro et al., arXiv 2506.06178)."""
 
-from typing import Literal
-
 import numpy as np
 
-Coefficients = Literal["adaptive", "fixed", "naive"]
+from freshper.config.methods import Coefficients
+from freshper.objectives import LARGEST_LOG_RATIO
+
 _LOG_CONFIDENCE = np.log(5)  # ln(1/δ) at the authors' δ = 0.2
-_LARGEST_LOG = 20.0  # bounds the naive weights, which could overflow float32
 
 
 def episode_weights(log_ratios: np.ndarray, kind: Coefficients, divergence_bound: float) -> np.ndarray:
@@ -17,7 +16,7 @@ def episode_weights(log_ratios: np.ndarray, kind: Coefficients, divergence_bound
     shares, shrinkage = (column[:, None] for column in coefficients(log_ratios, kind, divergence_bound))
     with np.errstate(divide="ignore"):
         logs = -np.logaddexp(np.log1p(-shrinkage) - log_ratios, np.log(shrinkage))
-    return shares / log_ratios.shape[1] * np.exp(np.minimum(logs, _LARGEST_LOG))
+    return shares / log_ratios.shape[1] * np.exp(np.minimum(logs, LARGEST_LOG_RATIO))
 
 
 def coefficients(

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from freshper.objectives import LARGEST_LOG_RATIO
 from freshper.reuse.entries import Batch
 from freshper.trajectory import Seen
-
-_LARGEST_LOG = 20.0  # as in the loss
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,8 @@ def observe(batch: Batch, seen: Sequence[Seen], now: int, ratio_clip: float) -> 
 
     logprobs = np.concatenate([one.logprobs for one in seen], dtype=np.float64)
     at_birth = np.concatenate([entry.birth_logprobs for entry in batch.entries])
-    drift = np.minimum(logprobs - at_birth, _LARGEST_LOG)
-    past_one = np.expm1(np.minimum(logprobs - stored("logprobs"), _LARGEST_LOG))
+    drift = np.minimum(logprobs - at_birth, LARGEST_LOG_RATIO)
+    past_one = np.expm1(np.minimum(logprobs - stored("logprobs"), LARGEST_LOG_RATIO))
     return Observed(
         ages=np.array([now - entry.birth for entry in batch.entries]),
         uses=np.array([entry.uses for entry in batch.entries]),

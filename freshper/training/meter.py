@@ -17,9 +17,8 @@ class Meter:
 
     def __init__(self) -> None:
         self._seconds: Row = defaultdict(float)
-        self._counted: Row = defaultdict(
-            float
-        )  # by phases that have ended, so that an outer one leaves it out
+        # By phases that have ended, so that an outer one leaves it out.
+        self._counted: Row = defaultdict(float)
         self._growth: Row = defaultdict(float, {f"{kind}_start_gb": gb for kind, gb in _peaks().items()})
 
     @contextmanager
