@@ -65,7 +65,7 @@ class Grid(Env[R]):
 
     def act(self, reply: str) -> Step:
         move = parse_move(reply)
-        reward, over, won = self.move(move) if move else (-self.turn_cost, False, False)
+        reward, over, won = self.move(move) if move else (0.0 - self.turn_cost, False, False)  # not -0
         news = ("" if move else "Invalid reply.\n") + f"Reward: {reward:g}\n"
         return Step(self._observe(news), reward, terminated=over, success=won, valid=move is not None)
 

@@ -209,3 +209,9 @@ def test_a_users_subclass_shares_no_state_between_episodes():
         assert env.reset(3, "train").text == make("frozenlake", scale="mini").reset(3, "train").text
         env.step("Up")
         assert env.replies == ["Up"]
+
+
+def test_a_free_invalid_reply_reads_as_zero():
+    env = make("frozenlake")
+    env.reset(0)
+    assert "Reward: 0\n" in env.step("nonsense").observation.text
