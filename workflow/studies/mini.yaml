@@ -8,4 +8,6 @@ seeds: 5
 iterations: 200
 extra:
   - {envs: [sokoban_simple, frozenlake], methods: freshper, tau: [10, 30, 100, inf]}
-  - {envs: [sokoban_simple, frozenlake], methods: [freshper_is, uniform, recency, fifo, rtpg]}
+  - {envs: [sokoban_simple, frozenlake], methods: [freshper_is, uniform, recency, rtpg]}
+  # The scale's 5,000 places would hardly ever evict. 512 is the middle of the grid in reuse.yaml.
+  - {envs: [sokoban_simple, frozenlake], methods: fifo, capacity: 512}
