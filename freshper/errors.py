@@ -1,7 +1,8 @@
 """Errors that the user can cure. The command line prints them without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from typing import Any
 
 
 class UserError(ValueError):
@@ -28,3 +29,24 @@ def choose(kind: str, typed: object, valid: Iterable[str]) -> str:
         if letters(name) == letters(typed):
             return name
     raise UserError(unknown(kind, typed, names))
+
+
+def complaint(fault: Mapping[str, Any]) -> str:
+    """One of pydantic's errors, as the words that follow its key."""
+    if fault["type"] == "value_error":
+        return str(fault["ctx"]["error"])
+    if fault["type"] == "missing":
+        return "this key is required"
+    return f"{fault['msg'].removeprefix('Input ')}, not {fault['input']!r}"
+
+
+def check_format(place: object, found: object, newest: int, cure: str = "Restore the file.") -> None:
+    """Comes before all other checks of a stored file, since a newer format may have other keys."""
+    version = str(found)
+    if not version.isdecimal() or int(version) < 1:
+        raise UserError(f"{place}: format should be a number from 1 to {newest}, not {version}. {cure}")
+    if int(version) > newest:
+        raise UserError(
+            f"{place}: format {version} is newer than format {newest}, which this freshper reads. "
+            "Upgrade freshper."
+        )

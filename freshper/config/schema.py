@@ -8,7 +8,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from freshper.errors import UserError, unknown
+from freshper.errors import UserError, complaint, unknown
 
 
 class Config(BaseModel):
@@ -46,12 +46,7 @@ def validate(schema: type[C], values: object, source: object) -> C:
         faults = []
         for fault in error.errors():
             key = ".".join(map(str, fault["loc"]))
-            if fault["type"] == "value_error":
-                message = str(fault["ctx"]["error"])
-            elif fault["type"] == "missing":
-                message = "this key is required; add it"
-            else:
-                message = f"{fault['msg'].replace('Input should', 'should')}, not {fault['input']!r}"
+            message = complaint(fault) + "; add it" * (fault["type"] == "missing")
             faults.append(f"{source}: {key}: {message}" if key else f"{source}: {message}")
         raise UserError("\n".join(faults)) from None
 

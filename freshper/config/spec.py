@@ -17,7 +17,7 @@ from pydantic import (
 from freshper.config import yaml_files
 from freshper.config.methods import KEYS_READ, METHODS, Coefficients, Method, Priority
 from freshper.config.schema import Config, listed, validate
-from freshper.errors import UserError, choose
+from freshper.errors import check_format, choose
 
 FORMAT = 2
 MINIATURE = "miniature"
@@ -232,13 +232,6 @@ EXECUTION_KEYS = {
     *("parallel_episodes", "kv_cache_gb", "threads"),
 }
 _MAY_CHANGE = EXECUTION_KEYS | {"label", "swept", "checkpoint_every", "max_logprob_gap", "trackers"}
-
-
-def check_format(path: Path, found: object, newest: int) -> None:
-    if found not in range(1, newest + 1):
-        raise UserError(
-            f"{path} has format {found}, and this release reads up to {newest}. Upgrade freshper."
-        )
 
 
 def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:

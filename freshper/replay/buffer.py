@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from freshper.errors import UserError
+from freshper.errors import UserError, check_format
 from freshper.replay import checks
 from freshper.replay.decay import LOG_RANGE, Decay
 from freshper.replay.sum_tree import SumTree
@@ -161,11 +161,7 @@ class ReplayBuffer(Generic[Item]):
     def _check_state(
         self, items: Sequence[Item], arrays: Mapping[str, np.ndarray], meta: Mapping[str, Any]
     ) -> None:
-        if meta.get("format") != STATE_FORMAT:
-            raise UserError(
-                f"the saved buffer has format {meta.get('format')}, and this freshper reads format "
-                f"{STATE_FORMAT}; restore it with the version that saved it."
-            )
+        check_format("the saved buffer", meta.get("format"), STATE_FORMAT, "Pass the dict from state().")
         for name, own in {"capacity": self._capacity, "epsilon": self._epsilon}.items():
             if meta[name] != own:
                 raise UserError(

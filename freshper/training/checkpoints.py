@@ -8,8 +8,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
-from freshper.config.spec import check_format
-from freshper.errors import UserError
+from freshper.errors import UserError, check_format
 from freshper.files import checksum, draft_of, publish
 from freshper.learner.storage import load_state, save_state
 from freshper.reuse.drift import Drift

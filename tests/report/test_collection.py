@@ -55,17 +55,17 @@ def test_only_runs_with_a_result_enter_the_curves_and_torn_lines_do_no_harm(stud
     [
         ("spec.yaml", "format: 1", "format: 3", "spec.yaml: format 3 is newer.*Upgrade"),
         ("spec.yaml", "format: 1", "format: [", "spec.yaml is damaged"),
-        ("spec.yaml", "metric: success", "metric: loss", "spec.yaml: label.metric should be 'success' or"),
+        ("spec.yaml", "metric: success", "metric: loss", "spec.yaml: label.metric: should be 'success' or"),
         ("spec.yaml", "label:", "swept: 3\nlabel:", "spec.yaml: swept should be a mapping"),
         ("spec.yaml", "label:", "labels:", "spec.yaml: label should be a mapping"),
-        ("spec.yaml", "method: per", "method: pre", "spec.yaml: method .*Did you mean 'per'"),
-        ("spec.yaml", "tau: null", "tau: 0", "spec.yaml: tau should be greater than 0"),
+        ("spec.yaml", "method: per", "method: pre", "spec.yaml: method: .*Did you mean 'per'"),
+        ("spec.yaml", "tau: null", "tau: 0", "spec.yaml: tau: should be greater than 0"),
         ("spec.yaml", "iterations: 4", "iterations: 9", "metrics.jsonl ends at iteration 4.*9 iterations"),
         ("result.json", "1", "3", "result.json: format 3 is newer"),
         ("result.json", '{"format": 1}', "[]", "result.json should hold keys and values"),
         ("metrics.jsonl", '"iteration": 1,', "?", "metrics.jsonl, line 2 is damaged"),
-        ("metrics.jsonl", "0.6", "NaN", "metrics.jsonl, line 3: eval_success should be a finite number"),
-        ("metrics.jsonl", "time_total", "time", "metrics.jsonl, line 1: time_total is missing"),
+        ("metrics.jsonl", "0.6", "NaN", "metrics.jsonl, line 3: eval_success: should be a finite number"),
+        ("metrics.jsonl", "time_total", "time", "metrics.jsonl, line 1: time_total: this key is required"),
     ],
 )
 def test_a_bad_run_file_is_named_with_its_key(study, name, old, new, message):
@@ -79,7 +79,7 @@ def test_a_bad_run_file_is_named_with_its_key(study, name, old, new, message):
     [
         ("runs.csv", "\n2,", "\n3,", "runs.csv, row 2: format 3 is newer.*Upgrade"),
         ("curves.csv", "\n2,", "\n3,", "curves.csv, row 2: format 3 is newer.*Upgrade"),
-        ("curves.csv", "0.6", "high", "curves.csv, row 3: success should be a valid number"),
+        ("curves.csv", "0.6", "high", "curves.csv, row 3: success: should be a valid number"),
         ("curves.csv", "0.6,", "", "curves.csv, row 3: 18 cells under 19 column names"),
         ("curves.csv", ",,0,2,", ",,0,0,", "repeat none"),
         ("runs.csv", "complete", "partial", "disagree on whether 'gsm8k per seed=0' ran"),

@@ -75,7 +75,7 @@ def test_samples_are_few_small_and_chosen_without_regard_to_results(study, episo
     ("name", "text", "message"),
     [
         ("final-0.png", "no picture", r"cannot read .*final-0\.png"),
-        ("start.jsonl", '{"format": 1}\n', "start.jsonl, line 1: success is missing"),
+        ("start.jsonl", '{"format": 1}\n', "start.jsonl, line 1: success: this key is required"),
         ("start.jsonl", '{"format": 2}\n', "Upgrade"),
     ],
 )

@@ -5,9 +5,9 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from freshper.errors import UserError
+from freshper.errors import UserError, check_format
 from freshper.files import write_text
-from freshper.report.stored.records import FORMAT, R, check_format, parse
+from freshper.report.stored.records import FORMAT, R, parse
 
 REBUILD = "Restore the file, or rebuild it from the study's runs with `freshper report`."
 
@@ -42,7 +42,7 @@ def read_csv(path: Path, kind: type[R]) -> list[R]:
             for column, cell in zip(rows[0], cells, strict=True)
             if cell
         }
-        check_format(values, FORMAT, place, REBUILD)
+        check_format(place, values.get("format"), FORMAT, REBUILD)
         records.append(parse(kind, values, place, REBUILD, keys={}))
     return records
 

@@ -1,4 +1,4 @@
-"""The rows of a study's files, and the checks that every report input passes."""
+"""The rows of a study's files, and the check that each passes."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from freshper.errors import UserError, unknown
+from freshper.errors import UserError, complaint, unknown
 from freshper.report.methods import METHODS
 from freshper.swept import short_key
 
@@ -162,22 +162,6 @@ def parse(kind: type[R], values: Mapping[str, Any], place: str, cure: str, keys:
     except ValidationError as error:
         fault = error.errors()[0]
         field = str(fault["loc"][0])
-        if fault["type"] == "missing":
-            cause = "is missing."
-        elif fault["type"] == "value_error":
-            cause = f"is wrong: {fault['ctx']['error']}"
-        else:
-            cause = f"{fault['msg'].removeprefix('Input ')}, not {fault['input']!r}."
-        raise UserError(f"{place}: {keys.get(field, field)} {cause} {cure}") from None
-
-
-def check_format(values: Mapping[str, Any], newest: int, place: str, cure: str) -> None:
-    """Comes before all other checks, since a newer format may have other keys."""
-    version = str(values.get("format"))
-    if not version.isdecimal() or int(version) < 1:
-        raise UserError(f"{place}: format should be a number from 1 to {newest}, not {version}. {cure}")
-    if int(version) > newest:
         raise UserError(
-            f"{place}: format {version} is newer than format {newest}, which this freshper reads. "
-            "Upgrade freshper."
-        )
+            f"{place}: {keys.get(field, field)}: {complaint(fault).rstrip('.')}. {cure}"
+        ) from None

@@ -12,8 +12,8 @@ from typing import Any
 
 import yaml
 
-from freshper.errors import UserError
-from freshper.report.stored.records import FORMAT, Drift, Point, Record, Run, Sample, check_format, parse
+from freshper.errors import UserError, check_format
+from freshper.report.stored.records import FORMAT, Drift, Point, Record, Run, Sample, parse
 from freshper.report.stored.samples import EPISODES, abridged, exhibited
 from freshper.swept import value_at, value_text
 
@@ -147,7 +147,7 @@ def _read_drifts(path: Path, run: Run) -> list[Drift]:
 def _read_samples(folder: Path, run: Run) -> Iterator[Sample]:
     for moment in ("start", "final"):
         for number, (place, row) in enumerate(islice(_rows(folder / f"{moment}.jsonl"), EPISODES)):
-            check_format(row, NEWEST_FORMATS["episode"], place, RETRAIN)
+            check_format(place, row.get("format"), NEWEST_FORMATS["episode"], RETRAIN)
             sample = parse(
                 Sample, row | run.identity | {"moment": moment, "number": number}, place, RETRAIN, {}
             )
@@ -172,7 +172,7 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _document(path: Path, kind: str, load: Callable[[bytes], object] = json.loads) -> dict[str, Any]:
     values = _mapping(_read(path), load, str(path))
-    check_format(values, NEWEST_FORMATS[kind], str(path), RETRAIN)
+    check_format(path, values.get("format"), NEWEST_FORMATS[kind], RETRAIN)
     return values
 
 

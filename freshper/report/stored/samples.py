@@ -9,16 +9,15 @@ from pathlib import Path
 
 from PIL import Image
 
-from freshper.errors import UserError
+from freshper.errors import UserError, check_format
 from freshper.files import write_text
 from freshper.report.methods import BASELINE, METHODS
 from freshper.report.stored.csv_files import REBUILD
-from freshper.report.stored.records import FORMAT, Run, Sample, check_format, parse
+from freshper.report.stored.records import FORMAT, Run, Sample, parse
 from freshper.report.study import tau_distance
 from freshper.swept import splits_a_setting
 
 METHODS_SHOWN, EPISODES, TURNS, LETTERS, PIXELS = 2, 2, 12, 1000, 160
-_PREFERRED = [BASELINE, "freshper", *METHODS]
 
 
 def exhibited(runs: Iterable[Run]) -> list[Run]:
@@ -26,7 +25,8 @@ def exhibited(runs: Iterable[Run]) -> list[Run]:
 
     def plainness(run: Run) -> tuple[object, ...]:
         distance = tau_distance(run.tau, run.default_tau)
-        return _PREFERRED.index(run.method), len(run.swept), distance, run.seed, run.run_name
+        preference = [BASELINE, "freshper", *METHODS].index(run.method)
+        return preference, len(run.swept), distance, run.seed, run.run_name
 
     by_setting: dict[object, dict[str, Run]] = defaultdict(dict)
     for run in sorted((run for run in runs if run.is_complete), key=plainness):
@@ -58,7 +58,7 @@ def read_samples(path: Path) -> list[Sample]:
             values = dict(json.loads(line))
         except (ValueError, TypeError) as error:
             raise UserError(f"{place} is damaged: {error}. {REBUILD}") from None
-        check_format(values, FORMAT, place, REBUILD)
+        check_format(place, values.get("format"), FORMAT, REBUILD)
         samples.append(parse(Sample, values, place, REBUILD, keys={}))
     return samples
 
