@@ -1,5 +1,6 @@
 """The record of one episode, as the sampler produced it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -35,9 +36,7 @@ class Trajectory:
     group: int = 0
     reference_logprobs: Floats | None = None  # (A,)
     returns: Floats | None = None  # (A,) less the baseline and the KL penalty
-    advantages: Floats | None = (
-        None  # (A,) the returns as the loss takes them, as a rule whitened and clipped
-    )
+    advantages: Floats | None = None  # (A,) the returns as the loss takes them: whitened and clipped, or not
     value_targets: Floats | None = None  # (A,) what a critic should say at the start of the token's turn
 
     def __post_init__(self) -> None:
@@ -72,3 +71,7 @@ class Seen:
     logprobs: Floats  # (A,)
     entropy: Floats  # (A,)
     values: Floats | None = None  # (turns,) with a critic
+
+
+def sampled_tokens(episodes: Iterable[Trajectory]) -> int:
+    return sum(len(episode.logprobs) for episode in episodes)

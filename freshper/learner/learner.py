@@ -17,7 +17,7 @@ from freshper.objectives.losses import Actions, Loss
 from freshper.policy.attention import pick
 from freshper.policy.network import Policy, Prediction, default_device
 from freshper.ranks import Ranks
-from freshper.trajectory import Floats, Seen, Trajectory
+from freshper.trajectory import Floats, Seen, Trajectory, sampled_tokens
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ class Learner:
         denominator: float | None = None,
     ) -> Update:
         """One optimizer step on the weighted sum of the losses, over `denominator` or the sampled tokens."""
-        denominator = denominator or sum(len(episode.logprobs) for episode in batch)
+        denominator = denominator or sampled_tokens(batch)
         scales = np.asarray([1.0] * len(batch) if weights is None else weights) / denominator
         idle = [number for number, episode in enumerate(batch) if loss.idle(episode)]
         if len(idle) == len(batch):  # Adam still takes its step, and an engine needs a backward pass for that

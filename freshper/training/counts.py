@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 
 from freshper.config.spec import RunSpec
 from freshper.runs.folder import Row
-from freshper.trajectory import Trajectory
+from freshper.trajectory import Trajectory, sampled_tokens
 
 
 @dataclass
@@ -19,13 +19,13 @@ class Counts:
 
     def played(self, episodes: Sequence[Trajectory]) -> None:
         self.episodes += len(episodes)
-        self.tokens += _sampled(episodes)
+        self.tokens += sampled_tokens(episodes)
 
     def updated(self, episodes: Sequence[Trajectory]) -> None:
         self.updates += 1
         if self.trained:
             self.trained["episodes"] += len(episodes)
-            self.trained["tokens"] += _sampled(episodes)
+            self.trained["tokens"] += sampled_tokens(episodes)
 
     def now(self, spec: RunSpec) -> int:
         """The clock that ages are measured on."""
@@ -35,7 +35,3 @@ class Counts:
         totals = asdict(self)
         trained = totals.pop("trained")
         return totals | {f"{name}_trained": total for name, total in trained.items()}
-
-
-def _sampled(episodes: Sequence[Trajectory]) -> int:
-    return sum(len(episode.logprobs) for episode in episodes)

@@ -2,8 +2,9 @@
 
 import math
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from statistics import fmean
 
 import numpy as np
@@ -24,7 +25,7 @@ from freshper.trajectory import Seen, Trajectory
 
 @dataclass(frozen=True)
 class Parts:
-    store: Store
+    new_store: Callable[[], Store] | None
     weigh: Weigh
     updates: float  # in an iteration, on average
 
@@ -33,26 +34,37 @@ def parts_for(spec: RunSpec, score: Score) -> Parts:
     [seed] = seeds(Stream.REPLAY, spec.seed)
     match spec.scheme.reuse:
         case "none":
-            return Parts(Queue(spec.batch_size), as_drawn(spec), updates=0)
+            return Parts(None, as_drawn(spec), updates=0)
         case "batch":
-            return Parts(Queue(spec.batch_size), as_drawn(spec), spec.replay_updates)
+            return Parts(partial(Queue, spec.batch_size), as_drawn(spec), spec.replay_updates)
         case "buffer":
-            return Parts(Prioritized(spec, seed), as_drawn(spec), spec.replay_updates)
+            return Parts(partial(Prioritized, spec, seed), as_drawn(spec), spec.replay_updates)
         case "queue":
-            return Parts(
-                Queue(spec.capacity, spec.batch_size, spec.positive_bias, seed),
-                as_drawn(spec),
-                spec.replay_ratio,
-            )
+            queue = partial(Queue, spec.capacity, spec.batch_size, spec.positive_bias, seed)
+            return Parts(queue, as_drawn(spec), spec.replay_ratio)
         case "window":
-            return Parts(Queue(spec.window * spec.batch_size), by_power_mean(spec, score), updates=1)
+            return Parts(partial(Queue, spec.window * spec.batch_size), by_power_mean(spec, score), updates=1)
+
+
+@dataclass
+class Round:
+    """What one iteration's steps pass on to each other."""
+
+    birth: int = 0
+    earlier_updates: int = 0
+    tau: float | None = None
+    entry_bytes: float = 0.0
+    last_draw: int = 0  # its time, which the update on it has since moved past
+    checksum: int = 0
+    pool: Pool = field(default_factory=Pool)
 
 
 class Reuse:
     def __init__(self, spec: RunSpec, ranks: Ranks, score: Score) -> None:
         self.spec, self.ranks, self.parts = spec, ranks, parts_for(spec, score)
-        self.store = self.parts.store if ranks.leads and self.parts.updates else None
-        self.by_age, self.drift = ByAge(), Drift()
+        new_store = self.parts.new_store
+        self.store = new_store() if new_store and self.parts.updates and ranks.leads else None
+        self.by_age, self.drift, self.round = ByAge(), Drift(), Round()
 
     def updates(self, iteration: int) -> int:
         # Rounded first, or 10 × 0.3 would count as more than 3.
@@ -61,24 +73,26 @@ class Reuse:
 
     def begin(self, counts: Counts) -> None:
         """Before the iteration's first update."""
-        self._birth, self._pool, self._checksum = counts.now(self.spec), Pool(), 0
-        self._earlier_updates = counts.updates
-        self._tau = self.drift.tau if self.spec.scheme.measures_tau else self.spec.tau
+        tau = self.drift.tau if self.spec.scheme.measures_tau else self.spec.tau
+        self.round = Round(counts.now(self.spec), counts.updates, tau)
         if self.store is not None:
-            self.store.retune(self._birth, self._tau, schedule.alpha(self.spec, counts.iteration))
+            self.store.retune(self.round.birth, tau, schedule.alpha(self.spec, counts.iteration))
 
     def keep(self, fresh: Sequence[Trajectory], seen: Sequence[Seen], counts: Counts) -> None:
         """`seen` is from the weights that played the episodes."""
         if self.store is not None:
             numbered = enumerate(zip(fresh, seen, strict=True), start=counts.episodes - len(fresh))
-            entries = [Entry(episode, one.logprobs.copy(), n, self._birth) for n, (episode, one) in numbered]
+            entries = [
+                Entry(episode, one.logprobs.copy(), n, self.round.birth) for n, (episode, one) in numbered
+            ]
             self.store.add(entries, seen)
-            self._entry_bytes = fmean(entry.nbytes for entry in entries[::8])
+            self.round.entry_bytes = fmean(entry.nbytes for entry in entries[::8])
 
     def draw(self, counts: Counts) -> Batch:
-        self._now, drawn = counts.now(self.spec), None
+        self.round.last_draw = now = counts.now(self.spec)
+        drawn = None
         if self.store is not None:
-            drawn = self.store.draw(self._now, schedule.beta(self.spec, counts.iteration), counts.updates)
+            drawn = self.store.draw(now, schedule.beta(self.spec, counts.iteration), counts.updates)
         return self.parts.weigh(self.ranks.broadcast(drawn))
 
     def review(self, batch: Batch, seen: Sequence[Seen], counts: Counts) -> None:
@@ -88,26 +102,25 @@ class Reuse:
         for entry in batch.entries:
             entry.uses += 1
         self.store.revise(batch.entries, seen)
-        observed = observe(batch, seen, self._now, self.spec.ratio_clip)
-        self._pool.add(observed)
+        observed = observe(batch, seen, self.round.last_draw, self.spec.ratio_clip)
+        self.round.pool.add(observed)
         self.by_age.add(observed, schedule.next_evaluation(self.spec, counts.iteration))
         if self.spec.scheme.measures_tau:
             self.drift.add(observed.ages + self._part_of_a_tick(counts), observed.kl)
-        self._checksum = zlib.crc32(
-            np.array([e.id for e in batch.entries], np.int64).tobytes(), self._checksum
-        )
+        ids = np.array([entry.id for entry in batch.entries], np.int64)
+        self.round.checksum = zlib.crc32(ids.tobytes(), self.round.checksum)
 
     def _part_of_a_tick(self, counts: Counts) -> float:
         """A clock of iterations stands still while their updates move the policy."""
-        before_the_last = counts.updates - 1 - self._earlier_updates
+        before_the_last = counts.updates - 1 - self.round.earlier_updates
         return before_the_last / (1 + self.parts.updates) if self.spec.age_unit == "iterations" else 0.0
 
     def metrics(self) -> Row:
         """Of this iteration."""
-        if self.store is None or not self._pool.draws:
+        if self.store is None or not self.round.pool.draws:
             return {}
-        figures = self._pool.means() | {"checksum": self._checksum}
-        if self.spec.scheme.measures_tau and self._tau is not None and math.isfinite(self._tau):
-            figures["tau"] = self._tau
-        memory = {"memory_buffer_gb": len(self.store) * self._entry_bytes / 1e9}
+        figures = self.round.pool.means() | {"checksum": self.round.checksum}
+        if self.spec.scheme.measures_tau and self.round.tau is not None and math.isfinite(self.round.tau):
+            figures["tau"] = self.round.tau
+        memory = {"memory_buffer_gb": len(self.store) * self.round.entry_bytes / 1e9}
         return {f"replay_{name}": value for name, value in figures.items()} | memory
