@@ -12,10 +12,11 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from freshper.config.resolve import parse_assignments, resolve, revise, settings
+from freshper.config.resolve import parse_assignments, resolve, revise
 from freshper.config.spec import MINIATURE, RunSpec
-from freshper.errors import UserError, choose
+from freshper.errors import UserError
 from freshper.runs.folder import RunFolder
+from freshper.tools.playing_spec import spec_for_playing
 
 log = logging.getLogger("freshper")
 app = typer.Typer(
@@ -76,7 +77,7 @@ def evaluate(
     """Score a model on a setting's held-out problems, and print the figures as JSON."""
     words = list(words or [])
     model = words.pop(0) if words and "=" not in words[0] and not model else model
-    spec = _spec_for_playing(env, scale, seed, model, words)
+    spec = spec_for_playing(env, scale, seed, model, words)
     from freshper.training.standalone import score
 
     print(json.dumps(score(spec)))
@@ -93,7 +94,7 @@ def play(
     """Play one episode of a setting yourself, or watch a policy play it."""
     from freshper.tools import play
 
-    spec = _spec_for_playing(env, scale, seed, model, keys or [])
+    spec = spec_for_playing(env, scale, seed, model, keys or [])
     play.watch(spec) if model or any(key.startswith("model=") for key in keys or []) else play.by_hand(spec)
 
 
@@ -190,24 +191,6 @@ def launch(spec_file: SpecFile) -> None:
     from freshper.workflow import launch
 
     launch.launch(spec_file)
-
-
-def _spec_for_playing(env: str, scale: str | None, seed: int, model: str | None, words: list[str]) -> RunSpec:
-    """A run's own policy is played as in that run, unless another setting or a scale is named."""
-    keys = parse_assignments(words)
-    keys.update(learner="torch", cpu_offload=False)  # nothing is trained
-    if model := model or keys.get("model"):
-        keys |= {"model": str(model), "warm_start": None}
-    if model and scale is None:
-        folder = Path(keys["model"])
-        if folder.is_dir() and (made_by := RunFolder(folder.parent).spec_file).exists():
-            run = RunSpec.read(made_by)
-            if run.env == choose("setting", env, [*settings(), run.env]):
-                return revise(run.model_copy(update={"seed": seed}), keys)
-            scale = run.scale
-        else:
-            log.warning("Note: the mini scale has generated problems and very short replies. See --scale.")
-    return resolve(env, scale=scale or "mini", seed=seed, overrides=keys)
 
 
 def main() -> None:

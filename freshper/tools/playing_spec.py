@@ -1,0 +1,29 @@
+"""The spec with which `eval` and `play` run a model that they do not train."""
+
+import logging
+from pathlib import Path
+
+from freshper.config.resolve import parse_assignments, resolve, revise, settings
+from freshper.config.spec import RunSpec
+from freshper.errors import choose
+from freshper.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+def spec_for_playing(env: str, scale: str | None, seed: int, model: str | None, words: list[str]) -> RunSpec:
+    """A run's own policy is played as in that run, unless another setting or a scale is named."""
+    keys = parse_assignments(words)
+    keys.update(learner="torch", cpu_offload=False)  # nothing is trained
+    if model := model or keys.get("model"):
+        keys |= {"model": str(model), "warm_start": None}
+    if model and scale is None:
+        folder = Path(keys["model"])
+        if folder.is_dir() and (made_by := RunFolder(folder.parent).spec_file).exists():
+            run = RunSpec.read(made_by)
+            if run.env == choose("setting", env, [*settings(), run.env]):
+                return revise(run.model_copy(update={"seed": seed}), keys)
+            scale = run.scale
+        else:
+            log.warning("Note: the mini scale has generated problems and very short replies. See --scale.")
+    return resolve(env, scale=scale or "mini", seed=seed, overrides=keys)
