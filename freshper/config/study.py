@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
@@ -118,7 +118,9 @@ class Study:
     def _check_distinct(self, arms: Iterable[RunSpec]) -> None:
         first: dict[object, str] = {}
         for arm in arms:
-            run = arm.scheme.reuse, arm.scheme.measures_tau, _what_is_read(arm)
+            # The spec has its own values of these three.
+            scheme = replace(arm.scheme, decays=False, priority="reward", importance_weights=False)
+            run = scheme, _what_is_read(arm)
             if first.setdefault(run, arm.method) != arm.method:
                 raise UserError(
                     f"{self.source}: priority or importance_weights makes {first[run]} and {arm.method} "

@@ -5,11 +5,14 @@ import sys
 from importlib.util import find_spec
 
 import pytest
-from support import ROOT, SHORT, assignments, metrics
+from support import ROOT, SHORT, assignments, metrics, train
 
 from freshper import cli
+from freshper.config import methods as config_methods
 from freshper.envs import make
+from freshper.report import methods as report_methods
 from freshper.tools import doctor
+from freshper.workflow.plan import Plan
 
 
 @pytest.fixture
@@ -118,3 +121,16 @@ def test_the_docs_example_environment_trains(freshper, tmp_path):
     freshper(*typed.split())
     first, *_, last = metrics(tmp_path / "runs/guess")
     assert 0.1 < first["eval_success"] < last["eval_success"]
+
+
+def test_the_docs_example_method_is_planned_trained_and_reported(freshper, text_model, monkeypatch):
+    lines = re.findall(r"```python\n(.*)\n```", (ROOT / "docs/own-method.md").read_text())
+    for module, line in zip((config_methods, report_methods), lines, strict=True):
+        [(name, entry)] = eval(f"{{{line}}}", vars(module)).items()
+        monkeypatch.setitem(module.METHODS, name, entry)
+    plan = Plan(
+        SHORT | {"name": "mine", "envs": "frozenlake", "methods": ["fifo", name], "model": str(text_model)}
+    )
+    updates = {spec.method: metrics(train(folder, spec))[-1]["updates"] for folder, spec in plan.runs.items()}
+    assert updates == {"fifo": 4 * 3, name: 4 * (1 + 3)}
+    assert "Fresh FIFO" in freshper("report", "mine")
