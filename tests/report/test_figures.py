@@ -62,7 +62,7 @@ def test_each_figure_shows_its_arms_and_goes_when_they_do(study, figures):
     study.add("freshper_is", [0.2, 0.2, 0.7], tau=10)
     study.report()
 
-    lines = {name: figure.axes[0].lines for name, figure in figures.items()}
+    lines = {name: figure.axes[0].lines for name, figure in figures.items() if name != "gains"}
     assert {name: [line.get_ydata()[-1] for line in drawn] for name, drawn in lines.items()} == {
         "text": [0.4, 0.01, 0.7],
         "vision": [0.4],
@@ -85,6 +85,21 @@ def test_each_figure_shows_its_arms_and_goes_when_they_do(study, figures):
     study.report()
     assert {path.stem for path in study.figures.iterdir()} == {"text", "vision", "controls"}
     assert {path.stem for path in study.folder.glob("tables/*")} == {"main", "claims", "across", "paper"}
+
+
+def test_gains_are_paired_by_seed_and_drawn_with_their_interval(study, figures):
+    for seed, (baseline, ours) in enumerate([(0.1, 0.2), (0.5, 0.7), (0.3, 0.6), (0.9, None)]):
+        study.add("on_policy", [0.2, 0.6, baseline], seed=seed, label={"metric": "score"})
+        study.add("per", [0.2, 0.9, ours] if ours else [], seed=seed, label={"metric": "score"})
+    study.add("per", CURVE, env="aime")  # it has no baseline, and so no panel
+    study.report()
+    (axes,) = figures["gains"].axes
+    seeds, bar = axes.collections
+    assert_allclose(seeds.get_offsets()[:, 1], [0.1, 0.2, 0.3])
+    assert_allclose(axes.lines[1].get_ydata(), [0.2])
+    assert_allclose(bar.get_segments()[0][:, 1], [0.2 - 0.248414, 0.2 + 0.248414], atol=1e-6)
+    assert labels(figures["gains"].legends[0]) == ["PER"]
+    assert "3/4 seeds: PER" in words(figures["gains"])
 
 
 def test_settings_with_different_taus_get_a_legend_each(study, figures):

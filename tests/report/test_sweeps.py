@@ -156,7 +156,7 @@ def test_the_window_figure_has_the_windows_the_coefficients_and_the_finals(study
         [0.3, 0.5, 0.1],
         [0.4, 0.5, 0.6, 0.1, 0.3],
     ]
-    assert figures.keys() == {"text", "window"}
+    assert figures.keys() == {"gains", "text", "window"}
 
 
 def test_any_other_key_gets_curves_that_go_when_its_runs_do(study, figures):
@@ -193,7 +193,7 @@ def test_staleness_pools_seeds_but_not_intervals(study, figures):
 
 def test_a_damaged_staleness_file_is_named(study):
     study.add_swept("fifo", 0.5, bins=[(2, 1, 20, 0.1, 0.9, 0), (2, 2, 20, "high", 0.9, 0)])
-    with pytest.raises(UserError, match=r"staleness.json, bin 2: kl should be a valid number"):
+    with pytest.raises(UserError, match=r"staleness.json, bin 2: kl: should be a valid number"):
         collect(study.folder)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from freshper.report.effort import Effort
 from freshper.report.figures.curves import Curves
+from freshper.report.figures.gains import gains_page
 from freshper.report.figures.layout import save_figure
 from freshper.report.figures.pages import Page, ablation, curves_page
 from freshper.report.figures.staleness import Divergence, SampleSize
@@ -19,6 +20,7 @@ def write_figures(settings: Sequence[Setting], folder: Path, against: Effort) ->
         return curves_page([Curves(s, s.main_arms(), against) for s in settings if s.spec.figure == figure])
 
     pages = {
+        "gains": gains_page(settings),
         "text": main("text"),
         "vision": main("vision"),
         "tau": curves_page(ablation([(setting, _first_sweep(setting)) for setting in settings], against)),

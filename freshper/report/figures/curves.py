@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from freshper.report.effort import Effort
-from freshper.report.figures.panels import DASHES, Panel, Stroke, lacking_seeds, shade
+from freshper.report.figures.panels import DASHES, Panel, Stroke, label_values, lacking_seeds, shade
 from freshper.report.methods import METHODS
 from freshper.report.statistics import band
 from freshper.report.study import Arm, grouped, spelled, varied_keys
@@ -49,10 +49,10 @@ class Curves(Panel):
         for label, arm in self._labelled().items():
             if arm.curves:
                 self._draw_arm(axes, arm, strokes[label])
-        axes.set(xlabel=self.against.label, ylabel=self.setting.metric_name.capitalize())
+        label_values(axes, self.setting.metric_name.capitalize())
+        axes.set_xlabel(self.against.label)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.yaxis.set_major_locator(MaxNLocator(6, min_n_ticks=3, steps=[1, 2, 5, 10]))
 
     def _draw_arm(self, axes: Axes, arm: Arm, stroke: Stroke) -> None:
         metric, spent = self.setting.spec.metric, self.against.spent(arm)

@@ -6,10 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
 
-from freshper.report.figures.panels import Panel, Stroke, lacking_seeds
+from freshper.report.figures.panels import Panel, Stroke, label_values, lacking_seeds
 from freshper.report.methods import BASELINE, METHODS
 from freshper.report.numbers import ABSENT, interval, places_for
 from freshper.report.statistics import band, summaries
@@ -132,8 +131,7 @@ class Finals(Panel):
                 axes.axhline(final(self.setting, baseline), color=METHODS[BASELINE].colour, linewidth=0.8)
         axes.set_xticks(range(len(ticks)), map(shown, ticks))
         axes.set(xlim=(-0.5, len(ticks) - 0.5), xlabel=_axis_label(self.key))
-        axes.set_ylabel(f"Final {self.setting.metric_name}")
-        axes.yaxis.set_major_locator(MaxNLocator(6, min_n_ticks=3, steps=[1, 2, 5, 10]))
+        label_values(axes, f"Final {self.setting.metric_name}")
 
     def _lines(self) -> dict[str, list[Arm]]:
         lines = grouped(self.arms, lambda arm: arm.swept_without(self.key))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgb
+from matplotlib.ticker import MaxNLocator
 
 from freshper.report.study import Arm, Setting, spelled
 
@@ -46,6 +47,11 @@ class Panel(ABC):
 
     @abstractmethod
     def draw(self, axes: Axes) -> None: ...
+
+
+def label_values(axes: Axes, label: str) -> None:
+    axes.set_ylabel(label)
+    axes.yaxis.set_major_locator(MaxNLocator(6, min_n_ticks=3, steps=[1, 2, 5, 10]))
 
 
 def lacking_seeds(arms: Mapping[str, Arm]) -> list[str]:

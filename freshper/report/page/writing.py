@@ -21,6 +21,7 @@ from freshper.report.tables import claims
 from freshper.report.tables.markup import Table
 
 FIGURE_TITLES = {
+    "gains": "Gains over on-policy training",
     "text": "Text settings",
     "vision": "Vision settings",
     "controls": "Control settings",
