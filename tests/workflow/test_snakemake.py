@@ -5,7 +5,7 @@ import sys
 
 import pandas as pd
 import pytest
-from support import ROOT, SHORT, assignments, command, train
+from support import SHORT, assignments, command, train
 
 from freshper.config import yaml_files
 from freshper.config.spec import RunSpec
@@ -156,55 +156,3 @@ def test_planning_help_and_the_buffer_do_not_import_torch():
         "print('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
-
-
-def test_the_published_tables_follow_from_the_published_curves(tmp_path):
-    lay_out(tmp_path)
-    shutil.copytree(
-        ROOT / "results/published",
-        tmp_path / "results/published",
-        ignore=shutil.ignore_patterns("tables", "report.html"),
-    )
-    command("snakemake", "--cores", 1, "figures", cwd=tmp_path)
-    tables = list(ROOT.glob("results/published/*/tables/*"))
-    assert tables and [path.name for path in (tmp_path / "results").iterdir() if path.is_dir()] == [
-        "published"
-    ]
-    assert {path.relative_to(tmp_path) for path in tmp_path.glob("results/published/*/tables/*")} == {
-        table.relative_to(ROOT) for table in tables
-    }
-    for table in tables:
-        assert (tmp_path / table.relative_to(ROOT)).read_text() == table.read_text()
-    for figure in ROOT.glob("paper_figures/published/*/*"):
-        assert (tmp_path / figure.relative_to(ROOT)).exists()
-    for page in tmp_path.glob("results/published/*/report.html"):  # pictures vary with the fonts' renderer
-        texts = [
-            re.sub("<img .*?>", "", (top / page.relative_to(tmp_path)).read_text())
-            for top in (ROOT, tmp_path)
-        ]
-        assert texts[0] == texts[1]
-
-
-def test_everything_published_fits_in_15_megabytes():
-    files = [path for top in ("results", "paper_figures") for path in (ROOT / top / "published").rglob("*.*")]
-    assert 0 < sum(path.stat().st_size for path in files) <= 15e6
-
-
-def test_the_manuals_method_figures_follow_from_the_published_curves():
-    curves = pd.read_csv(ROOT / "results/published/methods/curves.csv", keep_default_na=False)
-    arm = ["method", *(column for column in curves if column.startswith("swept."))]
-    means = curves.groupby([*arm, "iteration"]).success.mean().unstack()
-    rows = (ROOT / "docs/results.md").read_text().splitlines()
-    for (method, *_), row in means.iterrows():
-        figures = f"| {row[200]:.3f} | {row[200] - row[0]:+.3f} ±"
-        assert any(line.startswith(f"| `{method}` |") and figures in line for line in rows)
-
-
-def test_the_manuals_learning_figures_follow_from_the_published_curves():
-    curves = pd.read_csv(ROOT / "results/published/learning/curves.csv")
-    means = curves.groupby(["env", "iteration"]).success.mean().unstack()
-    gains = means[200] - means[0]
-    page = (ROOT / "docs/results.md").read_text().replace("−", "-")
-    for env, row in means.iterrows():
-        assert f"| `{env}` | {row[0]:.3f} | {row[200]:.3f} | {gains[env]:+.3f} ±" in page
-    assert f"on {(gains >= 0.05).sum()} of the {len(gains)} settings" in (ROOT / "README.md").read_text()

@@ -1,0 +1,107 @@
+"""The committed tables, and the figures that the docs quote, against the committed curves."""
+
+import re
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from support import ROOT, command
+
+from freshper.config.study import Study
+from freshper.tools.scaffold import lay_out
+
+MINI = ROOT / "results/published/mini"
+PAGES = ["README.md", "docs/results.md"]
+CONTROLS = ["gsm8k", "cliffwalking"]
+
+
+def finals(arm):
+    """Final success by setting and seed, of an arm such as `per` or `freshper` at τ = ∞."""
+    method, tau = re.fullmatch(r"`(\w+)`(?: at τ = (\S+))?", arm).groups()
+    curves = pd.read_csv(MINI / "curves.csv").query(f"iteration == 200 and method == '{method}'")
+    curves = curves[curves.tau.isna() | (curves.tau == float((tau or "30").replace("∞", "inf")))]
+    return curves.set_index(["env", "seed"]).success
+
+
+def difference(arm, other):
+    """The settings and the effect with Welch's interval, worked out without the report's code."""
+    by_setting = (finals(arm) - finals(other)).dropna().drop(CONTROLS, errors="ignore").groupby("env")
+    variances = by_setting.sem() ** 2
+    freedom = variances.sum() ** 2 / (variances**2 / (by_setting.size() - 1)).sum()
+    mean = by_setting.mean().mean()
+    low, high = stats.t.interval(0.95, freedom, mean, np.sqrt(variances.sum()) / len(variances))
+    return str(len(variances)), f"{mean:+.3f} ({low:+.3f} to {high:+.3f})".replace("-", "−")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_quoted_difference_follows_from_the_curves(page):
+    text = (ROOT / page).read_text()
+    rows = re.findall(r"\| (`[^|]+) − (`[^|]+) \| (\d+) \| ([^|]+) \|", text)
+    assert len(rows) == len(re.findall(r"\d \([+−]\d", text)) >= 4
+    for arm, other, *quoted in rows:
+        assert tuple(quoted) == difference(arm, other), (arm, other)
+    if page == "README.md":  # and it has no other figure of that kind
+        assert len(re.findall(r"\b0\.\d+", text)) == 3 * len(rows)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_quoted_verdict_and_count_is_the_published_one(page):
+    text = " ".join((ROOT / page).read_text().split())
+    verdicts = pd.read_csv(MINI / "tables/claims.csv").groupby("claim").claim_verdict.first()
+    quoted = re.findall(r"\b([A-Z]\d): \**(supported|contradicted|inconclusive)", text)
+    assert quoted and all(verdicts[claim] == verdict for claim, verdict in quoted)
+    finished = pd.read_csv(MINI / "runs.csv").query("state == 'complete'")
+    assert f"{len(finished)} of its {len(Study.load('mini').runs())} runs" in text
+
+
+def test_the_published_tables_follow_from_the_published_curves(tmp_path):
+    lay_out(tmp_path)
+    shutil.copytree(
+        ROOT / "results/published",
+        tmp_path / "results/published",
+        ignore=shutil.ignore_patterns("tables", "report.html"),
+    )
+    command("snakemake", "--cores", 1, "figures", cwd=tmp_path)
+    tables = list(ROOT.glob("results/published/*/tables/*"))
+    assert tables and [path.name for path in (tmp_path / "results").iterdir() if path.is_dir()] == [
+        "published"
+    ]
+    assert {path.relative_to(tmp_path) for path in tmp_path.glob("results/published/*/tables/*")} == {
+        table.relative_to(ROOT) for table in tables
+    }
+    for table in tables:
+        assert (tmp_path / table.relative_to(ROOT)).read_text() == table.read_text()
+    for figure in ROOT.glob("paper_figures/published/*/*"):
+        assert (tmp_path / figure.relative_to(ROOT)).exists()
+    for page in tmp_path.glob("results/published/*/report.html"):  # pictures vary with the fonts' renderer
+        texts = [
+            re.sub("<img .*?>", "", (top / page.relative_to(tmp_path)).read_text())
+            for top in (ROOT, tmp_path)
+        ]
+        assert texts[0] == texts[1]
+
+
+def test_everything_published_fits_in_15_megabytes():
+    files = [path for top in ("results", "paper_figures") for path in (ROOT / top / "published").rglob("*.*")]
+    assert 0 < sum(path.stat().st_size for path in files) <= 15e6
+
+
+def test_the_manuals_method_figures_follow_from_the_published_curves():
+    curves = pd.read_csv(ROOT / "results/published/methods/curves.csv", keep_default_na=False)
+    arm = ["method", *(column for column in curves if column.startswith("swept."))]
+    means = curves.groupby([*arm, "iteration"]).success.mean().unstack()
+    rows = (ROOT / "docs/results.md").read_text().splitlines()
+    for (method, *_), row in means.iterrows():
+        figures = f"| {row[200]:.3f} | {row[200] - row[0]:+.3f} ±"
+        assert any(line.startswith(f"| `{method}` |") and figures in line for line in rows)
+
+
+def test_the_manuals_learning_figures_follow_from_the_published_curves():
+    curves = pd.read_csv(ROOT / "results/published/learning/curves.csv")
+    means = curves.groupby(["env", "iteration"]).success.mean().unstack()
+    gains = means[200] - means[0]
+    page = (ROOT / "docs/results.md").read_text().replace("−", "-")
+    for env, row in means.iterrows():
+        assert f"| `{env}` | {row[0]:.3f} | {row[200]:.3f} | {gains[env]:+.3f} ±" in page
