@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from freshper.report.effort import Effort
-from freshper.report.figures.panels import DASHES, Panel, Stroke, label_values, lacking_seeds, shade
+from freshper.report.figures.panels import DASHES, Panel, Stroke, label_values, lacking_seeds, shade, tau_note
 from freshper.report.methods import METHODS
 from freshper.report.statistics import band
 from freshper.report.study import Arm, grouped, spelled, varied_keys
@@ -37,7 +37,7 @@ class Curves(Panel):
 
     def notes(self) -> list[str]:
         """What the legend leaves unsaid: τ with its unit, swept values, and the arms that lack seeds."""
-        notes = [*super().notes(), self._tau_note()]
+        notes = [*super().notes(), tau_note(self.arms)]
         for arms in self._by_method():
             first = arms[0]
             if held := first.changes if len(arms) == 1 else first.swept_without(*varied_keys(arms)):
@@ -67,14 +67,3 @@ class Curves(Panel):
 
     def _labelled(self) -> dict[str, Arm]:
         return dict(zip(self.strokes(), (arm for arms in self._by_method() for arm in arms), strict=True))
-
-    def _tau_note(self) -> str:
-        decaying = [arm for arm in self.arms if arm.tau]
-        if not decaying:
-            return ""
-        unit = " or ".join(dict.fromkeys(arm.age_unit for arm in decaying))
-        if len({arm.tau for arm in decaying}) == 1:
-            return f"τ = {decaying[0].tau_text} {unit}"
-        if len({arm.method for arm in decaying}) == 1 and not varied_keys(decaying):
-            return f"{decaying[0].name}, τ in {unit}"
-        return f"τ in {unit}: " + ", ".join(f"{arm.name} {arm.tau_text}" for arm in decaying)

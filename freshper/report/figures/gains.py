@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from freshper.report.figures.pages import Page
-from freshper.report.figures.panels import Panel, Stroke, label_values, lacking_seeds
+from freshper.report.figures.panels import Panel, Stroke, label_values, lacking_seeds, tau_note
 from freshper.report.methods import BASELINE, METHODS
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, estimate, shared_seeds
 from freshper.report.study import Arm, Setting, spelled
@@ -41,9 +41,9 @@ class Gains(Panel):
         return {look.name: Stroke(look.colour, look.marker, "none", markersize=5) for look in looks}
 
     def notes(self) -> list[str]:
-        taus = dict.fromkeys(f"τ = {arm.tau_text} {arm.age_unit}" for arm in self.arms if arm.tau)
         changes = [f"{arm.name}: {spelled(arm.changes)}" for arm in self.arms if arm.changes]
-        return [*super().notes(), *taus, *changes, *lacking_seeds({arm.name: arm for arm in self.arms})]
+        lacking = lacking_seeds({arm.name: arm for arm in self.arms})
+        return [*super().notes(), tau_note(self.arms), *changes, *lacking]
 
     def draw(self, axes: Axes) -> None:
         axes.axhline(0, color=METHODS[BASELINE].colour, linewidth=0.8)

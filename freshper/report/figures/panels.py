@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.ticker import MaxNLocator
 
-from freshper.report.study import Arm, Setting, spelled
+from freshper.report.study import Arm, Setting, spelled, varied_keys
 
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)))
 
@@ -52,6 +52,18 @@ class Panel(ABC):
 def label_values(axes: Axes, label: str) -> None:
     axes.set_ylabel(label)
     axes.yaxis.set_major_locator(MaxNLocator(6, min_n_ticks=3, steps=[1, 2, 5, 10]))
+
+
+def tau_note(arms: Sequence[Arm]) -> str:
+    decaying = [arm for arm in arms if arm.tau]
+    if not decaying:
+        return ""
+    unit = " or ".join(dict.fromkeys(arm.age_unit for arm in decaying))
+    if len({arm.tau for arm in decaying}) == 1:
+        return f"τ = {decaying[0].tau_text} {unit}"
+    if len({arm.method for arm in decaying}) == 1 and not varied_keys(decaying):
+        return f"{decaying[0].name}, τ in {unit}"
+    return f"τ in {unit}: " + ", ".join(f"{arm.name} {arm.tau_text}" for arm in decaying)
 
 
 def lacking_seeds(arms: Mapping[str, Arm]) -> list[str]:
