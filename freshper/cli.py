@@ -125,11 +125,14 @@ def report(
 
 
 @app.command()
-def publish(study: Annotated[str, Argument(help="A study's name or its results folder.")]) -> None:
+def publish(
+    study: Annotated[str, Argument(help="A study's name or its results folder.")],
+    episodes: Annotated[bool, Option(help="Include sample episodes, which quote the data.")] = True,
+) -> None:
     """Add a study's finished runs to results/published/, and redraw its tables and figures there."""
     from freshper.tools.publishing import publish_study
 
-    print(publish_study(study))
+    print(publish_study(study, episodes=episodes))
 
 
 @app.command()

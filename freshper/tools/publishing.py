@@ -17,7 +17,7 @@ PUBLISHED = "published"
 _STAGE = ".publishing"  # beside published/, so on its disk and out of git's sight
 
 
-def publish_study(name_or_folder: str) -> str:
+def publish_study(name_or_folder: str, *, episodes: bool = True) -> str:
     study = results_folder(name_or_folder)
     if not RESULTS.is_dir():
         raise UserError(f"there is no {RESULTS}/ here. Run this at the top of the clone to publish in.")
@@ -26,7 +26,7 @@ def publish_study(name_or_folder: str) -> str:
     with FileLock(RESULTS / f"{_STAGE}.lock"):
         drafts = {folder: _draft(folder) for folder in (results, figures)}
         try:
-            merged = merge(study, drafts[results])
+            merged = merge(study, drafts[results], episodes=episodes)
             _check_alike(spec_files(drafts[results]))
             draw(drafts[results], drafts[figures])
             for folder, draft in drafts.items():

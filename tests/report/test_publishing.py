@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support import command
 
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
@@ -66,6 +67,22 @@ def test_specs_and_provenance_are_kept_whole_and_a_repeat_changes_nothing(fresh_
     provenance["starts"][0]["packages"] = json.loads(packages.read_text())
     assert provenance == json.loads((run / "provenance.json").read_text())
     assert "Added 0" in publish_study("quick") and files() == before
+
+
+def test_no_episodes_keeps_a_settings_data_out_and_leaves_the_other_settings_alone(fresh_clone):
+    def quoted():
+        return {json.loads(line)["env"] for line in (PUBLISHED / "samples.jsonl").read_text().splitlines()}
+
+    for env in ("frozenlake", "gsm8k"):
+        fresh_clone(envs=env)
+        publish_study("quick")
+    assert quoted() == {"frozenlake", "gsm8k"}
+    publish_study("quick", episodes=False)
+    assert quoted() == {"frozenlake"}
+    fresh_clone(envs=["frozenlake", "aime"])
+    assert "now has 6" in command("freshper", "publish", "quick", "--no-episodes")
+    assert not (PUBLISHED / "samples.jsonl").exists()
+    assert 'id="episodes"' not in (PUBLISHED / "report.html").read_text()
 
 
 def test_a_lost_seed_is_marked_until_it_finishes_and_never_replaces_a_finished_one(fresh_clone):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ class Merged(NamedTuple):
     unfinished: int
 
 
-def merge(study_folder: Path, target: Path) -> Merged:
+def merge(study_folder: Path, target: Path, *, episodes: bool) -> Merged:
     """Unfinished runs are listed too, in the settings that have a finished one: a lost seed must show."""
     local = read_runs(study_folder)
     begun = {folder.parent.parent for folder, one in local.items() if one.run.is_complete}
@@ -38,6 +39,9 @@ def merge(study_folder: Path, target: Path) -> Merged:
             merged[one.run.run_name] = one
             added += one.run.is_complete
             _keep_origin(folder, one, target / PROVENANCE)
+    if not episodes:
+        for name in merged.keys() & {one.run.run_name for one in local.values()}:
+            merged[name] = replace(merged[name], samples=[])
     write_study(target, [merged[name] for name in sorted(merged)])
     finished = sum(one.run.is_complete for one in merged.values())
     return Merged(added, finished, len(merged) - finished)
