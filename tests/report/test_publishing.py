@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import command
+from support import ROOT, command
 
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
@@ -146,6 +146,6 @@ def test_a_kill_between_the_renames_is_mended_by_the_next_attempt(fresh_clone):
 
 
 def test_a_study_published_under_format_1_takes_new_runs(pretend):
-    shutil.copytree(Path(__file__).parents[2] / "results/published/learning", "results/published/learning")
+    shutil.copytree(ROOT / "tests/formats/v1/published", "results/published/learning")
     pretend("learning", envs="frozenlake", sweep={"slippery": [True]}, seeds=1)
-    assert "now has 28" in publish_study("learning")
+    assert "now has 2," in publish_study("learning")
