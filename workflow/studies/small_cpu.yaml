@@ -1,0 +1,17 @@
+# The part of `small` that a CPU can train in about two hours. One seed, so a demonstration.
+# The values were set by a timing trial, not tuned. docs/results.md describes the two data files.
+scale: small
+envs: nq_search
+methods: [on_policy, per, freshper]
+seeds: 1
+iterations: 60
+eval_every: 30
+batch_size: 8
+warm_start: {batch_size: 4}
+threads: 1
+per_env:
+  nq_search:
+    data: data/nq/questions.jsonl
+    corpus: data/nq/corpus.jsonl
+    top_k: 1
+    max_turns: 2
