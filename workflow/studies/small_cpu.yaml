@@ -1,4 +1,4 @@
-# The part of `small` that a CPU can train in about two hours. One seed, so a demonstration.
+# The part of `small` that a CPU can train. One seed, so a demonstration.
 # The values were set by a timing trial, not tuned. docs/results.md describes the two data files.
 scale: small
 envs: nq_search
@@ -9,6 +9,7 @@ eval_every: 30
 batch_size: 8
 warm_start: {batch_size: 4}
 threads: 1
+dtype: bfloat16  # over twice as fast as float32, on a processor with AVX512-BF16
 per_env:
   nq_search:
     data: data/nq/questions.jsonl
