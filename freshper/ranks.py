@@ -64,7 +64,6 @@ class Ranks:
         self.gather([])
 
     def leave(self) -> None:
-        """Close the process group. Left open, its threads may abort the interpreter as it exits."""
-        self.wait()
-        if self._cpu_group is not None:
+        """Close the process group, after `wait`. Left open, its threads may abort the exiting interpreter."""
+        if self._cpu_group is not None and dist.is_initialized():
             dist.destroy_process_group()

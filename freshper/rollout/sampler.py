@@ -34,3 +34,6 @@ class Sampler(Protocol):
 
     def sleep(self) -> None:
         """Give memory back until the next `load_weights`."""
+
+    def close(self) -> None:
+        """Let go of the process group, which may close it. Nothing is sampled after this."""

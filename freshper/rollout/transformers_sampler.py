@@ -45,6 +45,9 @@ class TransformersSampler:
     def sleep(self) -> None:
         self._start([])
 
+    def close(self) -> None:
+        """It uses no process group."""
+
     @torch.inference_mode()
     def generate(self, requests: Sequence[Request]) -> list[Completion]:
         if self.policy.training:

@@ -89,6 +89,9 @@ class VllmSampler:
             self.llm.sleep(level=2)  # drops the weights too; new ones come before the next episode
             self.asleep = True
 
+    def close(self) -> None:
+        self.llm.llm_engine.engine_core.shutdown()  # left until exit, it fails on the closed group
+
     def _prompt(self, request: Request) -> dict[str, Any]:
         tokens = list(request.tokens)
         if not request.images:

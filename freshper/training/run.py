@@ -61,6 +61,8 @@ def run(spec: RunSpec, folder: RunFolder, fingerprints: dict[str, str]) -> None:
             if bins := trainer.reuse.by_age.rows():
                 folder.write_staleness(bins)
         save_model(trainer.learner, source.folder, folder.policy)
+        ranks.wait()
+        trainer.collector.sampler.close()
         ranks.leave()
 
 

@@ -43,4 +43,5 @@ for number, (way, keys) in enumerate(WAYS_TO_TRAIN.items()):
         assert whole.iterate() == resumed.iterate()
     torch.testing.assert_close(*(dict(one.learner.weights()) for one in (whole, resumed)), atol=0, rtol=0)
     sys.stdout.write(f"passed {way}\n")
+ranks.wait()
 ranks.leave()

@@ -28,7 +28,8 @@ def test_two_ranks_train_with_both_engines_and_both_samplers_load_the_policy(
     request, torchrun, kind, tmp_path
 ):
     model = request.getfixturevalue(f"{kind}_model")
-    torchrun(2, *train_words(kind, model, tmp_path, sampler="vllm", zero_stage=3, kl_loss=0.05))
+    printed = torchrun(2, *train_words(kind, model, tmp_path, sampler="vllm", zero_stage=3, kl_loss=0.05))
+    assert "Traceback" not in printed  # one at exit leaves the status 0
     rows = metrics(tmp_path)
     assert len(rows) == 5 and max(row["logprob_gap"] for row in rows) < 1e-3
     assert (tmp_path / "policy/model.safetensors").read_bytes() != (model / "model.safetensors").read_bytes()
