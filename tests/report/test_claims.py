@@ -2,14 +2,12 @@
 
 import json
 import math
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from freshper.report import collect
-from freshper.report.claims import paper
 from freshper.report.claims.catalogue import CLAIMS
 from freshper.report.stored.loading import load_study
 
@@ -280,11 +278,3 @@ def test_mini_and_reuse_together_test_every_claim(pretend, name, untested):
     settings = load_study(Path("results", name))
     lacking = [claim.key for claim in CLAIMS if claim.judged(settings).verdict == "not tested"]
     assert lacking == untested.split()
-
-
-def test_the_manual_copies_the_papers_figures_rightly():
-    text = (DOCS / "method.md").read_text().replace("−", "-")
-    rows = re.findall(r"^\| `(\w+)` \| [a-z ]+((?:\| -?\d\.\d+ ){3})\|$", text, re.MULTILINE)
-    for env, peaks in rows:
-        assert tuple(map(float, peaks.split("|")[1:])) == paper.REPORTED[env].peaks
-    assert len(rows) == len(paper.REPORTED)

@@ -53,7 +53,7 @@ def test_every_quoted_verdict_and_count_is_the_published_one(page):
     quoted = re.findall(r"\b([A-Z]\d): \**(supported|contradicted|inconclusive)", text)
     assert quoted and all(verdicts[claim] == verdict for claim, verdict in quoted)
     finished = pd.read_csv(MINI / "runs.csv").query("state == 'complete'")
-    assert f"{len(finished)} of its {len(Study.load('mini').runs())} runs" in text
+    assert len(finished) == len(Study.load("mini").runs()) and f"all {len(finished)} runs" in text
 
 
 def test_the_published_tables_follow_from_the_published_curves(tmp_path):
@@ -99,9 +99,9 @@ def test_the_manuals_method_figures_follow_from_the_published_curves():
 
 
 def test_the_manuals_learning_figures_follow_from_the_published_curves():
-    curves = pd.read_csv(ROOT / "results/published/learning/curves.csv")
-    means = curves.groupby(["env", "iteration"]).success.mean().unstack()
-    gains = means[200] - means[0]
+    curves = pd.read_csv(MINI / "curves.csv").query("method == 'on_policy'")
     page = (ROOT / "docs/results.md").read_text().replace("−", "-")
-    for env, row in means.iterrows():
-        assert f"| `{env}` | {row[0]:.3f} | {row[200]:.3f} | {gains[env]:+.3f} ±" in page
+    for env, runs in curves.pivot_table("success", ["env", "seed"], "iteration").groupby("env"):
+        gains = runs[200] - runs[0]
+        gain = f"{gains.mean():+.3f} ± {stats.t.ppf(0.975, len(gains) - 1) * gains.sem():.3f}"
+        assert f"| `{env}` | {runs[0].mean():.3f} | {runs[200].mean():.3f} | {gain} |" in page
