@@ -13,6 +13,7 @@ from freshper.config.study import Study
 from freshper.tools.scaffold import lay_out
 
 MINI = ROOT / "results/published/mini"
+REUSE = ROOT / "results/published/reuse"
 PAGES = ["README.md", "docs/results.md"]
 CONTROLS = ["gsm8k", "cliffwalking"]
 
@@ -49,11 +50,25 @@ def test_every_quoted_difference_follows_from_the_curves(page):
 @pytest.mark.parametrize("page", PAGES)
 def test_every_quoted_verdict_and_count_is_the_published_one(page):
     text = " ".join((ROOT / page).read_text().split())
-    verdicts = pd.read_csv(MINI / "tables/claims.csv").groupby("claim").claim_verdict.first()
+    claims = pd.concat(pd.read_csv(study / "tables/claims.csv") for study in (MINI, REUSE))
+    verdicts = claims.query("claim_verdict != 'not tested'").groupby("claim").claim_verdict.first()
     quoted = re.findall(r"\b([A-Z]\d): \**(supported|contradicted|inconclusive)", text)
     assert quoted and all(verdicts[claim] == verdict for claim, verdict in quoted)
-    finished = pd.read_csv(MINI / "runs.csv").query("state == 'complete'")
-    assert len(finished) == len(Study.load("mini").runs()) and f"all {len(finished)} runs" in text
+    for study in (MINI, REUSE):
+        finished = (pd.read_csv(study / "runs.csv").state == "complete").sum()
+        planned = len(Study.load(study.name).runs())
+        assert (f"all {planned} runs" if finished == planned else f"{finished} of its {planned} runs") in text
+
+
+def test_the_manual_quotes_every_effect_that_only_reuse_tests():
+    page = (ROOT / "docs/results.md").read_text().replace("−", "-")
+    left_open = pd.read_csv(MINI / "tables/claims.csv").query("claim_verdict == 'not tested'").claim
+    effects = pd.read_csv(REUSE / "tables/claims.csv").dropna(subset="effect")
+    expected = [
+        (row.measure.replace("−", "-"), f"{row.effect:+.3f}", f"{row.low:+.3f} to {row.high:+.3f}")
+        for row in effects[effects.claim.isin(left_open)].itertuples()
+    ]
+    assert expected and re.findall(r"\| ([^|]+) \| ([+-]0\.\d+) \| (\S+ to \S+) \|", page) == expected
 
 
 def test_the_published_tables_follow_from_the_published_curves(tmp_path):
