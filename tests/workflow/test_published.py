@@ -54,10 +54,9 @@ def test_every_quoted_verdict_and_count_is_the_published_one(page):
     verdicts = claims.query("claim_verdict != 'not tested'").groupby("claim").claim_verdict.first()
     quoted = re.findall(r"\b([A-Z]\d): \**(supported|contradicted|inconclusive)", text)
     assert quoted and all(verdicts[claim] == verdict for claim, verdict in quoted)
-    for study in (MINI, REUSE):
-        finished = (pd.read_csv(study / "runs.csv").state == "complete").sum()
-        planned = len(Study.load(study.name).runs())
-        assert (f"all {planned} runs" if finished == planned else f"{finished} of its {planned} runs") in text
+    mini, reuse = ((pd.read_csv(study / "runs.csv").state == "complete").sum() for study in (MINI, REUSE))
+    assert mini == len(Study.load("mini").runs()) and f"all {mini} runs" in text
+    assert f"{reuse} of its {len(Study.load('reuse').runs())} runs" in text
 
 
 def test_the_manual_quotes_every_effect_that_only_reuse_tests():
