@@ -4,12 +4,11 @@ scale: small
 envs: nq_search
 methods: [on_policy, per, freshper]
 seeds: 1
-iterations: 60
-eval_every: 30
+iterations: 30
+eval_every: 15
 batch_size: 8
 warm_start: {batch_size: 4}
 threads: 1
-dtype: bfloat16  # over twice as fast as float32, on a processor with AVX512-BF16
 per_env:
   nq_search:
     data: data/nq/questions.jsonl
