@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -73,9 +73,10 @@ class Plan(FrozenPlan):
             self.jobs[folder] = job
 
     @classmethod
-    def or_exit(cls, config: Mapping[str, Any], check_stored_runs: bool) -> Self:
+    def or_exit(cls, config: Mapping[str, Any], check_stored_runs: bool, words: Iterable[str] = ()) -> Self:
         try:
             plan = cls(config)
+            plan.check_targets(words)
             if check_stored_runs:
                 plan.stored_runs()
             return plan
@@ -90,6 +91,15 @@ class Plan(FrozenPlan):
 
     def results(self) -> list[str]:
         return [str(RunFolder(folder).result_file) for folder in self.runs]
+
+    def check_targets(self, words: Iterable[str]) -> None:
+        """Refuse a run outside the plan, for which Snakemake would print a traceback."""
+        for target in map(Path, words):
+            if target.match("runs/*/*/*/result.json") and target.parent not in self.runs:
+                raise UserError(
+                    f"{target} is no run of this study. Check --config, or list the runs that are left to "
+                    "train with `snakemake -n` and no target."
+                )
 
     def freeze(self) -> None:
         """Write what the jobs will read."""

@@ -89,6 +89,12 @@ def test_bad_config_is_refused_before_any_job(finished, config, message):
     assert message in output and "Traceback" not in output and "rule " not in output
 
 
+def test_a_target_outside_the_study_is_refused(finished):
+    without_tau = "results/mine/runs/frozenlake/freshper/seed0/result.json"
+    output = snakemake(finished[0], without_tau, ok=False)
+    assert f"{without_tau} is no run of this study" in output and "Traceback" not in output
+
+
 def test_a_failed_run_stops_no_other_and_is_marked_as_missing(tmp_path, text_model):
     lay_out(tmp_path)
     cannot_start = {"cliffwalking": {"context": 3}}
