@@ -7,7 +7,9 @@ from freshper.workflow.plan import FETCHED, RECORD, FrozenPlan, Plan, prefer_thi
 prefer_this_python()
 ENVIRONMENT = str(Path(workflow.basedir) / "environment.yml")
 TRAINS = not {"figures", "--unlock"} & set(sys.argv)
-plan = Plan.or_exit(config, TRAINS, sys.argv) if workflow.is_main_process else FrozenPlan()
+plan = (
+    Plan.or_exit(config, TRAINS, sys.argv) if workflow.is_main_process else FrozenPlan()
+)
 scheduled = set()
 
 
