@@ -1,0 +1,83 @@
+format: 2
+env: nq_search
+method: on_policy
+tau: null
+seed: 0
+scale: small
+label:
+  title: NQ Search
+  metric: success
+  figure: text
+  default_tau: 30.0
+swept: {}
+environment: freshper.envs.search:Search
+rules:
+  max_turns: 2
+  format_penalty: 0.15
+  data: data/nq/questions.jsonl
+  held_out: 0.2
+  corpus: data/nq/corpus.jsonl
+  retriever:
+    kind: bm25
+  top_k: 1
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+image_side: null
+warm_start:
+  until: valid
+  reaches: 0.8
+  learning_rate: 0.0001
+  batch_size: 4
+  max_steps: 200
+  check_every: 10
+  check_episodes: 16
+  mistake_rate: 0.2
+iterations: 30
+batch_size: 8
+group_size: 4
+context: 2048
+reply_tokens: 32
+temperature: 0.99
+backbone: reinforce
+learning_rate: 5.0e-06
+warmup_iterations: 10
+max_grad_norm: 1.0
+gamma: 1.0
+ratio_clip: 0.2
+advantage_clip: 20.0
+kl_loss: 0.05
+kl_reward: 0.1
+entropy_bonus: 0.01
+gae_lambda: 0.95
+value_loss: 0.05
+replay_updates: 2
+capacity: 5000
+alpha: 0.6
+final_alpha: null
+beta: 0.4
+epsilon: 1.0e-06
+priority: reward
+td_steps: 1
+importance_weights: false
+age_unit: updates
+whiten_replay: false
+replay_ratio: 3.0
+positive_bias: 0.0
+window: 4
+coefficients: adaptive
+divergence_bound: 2.0
+eval_every: 15
+eval_episodes: 128
+eval_split: test
+learner: deepspeed
+sampler: vllm
+dtype: float32
+zero_stage: 2
+cpu_offload: false
+gradient_checkpointing: false
+micro_batch_tokens: 2048
+parallel_episodes: 128
+kv_cache_gb: 2.0
+max_logprob_gap: 0.25
+threads: 1
+checkpoint_every: 10
+trackers: []
