@@ -54,9 +54,9 @@ def test_every_quoted_verdict_and_count_is_the_published_one(page):
     verdicts = claims.query("claim_verdict != 'not tested'").groupby("claim").claim_verdict.first()
     quoted = re.findall(r"\b([A-Z]\d): \**(supported|contradicted|inconclusive)", text)
     assert quoted and all(verdicts[claim] == verdict for claim, verdict in quoted)
-    mini, reuse = ((pd.read_csv(study / "runs.csv").state == "complete").sum() for study in (MINI, REUSE))
-    assert mini == len(Study.load("mini").runs()) and f"all {mini} runs" in text
-    assert f"{reuse} of its {len(Study.load('reuse').runs())} runs" in text
+    for study in (MINI, REUSE):
+        published = (pd.read_csv(study / "runs.csv").state == "complete").sum()
+        assert published == len(Study.load(study.name).runs()) and f"all {published} runs" in text
 
 
 def test_the_manual_quotes_every_effect_that_only_reuse_tests():
@@ -68,6 +68,33 @@ def test_the_manual_quotes_every_effect_that_only_reuse_tests():
         for row in effects[effects.claim.isin(left_open)].itertuples()
     ]
     assert expected and re.findall(r"\| ([^|]+) \| ([+-]0\.\d+) \| (\S+ to \S+) \|", page) == expected
+
+
+def test_the_manuals_gains_by_priority_and_backbone_follow_from_the_curves():
+    curves = pd.read_csv(REUSE / "curves.csv").query("env == 'sokoban_simple' and iteration == 200")
+    curves = curves.fillna({"swept.priority": "reward", "swept.backbone": "reinforce"})
+    scores = curves.pivot_table("score", "seed", ["method", "swept.priority", "swept.backbone"])
+    gains = scores["freshper"].sub(scores["on_policy"]["reward"], level="swept.backbone")
+    page = (ROOT / "docs/results.md").read_text().replace("−", "-")
+    for priority in ("reward", "advantage", "td"):
+        cells = {
+            backbone: f" {gain.mean():+.2f} ± {stats.t.ppf(0.975, len(gain) - 1) * gain.sem():.2f}"
+            for backbone, gain in gains[priority].items()
+        }
+        row = " |".join(cells.get(backbone, "") for backbone in ("reinforce", "grpo", "ppo"))
+        assert f"| `{priority}` |{row} |" in page
+
+
+def test_the_manuals_demonstration_follows_from_the_curves_and_has_no_verdict():
+    study = ROOT / "results/published/small_cpu"
+    curves = pd.read_csv(study / "curves.csv")
+    page = (ROOT / "docs/results.md").read_text()
+    assert set(curves.method) == {"on_policy", "per", "freshper"}
+    for method, run in curves.groupby("method"):
+        last = run.iloc[-1]
+        cells = [last.updates, *run.success * 128, last.lenient_match * 128, last.seconds / 60]
+        assert f"| `{method}` | {' | '.join(f'{cell:.0f}' for cell in cells)} |" in page
+    assert set(pd.read_csv(study / "tables/claims.csv").claim_verdict) == {"no verdict", "not tested"}
 
 
 def test_the_published_tables_follow_from_the_published_curves(tmp_path):
