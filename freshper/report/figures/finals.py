@@ -70,7 +70,7 @@ class HeatMap(Panel):
             colour = WORSE_TO_BETTER(0.5 if not arm.curves else float(colours(lead(self.setting, arm))))
             self._draw_cell(axes, arm, x, y, colour, len(columns))
         references = self._references(cells) if self.arms[0].method != BASELINE else {}
-        for x, arm in references.items():
+        for x, arm in sorted(references.items()):  # a fixed order, so that a redraw gives the same pixels
             self._draw_cell(axes, arm, x, -1, "0.92", len(columns))
         below = ["On-policy"] * bool(references)
         axes.set_xticks(range(len(columns)), [_tail(value, max(6, 40 // len(columns))) for value in columns])
