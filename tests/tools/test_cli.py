@@ -112,6 +112,7 @@ def test_the_doctor_counts_runs_and_gpu_hours(freshper):
     assert "Runs: 6," in found and "at most 21 if" in found  # six runs and a warm start, three hours each
 
 
+@pytest.mark.slow
 def test_the_docs_example_environment_trains(freshper, tmp_path):
     page = (ROOT / "docs/own-environment.md").read_text()
     for name, text in re.findall(r"`(\S+\.(?:py|yaml))`:\n\n```\w+\n(.*?)```", page, re.DOTALL):

@@ -38,6 +38,7 @@ def test_on_policy_training_raises_success(text_model):
     assert gain_from_training(text_model) > 0.04
 
 
+@pytest.mark.slow
 def test_a_flipped_advantage_lowers_success(text_model, monkeypatch):
     real = backbones.with_advantages
 

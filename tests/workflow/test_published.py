@@ -97,6 +97,7 @@ def test_the_manuals_demonstration_follows_from_the_curves_and_has_no_verdict():
     assert set(pd.read_csv(study / "tables/claims.csv").claim_verdict) == {"no verdict", "not tested"}
 
 
+@pytest.mark.slow
 def test_the_published_tables_follow_from_the_published_curves(tmp_path):
     lay_out(tmp_path)
     shutil.copytree(

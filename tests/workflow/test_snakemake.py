@@ -64,6 +64,7 @@ def test_a_new_seed_or_tau_trains_only_the_new_runs(finished, triggers):
     }
 
 
+@pytest.mark.slow
 def test_a_sweep_trains_only_what_is_new_and_reaches_the_figures(finished, tmp_path):
     project = shutil.copytree(finished[0], tmp_path / "copy")
     output = snakemake(project, methods="on_policy,fifo", sweep="{replay_ratio: [1, 3], slippery: false}")
@@ -95,6 +96,7 @@ def test_a_target_outside_the_study_is_refused(finished):
     assert f"{without_tau} is no run of this study" in output and "Traceback" not in output
 
 
+@pytest.mark.slow
 def test_a_failed_run_stops_no_other_and_is_marked_as_missing(tmp_path, text_model):
     lay_out(tmp_path)
     cannot_start = {"cliffwalking": {"context": 3}}
