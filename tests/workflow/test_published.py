@@ -36,6 +36,11 @@ def difference(arm, other):
     return str(len(variances)), f"{mean:+.3f} ({low:+.3f} to {high:+.3f})".replace("-", "−")
 
 
+def with_interval(gains, places):
+    half_width = stats.t.ppf(0.975, len(gains) - 1) * gains.sem()
+    return f"{gains.mean():+.{places}f} ± {half_width:.{places}f}"
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_every_quoted_difference_follows_from_the_curves(page):
     text = (ROOT / page).read_text()
@@ -77,10 +82,7 @@ def test_the_manuals_gains_by_priority_and_backbone_follow_from_the_curves():
     gains = scores["freshper"].sub(scores["on_policy"]["reward"], level="swept.backbone")
     page = (ROOT / "docs/results.md").read_text().replace("−", "-")
     for priority in ("reward", "advantage", "td"):
-        cells = {
-            backbone: f" {gain.mean():+.2f} ± {stats.t.ppf(0.975, len(gain) - 1) * gain.sem():.2f}"
-            for backbone, gain in gains[priority].items()
-        }
+        cells = {backbone: f" {with_interval(gain, 2)}" for backbone, gain in gains[priority].items()}
         row = " |".join(cells.get(backbone, "") for backbone in ("reinforce", "grpo", "ppo"))
         assert f"| `{priority}` |{row} |" in page
 
@@ -144,6 +146,5 @@ def test_the_manuals_learning_figures_follow_from_the_published_curves():
     curves = pd.read_csv(MINI / "curves.csv").query("method == 'on_policy'")
     page = (ROOT / "docs/results.md").read_text().replace("−", "-")
     for env, runs in curves.pivot_table("success", ["env", "seed"], "iteration").groupby("env"):
-        gains = runs[200] - runs[0]
-        gain = f"{gains.mean():+.3f} ± {stats.t.ppf(0.975, len(gains) - 1) * gains.sem():.3f}"
+        gain = with_interval(runs[200] - runs[0], 3)
         assert f"| `{env}` | {runs[0].mean():.3f} | {runs[200].mean():.3f} | {gain} |" in page
