@@ -16,6 +16,7 @@ from freshper.runs.start_weights import RECORD, needs_warm_start, setup_folder
 from freshper.workflow.jobs import Cluster, Job
 
 FETCHED = "fetched.json"
+_JOB_FILES = ("result.json", "train.log", RECORD, "warm_start.log")
 
 
 def prefer_this_python() -> None:
@@ -93,12 +94,12 @@ class Plan(FrozenPlan):
         return [str(RunFolder(folder).result_file) for folder in self.runs]
 
     def check_targets(self, words: Iterable[str]) -> None:
-        """Refuse a run outside the plan, for which Snakemake would print a traceback."""
-        for target in map(Path, words):
-            if target.match("runs/*/*/*/result.json") and target.parent not in self.runs:
+        """Refuse a job outside the plan, for which Snakemake would print a traceback."""
+        for target in (Path(word) for word in words if "/" in word and "=" not in word):
+            if target.name in _JOB_FILES and target.parent not in self.jobs:
                 raise UserError(
-                    f"{target} is no run of this study. Check --config, or list the runs that are left to "
-                    "train with `snakemake -n` and no target."
+                    f"{target} belongs to no job of this study. Check --config, or list the jobs that are "
+                    "left with `snakemake -n` and no target."
                 )
 
     def freeze(self) -> None:

@@ -93,7 +93,17 @@ def test_bad_config_is_refused_before_any_job(finished, config, message):
 def test_a_target_outside_the_study_is_refused(finished):
     without_tau = "results/mine/runs/frozenlake/freshper/seed0/result.json"
     output = snakemake(finished[0], without_tau, ok=False)
-    assert f"{without_tau} is no run of this study" in output and "Traceback" not in output
+    assert f"{without_tau} belongs to no job of this study" in output and "Traceback" not in output
+
+
+def test_only_the_files_of_unplanned_jobs_are_refused_as_targets(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plan = Plan({"envs": "frozenlake"})
+    run = plan.results()[0]
+    plan.check_targets([run, *plan.needs(run.removesuffix("/result.json")), "data=mine/result.json"])
+    for target in ("runs/mine/result.json", "runs/mine/train.log", "results/_setups/old/warm_start.json"):
+        with pytest.raises(UserError, match=f"{target} belongs to no job"):
+            plan.check_targets([target])
 
 
 @pytest.mark.slow
