@@ -127,3 +127,13 @@ def test_the_csvs_alone_redraw_every_file_byte_for_byte(study):
     assert first["text.png"].startswith(b"\x89PNG")
     assert b"/FontFile2" in first["text.pdf"]
     assert b"Date" not in first["text.pdf"]
+
+
+@pytest.mark.filterwarnings("error")  # a letter that no font has gives a warning
+def test_the_trimmed_font_draws_the_same_pixels_as_the_whole_one(study, monkeypatch):
+    study.add("freshper", CURVE, tau=math.inf, label={"title": "AVATAR's first cliff, Жук"})
+    study.report()
+    trimmed = (study.figures / "text.png").read_bytes()
+    monkeypatch.setattr("freshper.report.figures.layout.font_families", lambda: ["DejaVu Sans"])
+    study.report()
+    assert (study.figures / "text.png").read_bytes() == trimmed

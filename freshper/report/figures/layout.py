@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from freshper.files import draft_of, publish
+from freshper.report.figures.fonts import font_families
 from freshper.report.figures.pages import Page
 from freshper.report.figures.panels import Panel, Stroke
 
@@ -54,7 +55,7 @@ Key = dict[str, Stroke]
 
 
 def save_figure(page: Page, paths: list[Path]) -> None:
-    with matplotlib.style.context(["default", STYLE]):
+    with matplotlib.style.context(["default", STYLE | {"font.family": font_families()}]):
         figure = _figure(page)
         for path in paths:
             path.parent.mkdir(parents=True, exist_ok=True)
