@@ -106,8 +106,17 @@ class RunFolder:
 
     def metrics(self) -> list[Row]:
         """The rows that were written whole."""
-        text = self.metrics_file.read_text() if self.metrics_file.exists() else ""
-        return [json.loads(line) for line in text.split("\n")[:-1]]
+        content = self.metrics_file.read_bytes() if self.metrics_file.exists() else b""
+        rows = []
+        for number, line in enumerate(content.split(b"\n")[:-1], 1):
+            try:
+                rows += [json.loads(line)] if line.strip() else []
+            except ValueError:
+                raise UserError(
+                    f"{self.metrics_file}, line {number} is damaged. Resuming an unfinished run mends it. "
+                    "Otherwise restore the file, or delete the run's folder and train it again."
+                ) from None
+        return rows
 
     def rewrite_metrics(self, rows: Sequence[Row]) -> None:
         write_text(self.metrics_file, "".join(json.dumps(row) + "\n" for row in rows))

@@ -25,7 +25,10 @@ class Status:
 
 
 def status_of(folder: RunFolder) -> Status:
-    planned, rows = RunSpec.read(folder.spec_file).iterations, folder.metrics()
+    try:
+        planned, rows = RunSpec.read(folder.spec_file).iterations, folder.metrics()
+    except UserError as damage:  # it must not hide the other runs
+        return Status("unreadable", "", "", str(damage))
     done = int(rows[-1]["iteration"]) if rows else 0
     progress = f"{done}/{planned}"
     if folder.result_file.exists():

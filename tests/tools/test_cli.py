@@ -1,6 +1,7 @@
 import io
 import json
 import re
+import shutil
 import sys
 from importlib.util import find_spec
 
@@ -52,6 +53,12 @@ def test_train_then_status_then_eval(freshper, text_model, tmp_path):
     rows = [json.dumps({"iteration": i, "time_total": 30.0 * i}) + "\n" for i in range(2)]
     (tmp_path / "a run/metrics.jsonl").write_text("".join(rows) + '{"torn')
     assert re.search(r"stopped\s+1/4\s+0:01:30", freshper("status", "a run"))
+
+    shutil.copytree(tmp_path / "a run", tmp_path / "results/s/runs/e/m/seed0")
+    damaged = shutil.copytree(tmp_path / "a run", tmp_path / "results/s/runs/e/m/seed1")
+    (damaged / "metrics.jsonl").write_bytes(rows[0].encode() + b"\0\xff\n" + rows[1].encode())
+    status = freshper("status", "s")
+    assert "1 stopped, 1 unreadable" in status and "seed1/metrics.jsonl, line 2 is damaged" in status
 
 
 @pytest.mark.parametrize(
