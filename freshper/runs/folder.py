@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from freshper.config.spec import RunSpec
+from freshper.documents import RETRAIN, json_rows
 from freshper.errors import UserError
 from freshper.files import write_text
 
@@ -107,16 +108,8 @@ class RunFolder:
     def metrics(self) -> list[Row]:
         """The rows that were written whole."""
         content = self.metrics_file.read_bytes() if self.metrics_file.exists() else b""
-        rows = []
-        for number, line in enumerate(content.split(b"\n")[:-1], 1):
-            try:
-                rows += [json.loads(line)] if line.strip() else []
-            except ValueError:
-                raise UserError(
-                    f"{self.metrics_file}, line {number} is damaged. Resuming an unfinished run mends it. "
-                    "Otherwise restore the file, or delete the run's folder and train it again."
-                ) from None
-        return rows
+        cure = f"{RETRAIN} If the run is unfinished, resuming it is enough."
+        return [row for _, row in json_rows(content.split(b"\n")[:-1], self.metrics_file, cure)]
 
     def rewrite_metrics(self, rows: Sequence[Row]) -> None:
         write_text(self.metrics_file, "".join(json.dumps(row) + "\n" for row in rows))

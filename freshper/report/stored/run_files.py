@@ -12,12 +12,12 @@ from typing import Any
 
 import yaml
 
+from freshper.documents import RETRAIN, json_rows, parse_mapping
 from freshper.errors import UserError, check_format
 from freshper.report.stored.records import FORMAT, Drift, Point, Record, Run, Sample, parse
 from freshper.report.stored.samples import EPISODES, abridged, exhibited
 from freshper.swept import value_at, value_text
 
-RETRAIN = "Restore the file, or delete the run's folder and train it again."
 LABELS = ("title", "metric", "figure", "default_tau")
 COUNTS = ("iteration", "episodes", "updates", "tokens", "episodes_trained", "tokens_trained")
 PROGRESS = {name: name for name in (*COUNTS, "train_seconds")} | {"seconds": "time_total"}
@@ -164,14 +164,11 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     lines = _read(path).splitlines(keepends=True)
     if lines and not lines[-1].endswith((b"\n", b"}")):
         lines.pop()  # torn by a crash; the caller notices if the run needed it
-    for number, line in enumerate(lines, start=1):
-        if line.strip():
-            place = f"{path}, line {number}"
-            yield place, _mapping(line, json.loads, place)
+    return json_rows(lines, path, RETRAIN)
 
 
 def _document(path: Path, kind: str, load: Callable[[bytes], object] = json.loads) -> dict[str, Any]:
-    values = _mapping(_read(path), load, str(path))
+    values = parse_mapping(_read(path), load, str(path), RETRAIN)
     check_format(path, values.get("format"), NEWEST_FORMATS[kind], RETRAIN)
     return values
 
@@ -181,13 +178,3 @@ def _read(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}. {RETRAIN}") from None
-
-
-def _mapping(text: bytes, load: Callable[[bytes], object], place: str) -> dict[str, Any]:
-    try:
-        values = load(text)
-    except (ValueError, yaml.YAMLError) as error:
-        raise UserError(f"{place} is damaged: {' '.join(str(error).split())}. {RETRAIN}") from None
-    if not isinstance(values, dict):
-        raise UserError(f"{place} should hold keys and values. {RETRAIN}")
-    return values
