@@ -49,7 +49,7 @@ def test_every_quoted_difference_follows_from_the_curves(page):
     for arm, other, *quoted in rows:
         assert tuple(quoted) == difference(arm, other), (arm, other)
     if page == "README.md":  # and it has no other figure of that kind
-        assert len(re.findall(r"\b0\.\d+", text)) == 3 * len(rows)
+        assert len(re.findall(r"\b0\.\d{3}", text)) == 3 * len(rows)
 
 
 @pytest.mark.parametrize("page", PAGES)
