@@ -7,7 +7,8 @@ from typing import Any
 # These decide the problem, the start weights, or how a run is evaluated and shown.
 _SETTING_KEYS = {
     *("environment", "rules", "model", "image_side", "warm_start", "context", "reply_tokens"),
-    *("iterations", "eval_every", "eval_episodes", "eval_split", "label"),
+    *("iterations", "eval_every", "eval_episodes", "eval_split", "final_eval", "label"),
+    *("chat_template_kwargs", "stop_strings"),
 }
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     BeforeValidator,
     Field,
+    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -19,7 +20,7 @@ from freshper.config.methods import KEYS_READ, METHODS, Coefficients, Method, Pr
 from freshper.config.schema import Config, listed, validate
 from freshper.errors import check_format, choose
 
-FORMAT = 2
+FORMAT = 3
 MINIATURE = "miniature"
 """The `model` that is built from scratch for its setting."""
 
@@ -28,6 +29,10 @@ Tau = Annotated[
     float,
     Field(gt=0, allow_inf_nan=True),
     BeforeValidator(lambda typed: "inf" if typed in ("∞", ".inf") else typed),
+]
+StopStrings = Annotated[
+    list[Annotated[str, Field(min_length=1)]],
+    BeforeValidator(lambda typed: [typed] if isinstance(typed, str) else typed or []),
 ]
 
 
@@ -38,6 +43,7 @@ class Label(Config):
     metric: Literal["success", "score"] = "success"
     figure: Literal["text", "vision", "controls"] = "text"
     default_tau: Tau = 500.0
+    rehearsal: bool = False
 
 
 class WarmStart(Config):
@@ -54,7 +60,7 @@ class WarmStart(Config):
 
 
 class RunSpec(Config):
-    format: Literal[2] = 2
+    format: Literal[3] = 3
     env: str
     method: str
     tau: Tau | None = None
@@ -68,6 +74,7 @@ class RunSpec(Config):
     rules: dict[str, Any]
     model: str
     image_side: PositiveInt | None = None
+    chat_template_kwargs: dict[str, JsonValue] = {}
     warm_start: WarmStart | None = None
 
     iterations: PositiveInt = 400
@@ -75,6 +82,7 @@ class RunSpec(Config):
     group_size: PositiveInt = 1
     context: PositiveInt = 2048
     reply_tokens: PositiveInt = 128
+    stop_strings: StopStrings = []
     temperature: PositiveFloat = 0.99
 
     backbone: Literal["reinforce", "grpo", "ppo"] = "reinforce"
@@ -110,19 +118,23 @@ class RunSpec(Config):
     eval_every: PositiveInt = 10
     eval_episodes: PositiveInt = 128
     eval_split: Literal["test", "validation"] = "test"
+    final_eval: Literal["sample", "whole"] = "sample"
 
+    device: Literal["auto", "cuda", "cpu"] = "auto"
     learner: Literal["torch", "deepspeed"] = "torch"
     sampler: Literal["transformers", "vllm"] = "transformers"
     dtype: Literal["float32", "bfloat16"] = "float32"
     zero_stage: Annotated[int, Field(ge=1, le=3)] = 2
     cpu_offload: bool = False
+    offload_reference: bool = True
     gradient_checkpointing: bool = False
     micro_batch_tokens: PositiveInt = 4096
     parallel_episodes: PositiveInt = 128
     kv_cache_gb: PositiveFloat = 1.0
     max_logprob_gap: PositiveFloat = 0.25
     threads: PositiveInt | None = None
-    checkpoint_every: PositiveInt = 10
+    checkpoint_every: PositiveInt | None = 10
+    checkpoint_minutes: PositiveFloat | None = None
     trackers: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(listed)] = []
 
     @field_validator("method")
@@ -131,6 +143,8 @@ class RunSpec(Config):
         return choose("method", typed, METHODS)
 
     @field_validator(
+        "device",
+        "final_eval",
         "learner",
         "sampler",
         "dtype",
@@ -215,7 +229,7 @@ class RunSpec(Config):
     def read(cls, path: Path) -> Self:
         values = yaml_files.read_mapping(path)
         check_format(path, values.get("format", FORMAT), FORMAT)
-        # Format 2 only added keys, whose defaults do what format 1 did.
+        # Later formats only added keys, whose defaults do what format 1 did.
         return validate(cls, values | {"format": FORMAT}, path)
 
     def changes_from(self, stored: Self) -> list[str]:
@@ -229,9 +243,11 @@ class RunSpec(Config):
 # These decide where the work is done and how it is cut up. They change a result by rounding at most.
 EXECUTION_KEYS = {
     *("zero_stage", "cpu_offload", "gradient_checkpointing", "micro_batch_tokens"),
-    *("parallel_episodes", "kv_cache_gb", "threads"),
+    *("parallel_episodes", "kv_cache_gb", "threads", "device", "offload_reference"),
 }
-_MAY_CHANGE = EXECUTION_KEYS | {"label", "swept", "checkpoint_every", "max_logprob_gap", "trackers"}
+_MAY_CHANGE = EXECUTION_KEYS | {
+    *("label", "swept", "checkpoint_every", "checkpoint_minutes", "max_logprob_gap", "trackers")
+}
 
 
 def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:

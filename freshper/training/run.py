@@ -49,7 +49,7 @@ def run(spec: RunSpec, folder: RunFolder, fingerprints: dict[str, str]) -> None:
             rows.append(_row(trainer, folder, trainer.iterate(), started))
             record(rows[-1])
             stopping = any(ranks.gather([asked_to_stop.is_set()]))
-            if iteration < spec.iterations and (stopping or iteration % spec.checkpoint_every == 0):
+            if iteration < spec.iterations and (stopping or iteration % (spec.checkpoint_every or spec.iterations) == 0):
                 with trainer.meter("checkpoint"):
                     checkpoints.save(trainer, rows, folder)
                 if stopping:

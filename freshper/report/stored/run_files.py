@@ -22,11 +22,13 @@ LABELS = ("title", "metric", "figure", "default_tau")
 COUNTS = ("iteration", "episodes", "updates", "tokens", "episodes_trained", "tokens_trained")
 PROGRESS = {name: name for name in (*COUNTS, "train_seconds")} | {"seconds": "time_total"}
 EVALUATION = {"success": "eval_success", "score": "eval_score", "problems": "eval_problems"}
-NEWEST_FORMATS = {"spec": 2, "result": 1, "provenance": 1, "staleness": 1, "episode": 1}
+NEWEST_FORMATS = {"spec": 3, "result": 1, "provenance": 1, "staleness": 1, "episode": 1}
 ADDED_SINCE_FORMAT_1 = {
     **{"swept": {}, "backbone": "reinforce", "gae_lambda": 0.95, "value_loss": 0.05, "final_alpha": None},
     **{"td_steps": 1, "replay_ratio": 3.0, "positive_bias": 0.0},
     **{"window": 4, "coefficients": "adaptive", "divergence_bound": 2.0},
+    **{"chat_template_kwargs": {}, "stop_strings": [], "final_eval": "sample", "device": "auto"},
+    **{"offload_reference": True, "checkpoint_minutes": None},
 }
 """A run that finished before a key existed behaved as its default does."""
 YAML_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
@@ -75,7 +77,7 @@ def read_spec(path: Path) -> dict[str, Any]:
     for key, parts in (("label", ", ".join(LABELS)), ("swept", "keys to values")):
         if not isinstance(spec.get(key), dict):
             raise UserError(f"{path}: {key} should be a mapping of {parts}. {RETRAIN}")
-    return spec
+    return spec | {"label": {"rehearsal": False} | spec["label"]}
 
 
 def planned_run(spec: dict[str, Any], path: Path, progress: Mapping[str, object]) -> Run:
