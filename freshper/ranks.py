@@ -4,13 +4,15 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import torch
 import torch.distributed as dist
+from torch.distributed import distributed_c10d
 
 T = TypeVar("T")
-_PATIENCE = timedelta(hours=3)  # one rank may be downloading a model or making a warm start
+PATIENCE = timedelta(hours=3)  # one rank may be making a warm start, or playing a long episode
 
 
 @dataclass(frozen=True)
@@ -28,14 +30,29 @@ class Ranks:
         if torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         backend = "nccl" if torch.cuda.is_available() else "gloo"
+        # DeepSpeed makes groups of its own without a time limit, and NCCL's default is ten minutes.
+        distributed_c10d.default_pg_timeout = distributed_c10d.default_pg_nccl_timeout = PATIENCE
         if launched:
-            dist.init_process_group(backend, timeout=_PATIENCE)
+            dist.init_process_group(backend)
         else:
             # vLLM insists on an address, which it does not use once the group exists.
             os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
             os.environ.setdefault("MASTER_PORT", "0")
             dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
-        return cls(dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo", timeout=_PATIENCE))
+        return cls(dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo"))
+
+    @cached_property
+    def node(self) -> "Ranks":
+        """Those on this machine. All ranks must first ask for it together."""
+        size = int(os.environ.get("LOCAL_WORLD_SIZE", self.size))
+        if self.size == 1 or size == 1:
+            return Ranks()
+        return Ranks(self.rank % size, size, dist.new_subgroups(size, backend="gloo")[0])
+
+    @cached_property
+    def background(self) -> "Ranks":
+        """The same ranks on a line of their own, for a second thread. All must first ask for it together."""
+        return self if self.size == 1 else Ranks(self.rank, self.size, dist.new_group(backend="gloo"))
 
     @property
     def leads(self) -> bool:
@@ -57,7 +74,7 @@ class Ranks:
         """The leader's value, on every rank."""
         box: list[Any] = [value]
         if self.size > 1:
-            dist.broadcast_object_list(box, 0, self._cpu_group)
+            dist.broadcast_object_list(box, group=self._cpu_group, group_src=0)
         return box[0]
 
     def wait(self) -> None:

@@ -7,20 +7,19 @@ from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
-from freshper.config import project, yaml_files
 from freshper.config.methods import METHODS
 from freshper.config.resolve import resolve, rule_keys
 from freshper.config.run_names import run_path
 from freshper.config.schema import listed, validate
 from freshper.config.spec import RunSpec
-from freshper.config.study_file import Grid
+from freshper.config.study_file import Grid, find_study, read_study
 from freshper.config.sweep import Values, by_path, combinations, without_other_rules
-from freshper.errors import UserError, choose, unknown
+from freshper.errors import UserError, unknown
 from freshper.swept import value_at, value_text
 
 log = logging.getLogger(__name__)
 RESULTS, FIGURES = Path("results"), Path("paper_figures")
-_MAY_BE_BLANK = ("extra", "per_env", "sweep")
+_MAY_BE_BLANK = ("extra", "per_env", "sweep", "jobs")
 
 
 @dataclass(frozen=True)
@@ -36,8 +35,8 @@ class Study:
 
     @classmethod
     def load(cls, name_or_file: object, overrides: Mapping[str, Any] | None = None) -> Self:
-        path, overrides = _find(str(name_or_file)), dict(overrides or {})
-        stored = yaml_files.read_mapping(path)
+        path, overrides = find_study(str(name_or_file)), dict(overrides or {})
+        stored = read_study(path)
         source = f"{path} with {', '.join(overrides)} from the command line" if overrides else str(path)
         if "methods" in overrides:
             stored.pop("extra", None)
@@ -104,6 +103,7 @@ class Study:
 
     def _spec(self, env: str, method: str, tau: float | None, swept: Values) -> RunSpec:
         layers = [self.shared, self.grid.per_env.get(env, {}), self.forced, {"tau": tau} if tau else {}]
+        layers += [{"label.rehearsal": True}] if self.grid.rehearses else []
         source = f"{self.source} ({env})"
         if entered := {key.split(".")[1] for key in swept if key.count(".") > 1 and key.startswith("rules.")}:
             rules = resolve(env, scale=self.grid.scale, overrides=layers, source=source).rules
@@ -130,14 +130,6 @@ class Study:
 
 def _what_is_read(spec: RunSpec) -> str:
     return value_text(spec.model_dump(exclude=spec.unread_keys | {"method", "swept"}))
-
-
-def _find(typed: str) -> Path:
-    path = Path(typed).expanduser()
-    if path.is_file() or path.suffix in (".yaml", ".yml") or len(path.parts) > 1:
-        return path
-    studies = project.yaml_files("workflow/studies")
-    return studies[choose("study", typed, studies)]
 
 
 def results_folder(typed: str) -> Path:

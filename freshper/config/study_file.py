@@ -2,17 +2,22 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, model_validator
 
+from freshper.config import project, yaml_files
 from freshper.config.methods import METHODS
-from freshper.config.resolve import RUN_KEYS, rule_keys, scales, settings
+from freshper.config.resolve import BLOCKS, RUN_KEYS, rule_keys, scales, settings
 from freshper.config.schema import Config, listed
 from freshper.config.spec import Tau
 from freshper.config.sweep import Sweep, by_path
 from freshper.errors import UserError, choose, unknown
 from freshper.swept import short_key
+
+# How far an heir's block is merged into the one that it inherits. Any other value is replaced whole.
+_DEPTHS = dict.fromkeys(BLOCKS, 1) | {"per_env": 2, "jobs": 2}
 
 
 def _seed_list(typed: Any) -> list[Any]:
@@ -39,6 +44,8 @@ def _free_name(typed: object) -> str:
 
 Some = Field(min_length=1)
 Envs = Annotated[list[str], Some, BeforeValidator(listed), AfterValidator(_setting_list)]
+SettingName = Annotated[str, AfterValidator(lambda typed: choose("setting", typed, settings()))]
+SettingOrAll = Annotated[str, AfterValidator(lambda typed: choose("setting", typed, [*settings(), "all"]))]
 MethodName = Annotated[str, AfterValidator(lambda typed: choose("method", typed, METHODS))]
 Methods = Annotated[list[MethodName], Some, BeforeValidator(listed)]
 Taus = Annotated[list[Tau], Some, BeforeValidator(listed)]
@@ -87,9 +94,12 @@ class Grid(Block):
     methods: Methods = ["on_policy", "per", "freshper"]
     seeds: Annotated[list[NonNegativeInt], Some, BeforeValidator(_seed_list)] = [0]
     extra: Annotated[list[Extra], BeforeValidator(listed)] = []
-    per_env: dict[
-        Annotated[str, AfterValidator(lambda t: choose("setting", t, settings()))], dict[str, Any]
-    ] = {}
+    per_env: dict[SettingName, dict[str, Any]] = {}
+    jobs: dict[SettingOrAll, dict[str, Any]] = {}
+    """Job sizes, which replace the cluster's."""
+    extends: str | None = None
+    rehearses: str | None = None
+    """The study whose cost this one measures."""
 
     def check_keys(self, keys: Iterable[str], source: str) -> None:
         """Each of the study's keys, and each swept key, must mean something to one of its settings."""
@@ -113,3 +123,33 @@ class Grid(Block):
                 raise UserError(f"{source}: {env} has keys or extra arms, but is not in envs. Add it there.")
             if self.tau and "tau" in self.per_env.get(env, {}):
                 raise UserError(f"{source}: per_env.{env}.tau: the study has a tau already. Use extra.")
+
+
+def find_study(typed: str, beside: Path = Path()) -> Path:
+    """By its name, or by its path from the folder `beside`."""
+    path = beside / Path(typed).expanduser()
+    if path.is_file() or path.suffix in (".yaml", ".yml") or len(Path(typed).parts) > 1:
+        return path
+    studies = project.yaml_files("workflow/studies")
+    return studies[choose("study", typed, studies)]
+
+
+def read_study(path: Path, heirs: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """The file's keys, on top of those of the study that it `extends`."""
+    if path.resolve() in heirs:
+        raise UserError(f"{path} extends itself, directly or through another study. Remove one `extends`.")
+    own = yaml_files.read_mapping(path)
+    if not own.get("extends"):
+        return own
+    try:
+        inherited = read_study(find_study(str(own["extends"]), path.parent), (*heirs, path.resolve()))
+    except UserError as error:
+        raise UserError(f"{path}: extends: {error}") from None
+    inherited.pop("name", None)
+    return inherited | {key: _laid_over(inherited.get(key), own[key], _DEPTHS.get(key, 0)) for key in own}
+
+
+def _laid_over(old: Any, new: Any, depth: int) -> Any:
+    if not (depth and isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    return old | {key: _laid_over(old.get(key), value, depth - 1) for key, value in new.items()}

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 def spec_for_playing(env: str, scale: str | None, seed: int, model: str | None, words: list[str]) -> RunSpec:
     """A run's own policy is played as in that run, unless another setting or a scale is named."""
-    keys = parse_assignments(words)
+    keys = {"device": "auto"} | parse_assignments(words)
     keys.update(learner="torch", cpu_offload=False)  # nothing is trained
     if model := model or keys.get("model"):
         keys |= {"model": str(model), "warm_start": None}

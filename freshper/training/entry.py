@@ -11,6 +11,7 @@ from freshper.config.spec import RunSpec
 from freshper.errors import UserError
 from freshper.runs import provenance
 from freshper.runs.folder import RunFolder
+from freshper.training.devices import claim_device
 
 log = logging.getLogger(__name__)
 INSTALL = "Install freshper with its {0} extra; in a clone, `pip install '.[{0}]'`."
@@ -36,6 +37,7 @@ def train(spec: RunSpec, folder: RunFolder) -> None:
                 if not folder.saved():  # an earlier attempt left nothing to resume
                     folder.metrics_file.unlink(missing_ok=True)
                 folder.freeze(spec)
+            claim_device(spec.device)
             check_engines(spec)
             fingerprints = prepare_data(spec)
             provenance.check_inputs(folder, fingerprints)

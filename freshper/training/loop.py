@@ -30,7 +30,7 @@ class Trainer:
         self.collector, self.learner = build_engines(spec, source, ranks)
         self.reuse = Reuse(spec, ranks, self._score)
         self.loss = loss_for(spec)
-        self.counts, self.meter = Counts(), Meter()
+        self.counts, self.meter = Counts(), Meter(ranks)
 
     def iterate(self) -> Row:
         """Algorithm 1 of the paper, once round. The sampler holds the learner's weights before and after."""

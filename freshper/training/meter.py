@@ -9,13 +9,16 @@ from contextlib import contextmanager
 
 import torch
 
+from freshper.ranks import Ranks
 from freshper.runs.folder import Row
 
 
 class Meter:
     """A phase's memory is how far it has raised the process's peak, so the phases add up to that."""
 
-    def __init__(self) -> None:
+    def __init__(self, ranks: Ranks) -> None:
+        self._ranks = ranks
+        self._gpu_used_gb = 0.0
         self._seconds: Row = defaultdict(float)
         # By phases that have ended, so that an outer one leaves it out.
         self._counted: Row = defaultdict(float)
@@ -36,13 +39,19 @@ class Meter:
     def _uncounted(self) -> Row:
         if torch.cuda.is_available():
             torch.cuda.synchronize()
+            # The driver's own count also holds vLLM's pool, NCCL's buffers and torch's cache.
+            free, total = torch.cuda.mem_get_info()
+            self._gpu_used_gb = max(self._gpu_used_gb, (total - free) / 1e9)
         readings = {"time": time.perf_counter()} | _peaks()
         return {kind: amount - self._counted[kind] for kind, amount in readings.items()}
 
     def read(self) -> Row:
-        """The seconds since the last reading, and the memory so far."""
+        """The seconds since the last reading, and the memory so far. Every rank must call this."""
         seconds, self._seconds = self._seconds, defaultdict(float)
         peaks = {f"{kind}_peak_gb": gb for kind, gb in _peaks().items()}
+        peaks["memory_node_gb"] = max(self._ranks.gather([sum(self._ranks.node.gather([peak_bytes()]))])) / 1e9
+        if torch.cuda.is_available():
+            peaks["memory_gpu_used_gb"] = max(self._ranks.gather([self._gpu_used_gb]))
         return {key: round(value, 6) for key, value in (seconds | self._growth | peaks).items()}
 
 

@@ -3,6 +3,7 @@
 from freshper.config.spec import RunSpec
 from freshper.policy.source import ModelSource
 from freshper.rollout.collector import Collector
+from freshper.training.devices import claim_device
 from freshper.training.engines import build_collector, start_process
 from freshper.training.entry import check_engines, prepare_data
 from freshper.training.evaluation import summarise
@@ -11,11 +12,13 @@ from freshper.training.warm_start import start_weights
 
 
 def make_start_weights(spec: RunSpec) -> None:
+    claim_device(spec.device)
     start_process(spec.model_copy(update={"learner": "torch", "sampler": "transformers"}))
     start_weights(spec, prepare_data(spec))
 
 
 def collector_for(spec: RunSpec) -> Collector:
+    claim_device(spec.device)
     check_engines(spec)
     fingerprints = prepare_data(spec)
     start_process(spec)
