@@ -2,11 +2,15 @@
 import sys
 from pathlib import Path
 
+from freshper.workflow.as_typed import restored
 from freshper.workflow.plan import FETCHED, RECORD, FrozenPlan, Plan, prefer_this_python
 
 prefer_this_python()
 ENVIRONMENT = str(Path(workflow.basedir) / "environment.yml")
 TRAINS = not {"figures", "--unlock"} & set(sys.argv)
+given = workflow.config_settings
+if workflow.is_main_process:
+    config.update(restored(given.configfiles, given.config, given.config_args))
 plan = (
     Plan.or_exit(config, TRAINS, sys.argv) if workflow.is_main_process else FrozenPlan()
 )

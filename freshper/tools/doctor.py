@@ -14,6 +14,7 @@ from freshper.errors import UserError
 from freshper.runs.model_files import locate
 from freshper.tools.costs import estimate
 from freshper.training.entry import INSTALL, check_engines, prepare_data
+from freshper.workflow.as_typed import restored
 from freshper.workflow.plan import Plan
 
 _PROFILE = Path("workflow/profiles/slurm")
@@ -22,9 +23,7 @@ _PROFILE = Path("workflow/profiles/slurm")
 def examine(config: Mapping[str, Any]) -> bool:
     """Print each finding. True if nothing stands in the study's way."""
     profile = _PROFILE if _PROFILE.is_dir() else project.SHIPPED / _PROFILE
-    plan = Plan(
-        {"cluster": yaml_files.read_mapping(profile / "cluster.yaml").get("cluster", {})} | dict(config)
-    )
+    plan = Plan(dict(config) | restored([profile / "cluster.yaml"], config, ()))
     healthy = True
     for name, check in _checks(plan):
         try:

@@ -2,13 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt
 
 from freshper.config.schema import Config
 from freshper.files import write_text
 from freshper.runs.folder import RunFolder
+from freshper.workflow import units
 
 
 class Job(Config):
@@ -19,9 +20,9 @@ class Job(Config):
     nodes: PositiveInt = 1
     gpus: NonNegativeInt = 0  # on each node, as are the next two
     cpus: PositiveInt = 1
-    memory_gb: PositiveFloat = 4
-    hours: PositiveFloat = 4
-    notice_seconds: PositiveInt = 600
+    memory_gb: Annotated[PositiveFloat, BeforeValidator(units.gigabytes)] = 4
+    hours: Annotated[PositiveFloat, BeforeValidator(units.hours), AfterValidator(units.plausible_hours)] = 4
+    notice_seconds: Annotated[PositiveInt, BeforeValidator(units.seconds)] = 600
     """How long before the time limit the job is told to save."""
 
     @property

@@ -67,11 +67,20 @@ class Plan(FrozenPlan):
         self.setups = {setup_folder(spec): spec for spec in self.runs.values()}
         self.jobs: dict[Path, Job] = {}
         for folder, spec in (self.runs | self.setups).items():
-            values = cluster.every_job | cluster.by_model.get(spec.model, {}) | job_keys
+            values = cluster.every_job | cluster.by_model.get(spec.model, {})
+            values |= self._job_keys("all") | self._job_keys(spec.env) | job_keys
             job = validate(Job, values, f"the cluster's job for {spec.model}")
             if folder in self.setups or spec.learner == "torch":  # one process, so one GPU at most
                 job = job.model_copy(update={"nodes": 1, "gpus": min(1, job.gpus)})
             self.jobs[folder] = job
+
+    def _job_keys(self, name: str) -> dict[str, Any]:
+        keys, source = self.study.grid.jobs.get(name, {}), f"{self.study.source}: jobs.{name}"
+        validate(Job, keys, source)
+        for key in ("account", "partition"):
+            if not isinstance(keys.get(key), str | None):
+                raise UserError(f"{source}: {key}: put it in quotes, since a number loses its leading zeros.")
+        return keys
 
     @classmethod
     def or_exit(cls, config: Mapping[str, Any], check_stored_runs: bool, words: Iterable[str] = ()) -> Self:

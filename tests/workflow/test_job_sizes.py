@@ -1,0 +1,72 @@
+import pytest
+from support import command
+
+from freshper.config import yaml_files
+from freshper.errors import UserError
+from freshper.tools.scaffold import lay_out
+from freshper.workflow.plan import Plan
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def plan_of(project, study, **config):
+    (project / "mine.yaml").write_text(yaml_files.dump({"envs": "frozenlake", "methods": "per"} | study))
+    return Plan({"study": "mine.yaml"} | config)
+
+
+def job_of(plan, env="frozenlake"):
+    return next(plan.jobs[folder] for folder, spec in plan.runs.items() if spec.env == env)
+
+
+def test_each_layer_of_job_keys_replaces_the_one_before(project):
+    keys = ("nodes", "gpus", "cpus", "memory_gb", "hours")
+    cluster = {"every_job": dict.fromkeys(keys, 2), "by_model": {"miniature": dict.fromkeys(keys[1:], 3)}}
+    jobs = {"all": dict.fromkeys(keys[2:], 4), "aime": dict.fromkeys(keys[3:], 5)}
+    study = {"envs": "aime,frozenlake", "learner": "deepspeed", "jobs": jobs}
+    plan = plan_of(project, study, cluster=cluster, hours=6)
+    assert [getattr(job_of(plan, "aime"), key) for key in keys] == [2, 3, 4, 5, 6]
+    assert [getattr(job_of(plan), key) for key in keys] == [2, 3, 4, 4, 6]
+
+
+@pytest.mark.parametrize(
+    ("key", "typed", "meant"),
+    [
+        *(
+            ("hours", typed, 36)
+            for typed in ("36", "36:00:00", "1-12:00:00", "1-12:00", "1-12", "36h", "1.5d")
+        ),
+        *(("hours", typed, 0.5) for typed in ("0:30:00", "00:30:00", "0-0:30", "30m", "0.5")),
+        *(("memory_gb", typed, 64) for typed in ("64G", "64 GB", "64gib", "64000M", "0.064T")),
+        *(("notice_seconds", typed, 900) for typed in ("900", "0:15:00", "15min")),
+    ],
+)
+def test_times_and_memory_may_be_written_as_for_sbatch(project, key, typed, meant):
+    assert getattr(job_of(plan_of(project, {}, **{key: typed})), key) == meant
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"hours": "1:30"}, "Write 1:30:00 or 0:1:30"),
+        ({"hours": "1:75:00"}, "is not a time"),
+        ({"hours": 86400}, "put it in quotes"),
+        ({"hours": True}, "number"),
+        ({"account": 12345}, "put it in quotes"),
+        ({"gpu": 1}, "Did you mean 'gpus'"),
+    ],
+)
+def test_a_doubtful_job_key_is_refused_with_its_place(project, keys, message):
+    with pytest.raises(UserError, match=f"mine.yaml: jobs.all.*{message}"):
+        plan_of(project, {"jobs": {"all": keys}})
+
+
+def test_snakemake_does_not_spoil_times_and_accounts(project):
+    lay_out(project)
+    (project / "slurm/cluster.yaml").write_text("cluster:\n  every_job: {hours: 24:00:00, account: 012345}\n")
+    words = ("-n", "--profile", "slurm", "--config", "envs=frozenlake", "methods=per", "partition=007")
+    output = command("snakemake", *words, cwd=project)
+    assert all(part in output for part in ("runtime=1440,", "slurm_account=012345,", "slurm_partition=007,"))
