@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from freshper.mini.tokenizer import VISION_TOKENS, build_tokenizer
+from freshper.mini.tokenizer import build_tokenizer, vision_token_ids
 
 _WIDTH, _HEADS = 64, 2  # vLLM needs heads of 32 or more
 _PIXELS_PER_TOKEN = 28 * 28
@@ -63,6 +63,6 @@ def _with_vision(folder: Path, text: dict[str, Any], tokenizer: Any) -> Any:
             "initializer_range": _INITIAL_SPREAD,
         },
         tie_word_embeddings=True,
-        **{f"{name}_id": tokenizer.convert_tokens_to_ids(token) for name, token in VISION_TOKENS.items()},
+        **vision_token_ids(tokenizer),
     )
     return transformers.Qwen2_5_VLForConditionalGeneration(config)

@@ -8,13 +8,13 @@ from tokenizers import AddedToken, pre_tokenizers
 from transformers import Qwen2Tokenizer
 
 _END = "<|im_end|>"
-VISION_TOKENS = {
+_VISION_TOKENS = {
     "vision_start_token": "<|vision_start|>",
     "vision_end_token": "<|vision_end|>",
     "image_token": "<|image_pad|>",
     "video_token": "<|video_pad|>",
 }
-_SPECIAL = ["<|endoftext|>", _END, "<|user|>", "<|assistant|>", *VISION_TOKENS.values()]
+_SPECIAL = ["<|endoftext|>", _END, "<|user|>", "<|assistant|>", *_VISION_TOKENS.values()]
 # Each match is a token, and so is each stretch of text between two matches.
 _WORD = re.compile(
     r"""( </?[a-z]+>               # a tag
@@ -48,3 +48,8 @@ def build_tokenizer(instructions: str, texts: Iterable[str]) -> Any:
     tokenizer.add_tokens([AddedToken(token, special=True) for token in _SPECIAL], special_tokens=True)
     tokenizer.add_tokens(sorted(word for word in {instructions, *words} if len(word) > 1))
     return tokenizer
+
+
+def vision_token_ids(tokenizer: Any) -> dict[str, int]:
+    """Under their names in a Qwen2.5-VL configuration."""
+    return {f"{name}_id": tokenizer.convert_tokens_to_ids(token) for name, token in _VISION_TOKENS.items()}
