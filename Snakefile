@@ -1,25 +1,19 @@
 # Trains a study's runs and draws its tables and figures. See docs/studies.md.
-import sys
 from pathlib import Path
 
-from freshper.workflow.as_typed import restored
-from freshper.workflow.plan import FETCHED, RECORD, FrozenPlan, Plan, prefer_this_python
+from freshper.workflow import wiring
+from freshper.workflow.plan import FETCHED, RECORD, prefer_this_python
 
 prefer_this_python()
 ENVIRONMENT = str(Path(workflow.basedir) / "environment.yml")
-TRAINS = not {"figures", "--unlock"} & set(sys.argv)
-given = workflow.config_settings
-if workflow.is_main_process:
-    config.update(restored(given.configfiles, given.config, given.config_args))
-plan = (
-    Plan.or_exit(config, TRAINS, sys.argv) if workflow.is_main_process else FrozenPlan()
-)
-scheduled = set()
+plan = wiring.plan_for(workflow, config)
 
 
 include: "workflow/rules/setup.smk"
 include: "workflow/rules/train.smk"
 
+
+wiring.keep_merged_resources(workflow, plan)
 
 if workflow.is_main_process:
 
@@ -31,17 +25,19 @@ if workflow.is_main_process:
             plan.results(),  # or a report on half a study would count as done
             rules.tables_and_figures.output,
 
+    report_log = Path(rules.tables_and_figures.log[0])
+    reported = report_log.exists() and report_log.stat().st_mtime_ns
+
 
 onstart:
-    scheduled.update(job.rule.name for job in workflow.dag.needrun_jobs())
-    if scheduled != {"figures"}:
+    if plan.in_use:
         plan.freeze()
-    workflow.scheduler.keepgoing = True  # one failed run does not stop the others
+    wiring.keep_going(workflow)
 
 
 onsuccess:
-    if "tables_and_figures" in scheduled:
-        print(Path(rules.tables_and_figures.log[0]).read_text())
+    if report_log.exists() and report_log.stat().st_mtime_ns != reported:
+        print(report_log.read_text())
 
 
 onerror:

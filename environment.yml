@@ -1,10 +1,13 @@
 # For a GPU cluster. In the project's folder: conda env create -f environment.yml
+# It needs NVIDIA driver 580 or later (CUDA 13). docs/cluster.md says what to do with an older one.
 name: freshper
 channels:
   - conda-forge
   - nodefaults
 dependencies:
   - python=3.11
+  - c-compiler  # Triton and torch.compile build code when vLLM first starts
+  - cxx-compiler
   - pip
   - pip:
       - --editable .[gpu]

@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from snakemake.utils import update_config
 
 from freshper.config import yaml_files
-from freshper.workflow.jobs import Job
+from freshper.workflow.jobs import JobKeys
 
 
 class _TextLoader(yaml.CSafeLoader):
@@ -23,19 +22,21 @@ def job_keys(path: Path) -> dict[str, Any]:
     """The `cluster` block of a config file, and any job keys beside it."""
     if "__use_yte__" in yaml_files.read_mapping(path):  # a template, which only Snakemake can fill in
         return {}
-    return _of_jobs(yaml.load(path.read_bytes(), _TextLoader))
+    return of_jobs(yaml.load(path.read_bytes(), _TextLoader))
 
 
 def restored(files: Iterable[Path], parsed: Mapping[str, Any], words: Iterable[str]) -> dict[str, Any]:
     """The job keys of these files, under those of a command line whose KEY=VALUE `words` gave `parsed`."""
+    from snakemake.utils import update_config  # slow to import, and a plan alone needs none of it
+
     keys: dict[str, Any] = {}
-    for layer in (*map(job_keys, files), _of_jobs(parsed)):
+    for layer in (*map(job_keys, files), of_jobs(parsed)):
         update_config(keys, layer)
     for key, _, text in (word.partition("=") for word in words):
-        if key in Job.model_fields and isinstance(parsed[key], int | float):
+        if key in JobKeys.model_fields and isinstance(parsed[key], int | float):
             keys[key] = text
     return keys
 
 
-def _of_jobs(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if key == "cluster" or key in Job.model_fields}
+def of_jobs(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key == "cluster" or key in JobKeys.model_fields}

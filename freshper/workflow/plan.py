@@ -2,18 +2,21 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from freshper.config.schema import validate
 from freshper.config.spec import RunSpec
 from freshper.config.study import Study
 from freshper.errors import UserError
 from freshper.runs.folder import RunFolder
 from freshper.runs.start_weights import RECORD, needs_warm_start, setup_folder
-from freshper.workflow.jobs import Cluster, Job
+from freshper.workflow import as_typed, container
+from freshper.workflow.jobs import Job
+from freshper.workflow.site import Site
+from freshper.workflow.sizing import Sizing
 
 FETCHED = "fetched.json"
 _JOB_FILES = ("result.json", "train.log", RECORD, "warm_start.log")
@@ -22,6 +25,15 @@ _JOB_FILES = ("result.json", "train.log", RECORD, "warm_start.log")
 def prefer_this_python() -> None:
     """Jobs call `python`. Make that the one which runs Snakemake, even if its environment is not active."""
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+
+
+@contextmanager
+def exiting_on_user_errors() -> Iterator[None]:
+    """Snakemake would add a traceback."""
+    try:
+        yield
+    except UserError as error:
+        sys.exit(f"Error: {error}")
 
 
 def _with_nulls(typed: Any) -> Any:
@@ -47,8 +59,25 @@ class FrozenPlan:
         spec = self.spec(folder)
         return [str(setup_folder(spec) / (RECORD if needs_warm_start(spec) else FETCHED))]
 
+    def admit(self, *targets: str) -> None:
+        """Called as Snakemake considers a job. A queued job was checked before it was sent."""
+
+    def inputs(self, rule: str) -> Callable[[Any], list[str]]:
+        def look_up(wildcards: Any) -> list[str]:
+            folder = wildcards.folder
+            if rule == "fetch":
+                self.admit()
+                return []
+            self.admit(f"{folder}/{'result.json' if rule == 'train' else RECORD}")
+            return self.needs(folder) if rule == "train" else [f"{folder}/{FETCHED}"]
+
+        return look_up
+
     def threads(self, wildcards: Any) -> int:
-        return self.spec(wildcards.folder).threads or os.cpu_count() or 1
+        job = self.job(wildcards.folder)
+        return (
+            self.spec(wildcards.folder).threads or (job.cpus if job.shares_machine else os.cpu_count()) or 1
+        )
 
     def resources(self) -> dict[str, Callable[[Any], Any]]:
         def look_up(name: str) -> Callable[[Any], Any]:
@@ -58,40 +87,56 @@ class FrozenPlan:
 
 
 class Plan(FrozenPlan):
-    def __init__(self, config: Mapping[str, Any]) -> None:
+    def __init__(self, config: Mapping[str, Any], site: Site | None = None) -> None:
         keys = _with_nulls(config)
-        cluster = validate(Cluster, keys.pop("cluster", {}), "cluster")
-        job_keys = {key: keys.pop(key) for key in Job.model_fields if key in keys}
+        typed = {key: keys.pop(key) for key in as_typed.of_jobs(keys)}
+        self.site = site or Site()
         self.study = Study.load(keys.pop("study", "quick"), keys)
         self.runs = self.study.runs()
         self.setups = {setup_folder(spec): spec for spec in self.runs.values()}
-        self.jobs: dict[Path, Job] = {}
-        for folder, spec in (self.runs | self.setups).items():
-            values = cluster.every_job | cluster.by_model.get(spec.model, {})
-            values |= self._job_keys("all") | self._job_keys(spec.env) | job_keys
-            job = validate(Job, values, f"the cluster's job for {spec.model}")
-            if folder in self.setups or spec.learner == "torch":  # one process, so one GPU at most
-                job = job.model_copy(update={"nodes": 1, "gpus": min(1, job.gpus)})
-            self.jobs[folder] = job
-
-    def _job_keys(self, name: str) -> dict[str, Any]:
-        keys, source = self.study.grid.jobs.get(name, {}), f"{self.study.source}: jobs.{name}"
-        validate(Job, keys, source)
-        for key in ("account", "partition"):
-            if not isinstance(keys.get(key), str | None):
-                raise UserError(f"{source}: {key}: put it in quotes, since a number loses its leading zeros.")
-        return keys
+        sizing = Sizing(self.study, typed, self.site)
+        self.jobs = {
+            folder: sizing.job(rule, folder, spec)
+            for rule, specs in (("train", self.runs), ("warm_start", self.setups))
+            for folder, spec in specs.items()
+        }
+        self.in_use = False
+        """Whether Snakemake has considered a job of the study. `figures` and --unlock do not."""
 
     @classmethod
     def or_exit(cls, config: Mapping[str, Any], check_stored_runs: bool, words: Iterable[str] = ()) -> Self:
-        try:
+        """For the Snakefiles that earlier releases of `freshper init` laid out."""
+        with exiting_on_user_errors():
             plan = cls(config)
             plan.check_targets(words)
             if check_stored_runs:
                 plan.stored_runs()
             return plan
-        except UserError as error:
-            sys.exit(f"Error: {error}")
+
+    def admit(self, *targets: str) -> None:
+        with exiting_on_user_errors():
+            self.check_targets(targets)
+            if not self.in_use:
+                self.stored_runs()
+                self.check_gpus()
+                for image in filter(None, {job.container for job in self.jobs.values()}):
+                    container.check(image)
+        self.in_use = True
+
+    def check_gpus(self) -> None:
+        for folder, spec in self.runs.items():
+            job = self.jobs[folder]
+            if spec.device == "cuda" and not job.gpus and (self.site.submits or job.shares_machine):
+                raise UserError(
+                    f"{spec.env} has device: cuda, but its job for {spec.model} has gpus: 0. "
+                    "Give it GPUs in cluster.yaml or with --config gpus=1, or set device=cpu."
+                )
+
+    def rule(self, folder: Path) -> str | None:
+        """The rule whose job this folder has, if it has one."""
+        if folder in self.runs:
+            return "train"
+        return "warm_start" if needs_warm_start(self.setups[folder]) else None
 
     def spec(self, folder: str) -> RunSpec:
         return self.runs.get(Path(folder)) or self.setups[Path(folder)]

@@ -1,10 +1,14 @@
+import shlex
+
 import pytest
 from support import command
 
 from freshper.config import yaml_files
 from freshper.errors import UserError
 from freshper.tools.scaffold import lay_out
+from freshper.workflow import sbatch
 from freshper.workflow.plan import Plan
+from freshper.workflow.site import Site
 
 
 @pytest.fixture(autouse=True)
@@ -70,3 +74,44 @@ def test_snakemake_does_not_spoil_times_and_accounts(project):
     words = ("-n", "--profile", "slurm", "--config", "envs=frozenlake", "methods=per", "partition=007")
     output = command("snakemake", *words, cwd=project)
     assert all(part in output for part in ("runtime=1440,", "slurm_account=012345,", "slurm_partition=007,"))
+
+
+@pytest.mark.parametrize(
+    ("resources", "keys", "gpus", "options"),
+    [
+        ({}, {}, 4, "--gpus=4"),
+        ({}, {"nodes": 2}, 4, "--gres=gpu:4"),
+        ({}, {"gres": "gpu:a100"}, 4, "--gres=gpu:a100:4"),
+        ({}, {"gres": "gpu:a100", "gpus": 0}, 0, ""),
+        ({"gres": "gpu:a100:2"}, {}, 2, "--gres=gpu:a100:2"),
+        ({"gpu_model": "a100"}, {"nodes": 2}, 4, "--gres=gpu:a100:4"),
+        ({"gpu": 2}, {"nodes": 2}, 2, "--gres=gpu:2"),
+        ({"gres": "scratch:9"}, {}, 4, "--gres=scratch:9 --gpus=4"),
+        ({"gres": "scratch:9"}, {"nodes": 2}, 4, "--gpus-per-node=4 --gres=scratch:9"),
+        ({"slurm_extra": "'--nice=5'"}, {"slurm_extra": "--exclusive"}, 4, "--exclusive --nice=5 --gpus=4"),
+    ],
+)
+def test_a_users_resources_are_merged_into_one_request(project, resources, keys, gpus, options):
+    profile = {"executor": "slurm", "set-resources": {"train": resources | {"qos": "low"}}}
+    (project / "config.yaml").write_text(yaml_files.dump(profile))
+    given = sbatch.read_profile(project)
+    config = {"study": "paper", "envs": "frozenlake", "methods": "per", "gpus": 4} | keys
+    plan = Plan(config, Site(submits=True, set_resources=given.set_resources))
+    words = shlex.split(sbatch.commands(plan, given)[0])
+    assert words[words.index("--signal=TERM@600") + 1 :] == options.split()
+    assert job_of(plan).gpus == gpus and "--qos=low" in words
+
+
+def test_a_job_that_needs_a_gpu_and_asks_for_none_is_refused(project):
+    plan = Plan({"envs": "frozenlake", "device": "cuda"}, Site(submits=True))
+    with pytest.raises(SystemExit, match=r"frozenlake has device: cuda, but .* gpus: 0"):
+        plan.admit()
+
+
+def test_a_missing_image_or_apptainer_is_refused_before_any_job(project, monkeypatch):
+    monkeypatch.setenv("PATH", str(project))
+    with pytest.raises(SystemExit, match=r"no image at mine\.sif"):
+        plan_of(project, {}, container="mine.sif").admit()
+    (project / "mine.sif").touch()
+    with pytest.raises(SystemExit, match="apptainer is not on PATH"):
+        plan_of(project, {}, container="mine.sif").admit()

@@ -4,6 +4,8 @@ wildcard_constraints:
 
 rule fetch:
     """Downloads and checks a setting's model and data on the login node: compute nodes are often offline."""
+    input:
+        plan.inputs("fetch"),
     output:
         f"{{folder}}/{FETCHED}",
     log:
@@ -19,9 +21,9 @@ rule fetch:
 rule warm_start:
     """Builds the weights that every method of a setting starts from."""
     input:
-        ancient(f"{{folder}}/{FETCHED}"),
+        ancient(plan.inputs("warm_start")),
     output:
-        f"{{folder}}/{RECORD}",
+        update(f"{{folder}}/{RECORD}"),  # kept if the rule runs again: stopped runs need these very weights
     log:
         "{folder}/warm_start.log",
     priority: 1
@@ -31,4 +33,4 @@ rule warm_start:
     resources:
         **plan.resources(),
     shell:
-        "exec python -m freshper warm-start {wildcards.folder:q}/spec.yaml >{log:q} 2>&1"
+        "exec python -m freshper launch {wildcards.folder:q}/spec.yaml >{log:q} 2>&1"

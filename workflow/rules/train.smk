@@ -1,7 +1,7 @@
 rule train:
     """Trains or resumes one run. Checkpoints are no outputs, since Snakemake deletes a failed job's."""
     input:
-        lambda wildcards: ancient(plan.needs(wildcards.folder)),
+        ancient(plan.inputs("train")),
     output:
         "{folder}/result.json",
     log:

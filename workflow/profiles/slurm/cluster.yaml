@@ -1,4 +1,5 @@
 # The one place for your cluster. Any key of a job also works on the command line: --config account=lab
+# A machine with GPUs and no SLURM also takes its jobs' GPU counts from here.
 study: paper
 cluster:
   every_job:
@@ -8,8 +9,11 @@ cluster:
     gpus: 1          # gpus, cpus and memory_gb are for each node
     cpus: 8
     memory_gb: 64
-    hours: 24        # a run that needs longer saves, and resumes in a new job
+    hours: 24        # or 24:00:00; a run that needs longer saves, and resumes in a new job
     notice_seconds: 900  # before the limit; it must cover one iteration and one save
+    container: null  # the path of an Apptainer image in which every job runs
+    gres: null       # such as gpu:a100, if you must name the type of GPU
+    slurm_extra: null  # more options for sbatch, such as --mail-type=FAIL
   by_model:          # estimates for GPUs with 80 GB
     miniature: {gpus: 0, cpus: 1, memory_gb: 4, hours: 2}
     HuggingFaceTB/SmolLM2-135M-Instruct: {memory_gb: 32, hours: 4}
