@@ -17,7 +17,7 @@ class Effort(NamedTuple):
     caption: str = ""
 
     def is_recorded(self, arm: Arm) -> bool:
-        return not any(np.isnan(arm.values(column, arm.curves)).any() for column in self.weights)
+        return all(map(arm.has_recorded, self.weights))
 
     def spent(self, arm: Arm) -> np.ndarray:
         """By each evaluation, in the mean over seeds."""

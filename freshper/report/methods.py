@@ -10,6 +10,7 @@ class Look(NamedTuple):
 
 
 BASELINE = "on_policy"
+CONTROLS = ("epochs", "uniform", "recency")  # each lacks a part of FreshPER
 
 # Okabe and Ito's colour-blind-safe palette, a grey, and two of Paul Tol's muted colours.
 METHODS = {

@@ -23,6 +23,10 @@ def number(value: float, places: int, sign: str = "") -> str:
     return f"{value:{sign}z.{places}f}".replace("-", "−")
 
 
+def percent(gain: float | None) -> str:
+    return ABSENT if gain is None else f"{number(100 * gain, 0, '+')}%"
+
+
 def rounded(value: float | None) -> float | None:
     """Without the last bits, which differ between machines, and without the sign of −0."""
     return None if value is None else round(value, 8) + 0.0

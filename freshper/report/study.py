@@ -6,6 +6,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -15,7 +16,9 @@ from freshper.report.stored.records import Drift, Point, Run, Sample
 from freshper.swept import short_key
 
 Values = dict[str, str]
+REHEARSAL = "Rehearsal with no verdict: these runs test the workflow, not the methods."
 FEWEST_DRAWS = 16  # below that, a bin's ESS/n is mostly its own upward bias
+ALL, EARLIER, LAST = slice(None), slice(-1), slice(-1, None)  # of a run's evaluations
 # Names whose order is not the alphabet's: from the plainest up.
 _NAMES_IN_ORDER = ("reinforce", "grpo", "ppo", "reward", "advantage", "td", "adaptive", "fixed", "naive")
 
@@ -74,6 +77,9 @@ class Arm:
     def is_unfinished(self) -> bool:
         return len(self.curves) < self.planned_seeds
 
+    def has_recorded(self, column: str) -> bool:
+        return not np.isnan(self.values(column, self.curves)).any()
+
     def swept_without(self, *keys: str) -> Values:
         return {key: value for key, value in self.swept.items() if key not in keys}
 
@@ -122,6 +128,7 @@ class Setting:
     spec: Run  # any of its runs, for what they all share
     swept: Values  # what sets it apart from the other settings of its `env`
     arms: list[Arm]  # by method, then by swept values, then by τ
+    is_rehearsal: bool  # true of every setting, if any run of the study is one
 
     @property
     def title(self) -> str:
@@ -140,11 +147,24 @@ class Setting:
     def metric_name(self) -> str:
         return f"{self.spec.eval_split} {self.spec.metric}"
 
+    @cached_property
+    def ends_on_other_problems(self) -> bool:
+        return self.distinct_problems(EARLIER) != self.distinct_problems(LAST)
+
     @property
-    def distinct_problems(self) -> int | None:
-        """The fewest that any evaluation used; None before a run has finished."""
-        points = (point for arm in self.arms for curve in arm.curves.values() for point in curve)
-        return min((point.problems for point in points), default=None)
+    def problems_text(self) -> str:
+        """Empty before a run has finished."""
+        earlier, last = self.distinct_problems(EARLIER), self.distinct_problems(LAST)
+        if last is None:
+            return ""
+        if earlier in (None, last):
+            return f"{last:,} distinct problem{'s' * (last != 1)}"
+        return f"{last:,} distinct problems at the last evaluation and {earlier:,} before"
+
+    def distinct_problems(self, evaluations: slice = ALL) -> int | None:
+        """The fewest that any of those evaluations used; None before a run has finished."""
+        curves = (curve[evaluations] for arm in self.arms for curve in arm.curves.values())
+        return min((point.problems for curve in curves for point in curve), default=None)
 
     def arms_of(self, method: str) -> list[Arm]:
         return [arm for arm in self.arms if arm.method == method]
@@ -167,13 +187,14 @@ class Setting:
         groups = grouped(self.at_default_tau(method), lambda arm: arm.swept_without(key))
         return [arms for arms in groups if len(arms) > 1]
 
-    def default_weight_pair(self) -> list[Arm]:
-        """The plainest of `weight_pairs`, at the τ nearest the default. Empty if there is none."""
+    def weight_pair(self, tau: float) -> list[Arm]:
+        """The plainest of `weight_pairs`, at `tau` or else nearest the default. Empty if there is none."""
         pairs = dict(self.weight_pairs())
         if not pairs:
             return []
         changes = least_changed(list(pairs)).changes
-        plain = self.nearest_default([arm for arm in pairs if arm.changes == changes])
+        arms = [arm for arm in pairs if arm.changes == changes]
+        plain = self.nearest_default([arm for arm in arms if arm.tau == tau] or arms)
         return [plain, pairs[plain]]
 
     def weight_pairs(self) -> list[tuple[Arm, Arm]]:

@@ -53,7 +53,7 @@ def test_only_runs_with_a_result_enter_the_curves_and_torn_lines_do_no_harm(stud
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("spec.yaml", "format: 1", "format: 3", "spec.yaml: format 3 is newer.*Upgrade"),
+        ("spec.yaml", "format: 1", "format: 4", "spec.yaml: format 4 is newer.*Upgrade"),
         ("spec.yaml", "format: 1", "format: [", "spec.yaml is damaged"),
         ("spec.yaml", "metric: success", "metric: loss", "spec.yaml: label.metric: should be 'success' or"),
         ("spec.yaml", "label:", "swept: 3\nlabel:", "spec.yaml: swept should be a mapping"),

@@ -1,11 +1,14 @@
 import math
 import shutil
 
+import numpy as np
 import pytest
 from matplotlib.colors import to_rgb
 from numpy.testing import assert_allclose
+from PIL import Image
 
 from freshper.report import draw
+from freshper.report.figures.palette import to_palette
 
 CURVE = [0.2, 0.6, 0.4]
 
@@ -64,19 +67,19 @@ def test_each_figure_shows_its_arms_and_goes_when_they_do(study, figures):
 
     lines = {name: figure.axes[0].lines for name, figure in figures.items() if name != "gains"}
     assert {name: [line.get_ydata()[-1] for line in drawn] for name, drawn in lines.items()} == {
-        "text": [0.4, 0.01, 0.7],
+        "text": [0.4, 0.01],
         "vision": [0.4],
         "tau": [0.4, 0.1, 0.01, 0],
         "controls": [0.4],
         "importance_weights": [0.4, 0.1, 0.7],
     }
     assert labels(figures["tau"].legends[0]) == ["On-policy", "τ=10", "τ=100", "τ=∞"]
-    assert "τ in updates: FreshPER 100, FreshPER+IS 10" in words(figures["text"])
+    assert "τ in updates: FreshPER 100, FreshPER+IS 10" in words(figures["gains"])
     text, weights, tau = (
         [to_rgb(line.get_color()) for line in lines[name]] for name in ("text", "importance_weights", "tau")
     )
-    assert text == weights
-    assert len(set(text)) == 3
+    assert text == weights[:2]
+    assert len(set(weights)) == 3
     assert sum(tau[1]) > sum(tau[2]) > sum(tau[3])
 
     for folder in swept:
@@ -84,7 +87,8 @@ def test_each_figure_shows_its_arms_and_goes_when_they_do(study, figures):
     (swept[0].parents[1] / "freshper_is-10" / "seed0" / "result.json").unlink()
     study.report()
     assert {path.stem for path in study.figures.iterdir()} == {"text", "vision", "controls"}
-    assert {path.stem for path in study.folder.glob("tables/*")} == {"main", "claims", "across", "paper"}
+    tables = {path.stem for path in study.folder.glob("tables/*")}
+    assert tables == {"main", "claims", "across", "paper", "peaks"}
 
 
 def test_gains_are_paired_by_seed_and_drawn_with_their_interval(study, figures):
@@ -124,7 +128,8 @@ def test_the_csvs_alone_redraw_every_file_byte_for_byte(study):
     page.unlink()
     assert draw(study.folder, study.figures) == text
     assert outputs() == first
-    assert first["text.png"].startswith(b"\x89PNG")
+    with Image.open(study.figures / "text.png") as png:
+        assert (png.format, png.mode, png.convert("RGB").getpixel((0, 0))) == ("PNG", "P", (255, 255, 255))
     assert b"/FontFile2" in first["text.pdf"]
     assert b"Date" not in first["text.pdf"]
 
@@ -137,3 +142,13 @@ def test_the_trimmed_font_draws_the_same_pixels_as_the_whole_one(study, monkeypa
     monkeypatch.setattr("freshper.report.figures.layout.font_families", lambda: ["DejaVu Sans"])
     study.report()
     assert (study.figures / "text.png").read_bytes() == trimmed
+
+
+def test_the_palette_keeps_faint_bands_exact_among_many_other_colours(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(60, 100, 3), dtype=np.uint8)
+    pixels[:10], pixels[10:20], pixels[20:30] = 255, 224, (226, 222, 230)
+    Image.fromarray(pixels).save(png := tmp_path / "figure.png")
+    to_palette(png)
+    with Image.open(png) as image:
+        errors = np.abs(np.asarray(image.convert("RGB"), int) - pixels)
+    assert errors[:30].max() == 0 and errors[30:].mean() < 16

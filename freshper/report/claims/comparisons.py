@@ -35,7 +35,7 @@ def freshper_alone(setting: Setting) -> Comparison | None:
 
 
 def importance_weights(setting: Setting) -> Comparison | None:
-    pair = setting.default_weight_pair()
+    pair = setting.weight_pair(setting.spec.default_tau)
     return minus(pair[1], pair[0]) if pair else None
 
 

@@ -13,7 +13,7 @@ class Verdict(StrEnum):
     """A claim gets the first of these that one of its parts has."""
 
     CONTRADICTED = "contradicted"
-    TOO_FEW_SEEDS = "no verdict"
+    NO_VERDICT = "no verdict"
     INCONCLUSIVE = "inconclusive"
     NOT_TESTED = "not tested"
     SUPPORTED = "supported"
@@ -43,8 +43,8 @@ class Allowed:
     def verdict(self, finding: Finding | None) -> Verdict:
         if finding is None:
             return Verdict.NOT_TESTED
-        if finding.interval is None:
-            return Verdict.TOO_FEW_SEEDS
+        if finding.interval is None or any(setting.is_rehearsal for setting in finding.where):
+            return Verdict.NO_VERDICT
         low, high = (round(end, 8) for end in finding.interval)  # a rounding error is no effect
         if self.low < low and high < self.high:
             return Verdict.SUPPORTED

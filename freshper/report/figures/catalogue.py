@@ -4,33 +4,21 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from freshper.report.effort import Effort
-from freshper.report.figures.curves import Curves
+from freshper.report.figures.arms import further_pages, paper_pages, remaining_page
 from freshper.report.figures.gains import gains_page
 from freshper.report.figures.layout import save_figure
-from freshper.report.figures.pages import Page, ablation, curves_page
+from freshper.report.figures.pages import Page
 from freshper.report.figures.staleness import Divergence, SampleSize
 from freshper.report.figures.sweeps import NAMED_BY_THE_SWEEP, sweep_pages
-from freshper.report.study import FEWEST_DRAWS, Arm, Setting, plainest
+from freshper.report.study import FEWEST_DRAWS, Arm, Setting
 
 
 def write_figures(settings: Sequence[Setting], folder: Path, against: Effort) -> dict[Path, Page]:
     """Return the pages that had something to show, by their PNG file."""
-
-    def main(figure: str) -> Page:
-        return curves_page([Curves(s, s.main_arms(), against) for s in settings if s.spec.figure == figure])
-
-    pages = {
-        "gains": gains_page(settings),
-        "text": main("text"),
-        "vision": main("vision"),
-        "tau": curves_page(ablation([(setting, _first_sweep(setting)) for setting in settings], against)),
-        "controls": main("controls"),
-        "importance_weights": curves_page(
-            ablation([(s, s.default_weight_pair()) for s in settings], against)
-        ),
-        **sweep_pages(settings, against),
-        "staleness": _staleness(settings),
-    }
+    pages = paper_pages(settings, against)
+    pages |= further_pages(settings, pages.values(), against) | sweep_pages(settings, against)
+    pages["other_arms"] = remaining_page(settings, pages.values(), against)
+    pages |= {"gains": gains_page(settings), "staleness": _staleness(settings)}
     for start in NAMED_BY_THE_SWEEP:
         for earlier in folder.glob(f"{start}*.png"):
             pages.setdefault(earlier.stem, Page([], ""))
@@ -44,12 +32,6 @@ def write_figures(settings: Sequence[Setting], folder: Path, against: Effort) ->
             for path in paths:
                 path.unlink(missing_ok=True)
     return drawn
-
-
-def _first_sweep(setting: Setting) -> list[Arm]:
-    """A panel has room for one sweep of τ; the table has them all."""
-    sweeps = setting.tau_sweeps()
-    return plainest([arms for arms in sweeps if arms[0].method == sweeps[0][0].method])
 
 
 def _staleness(settings: Sequence[Setting]) -> Page:

@@ -20,6 +20,8 @@ class Curves(Panel):
     """The arms of one method differ either in τ or in swept values."""
 
     against: Effort
+    reference: Arm | None = None
+    """Of a sweep of τ. The legend leaves out its value, so that settings with other defaults can share it."""
 
     def strokes(self) -> dict[str, Stroke]:
         """A label and a stroke per arm. Several arms of a method run from a light to a dark shade of it."""
@@ -31,6 +33,7 @@ class Curves(Panel):
                 continue
             for rank, arm in enumerate(arms):
                 label = spelled({key: arm.swept[key] for key in keys}) or f"τ={arm.tau_text}"
+                label = "Reference τ" if arm is self.reference else label
                 colour, dashes = shade(look.colour, rank, len(arms)), DASHES[rank % len(DASHES)]
                 strokes[f"{arm.name}, {label}" if keys else label] = Stroke(colour, "", dashes, linewidth=1.4)
         return strokes
@@ -38,11 +41,13 @@ class Curves(Panel):
     def notes(self) -> list[str]:
         """What the legend leaves unsaid: τ with its unit, swept values, and the arms that lack seeds."""
         notes = [*super().notes(), tau_note(self.arms)]
+        if self.reference:
+            notes.append(f"Reference τ = {self.reference.tau_text}")
         for arms in self._by_method():
             first = arms[0]
             if held := first.changes if len(arms) == 1 else first.swept_without(*varied_keys(arms)):
                 notes.append(f"{first.name}: {spelled(held)}")
-        return notes + (lacking_seeds(self._labelled()) if self.has_results else [])
+        return notes + ([*lacking_seeds(self._labelled()), *self._hidden()] if self.has_results else [])
 
     def draw(self, axes: Axes) -> None:
         strokes = self.strokes()
@@ -50,6 +55,8 @@ class Curves(Panel):
             if arm.curves:
                 self._draw_arm(axes, arm, strokes[label])
         label_values(axes, self.setting.metric_name.capitalize())
+        if self.setting.spec.metric == "success" and axes.dataLim.height == 0:
+            axes.set_ylim(-0.05, 1.05)  # or a flat line at 0 would get ticks at negative rates
         axes.set_xlabel(self.against.label)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -61,6 +68,23 @@ class Curves(Panel):
         axes.plot(spent, values.mean(axis=0), markevery=every, **stroke._asdict())
         if len(values) > 1:
             axes.fill_between(spent, *band(values, metric), color=stroke.color, alpha=0.12, linewidth=0)
+
+    def _hidden(self) -> list[str]:
+        """In a short run, one curve can lie exactly on another."""
+        finished = {arm: label for label, arm in self._labelled().items() if arm.curves}
+        metric = self.setting.spec.metric
+        alike = grouped(
+            finished,
+            lambda arm: [
+                self.against.spent(arm).tolist(),
+                arm.values(metric, arm.curves).mean(axis=0).tolist(),
+            ],
+        )
+        if len(alike) == 1 < len(finished):
+            return ["All curves coincide"]
+        return [
+            f"Coinciding: {', '.join(map(finished.__getitem__, arms))}" for arms in alike if len(arms) > 1
+        ]
 
     def _by_method(self) -> list[list[Arm]]:
         return grouped(self.arms, lambda arm: arm.method)

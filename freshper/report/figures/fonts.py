@@ -1,6 +1,6 @@
 """A trimmed copy of matplotlib's font.
 
-Every PDF embeds the glyphs that it uses. Cutting them out of the whole font took a third of a report's time.
+Every PDF embeds the glyphs that it uses. Cutting them out of this copy saves 12 to 30% of a redraw's time.
 """
 
 from dataclasses import replace

@@ -16,6 +16,7 @@ from matplotlib.lines import Line2D
 from freshper.files import draft_of, publish
 from freshper.report.figures.fonts import font_families
 from freshper.report.figures.pages import Page
+from freshper.report.figures.palette import to_palette
 from freshper.report.figures.panels import Panel, Stroke
 
 STYLE: dict[Any, Any] = {
@@ -60,6 +61,8 @@ def save_figure(page: Page, paths: list[Path]) -> None:
         for path in paths:
             path.parent.mkdir(parents=True, exist_ok=True)
             figure.savefig(draft_of(path), format=path.suffix[1:], metadata={"CreationDate": None})
+            if path.suffix == ".png":
+                to_palette(draft_of(path))
             publish(draft_of(path), path)
 
 

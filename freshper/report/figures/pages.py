@@ -7,7 +7,7 @@ from freshper.report.effort import Effort
 from freshper.report.figures.curves import Curves
 from freshper.report.figures.panels import Panel
 from freshper.report.statistics import SEEDS_FOR_INTERVAL
-from freshper.report.study import Arm, Setting
+from freshper.report.study import REHEARSAL, Arm, Setting
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,9 @@ class Page:
         scales = dict.fromkeys(panel.setting.spec.scale for panel in self.panels)
         unfinished = any(arm.is_unfinished for panel in self.panels for arm in panel.arms)
         return (
-            f"Scale: {', '.join(scales)}. {self.explanation}" + " Unfinished runs are left out." * unfinished
+            f"{REHEARSAL} " * any(panel.setting.is_rehearsal for panel in self.panels)
+            + f"Scale: {', '.join(scales)}. {self.explanation}"
+            + " Unfinished runs are left out." * unfinished
         )
 
 
@@ -34,7 +36,9 @@ def ablation(choices: Sequence[tuple[Setting, list[Arm]]], against: Effort) -> l
 
 def curves_page(panels: Sequence[Panel], remark: str = "", columns: int | None = None) -> Page:
     efforts = dict.fromkeys(panel.against.caption for panel in panels if isinstance(panel, Curves))
-    return Page(panels, " ".join(filter(None, [*_bands(panels), remark, *efforts])), columns)
+    titles = dict.fromkeys(panel.setting.title for panel in panels if panel.setting.ends_on_other_problems)
+    last = f"The last point is on other problems than the rest in {', '.join(titles)}." * bool(titles)
+    return Page(panels, " ".join(filter(None, [*_bands(panels), last, remark, *efforts])), columns)
 
 
 def seed_counts(panels: Sequence[Panel]) -> list[int]:

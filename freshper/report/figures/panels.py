@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from freshper.report.study import Arm, Setting, spelled, varied_keys
 
-DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)))
+DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
 
 
 class Stroke(NamedTuple):

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.axis import Axis
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from freshper.report.figures.panels import DASHES, Panel, Stroke
 from freshper.report.stored.records import Drift
@@ -53,7 +54,10 @@ class Staleness(Panel):
         labelled = {}
         for (end, profile), colour, marker in zip(profiles(arm).items(), COLOURS, "os^", strict=False):
             start = 1 + max((iteration for iteration in evaluated if iteration < end), default=0)
-            labelled[f"Iterations {start}–{end}"] = profile, Stroke(colour, marker)
+            labelled[f"Iterations {start}–{end}" if start < end else f"Iteration {end}"] = (
+                profile,
+                Stroke(colour, marker),
+            )
         return labelled
 
     def strokes(self) -> dict[str, Stroke]:
@@ -69,8 +73,16 @@ class Staleness(Panel):
 
     def label_ages(self, axes: Axes) -> None:
         axes.set(xscale="log", xlabel=f"Age in {self.arms[0].age_unit}")
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda age, _: f"{age:g}"))
-        axes.xaxis.set_minor_formatter(NullFormatter())
+        _label_log_axis(axes.xaxis)
+
+
+def _label_log_axis(axis: Axis) -> None:
+    """At powers of ten. A short run's values span too few of those, and get 2 and 5 times them too."""
+    low, high = axis.get_view_interval()
+    if np.floor(np.log10(high)) - np.ceil(np.log10(low)) < 1:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
 
 
 class Divergence(Staleness):
@@ -83,8 +95,7 @@ class Divergence(Staleness):
                 axes.plot(age, slope * age, **LINEAR._replace(color=stroke.color)._asdict())
         self.label_ages(axes)
         axes.set(yscale="log", ylabel="KL per episode (nats)")
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda kl, _: f"{kl:g}"))
-        axes.yaxis.set_minor_formatter(NullFormatter())
+        _label_log_axis(axes.yaxis)
 
 
 class SampleSize(Staleness):

@@ -1,7 +1,6 @@
 """Fills the template. It escapes every value, and the page neither runs nor fetches anything."""
 
 import base64
-import io
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,7 +15,7 @@ from freshper.report.claims.verdicts import Judged
 from freshper.report.figures.pages import Page
 from freshper.report.numbers import counted, number
 from freshper.report.stored.records import Sample, Turn
-from freshper.report.study import Setting
+from freshper.report.study import REHEARSAL, Setting
 from freshper.report.tables import claims
 from freshper.report.tables.markup import Table
 
@@ -27,6 +26,12 @@ FIGURE_TITLES = {
     "controls": "Control settings",
     "tau": "The decay constant τ",
     "importance_weights": "Importance weights",
+    "control_methods": "Controls for what helps: more updates, old data or freshness",
+    "other_methods": "Other ways to reuse episodes",
+    "tau_other_settings": "τ in the other settings",
+    "tau_other_values": "Other values of τ",
+    "importance_weights_other": "Importance weights at other τ and in other settings",
+    "other_arms": "The remaining arms",
     "compute": "FIFO against compute",
     "window": "RT-PG's window",
     "staleness": "KL and ESS against age",
@@ -65,6 +70,7 @@ def write_page(
         finished=sum(len(arm.curves) for arm in arms),
         planned=sum(arm.planned_seeds for arm in arms),
         commits=sorted(set().union(*(arm.commits for arm in arms))),
+        rehearsal=REHEARSAL * settings[0].is_rehearsal,
         difference_in_scale=DIFFERENCE_IN_SCALE,
         judged=judged,
         tally=Counter(one.verdict for one in judged),
@@ -76,12 +82,10 @@ def write_page(
 
 
 def _picture(file: Path, page: Page) -> Picture:
-    png = io.BytesIO()
-    with Image.open(file) as image:  # a palette makes it a third of the size
-        image.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(png, "PNG")
+    with Image.open(file) as image:
         width = round(image.width * SCREEN_PIXELS_PER_DOT)
     title = FIGURE_TITLES.get(file.stem) or file.stem.replace("_", ": ", 1).capitalize()
-    return Picture(title, page.caption, width, base64.b64encode(png.getvalue()).decode())
+    return Picture(title, page.caption, width, base64.b64encode(file.read_bytes()).decode())
 
 
 def _episodes(setting: Setting) -> list[list[tuple[str, Sample]]]:

@@ -54,12 +54,14 @@ def read_records(folder: Path) -> Records:
 
 def load_study(folder: Path) -> list[Setting]:
     records = read_records(folder)
+    is_rehearsal = any(run.rehearsal for run in records.runs)
     settings = []
     for (_, swept), group in groupby(records.runs, key=lambda run: (run.env, _setting_values(run))):
         own_runs = list(group)
         _check_comparable(own_runs, records.curves, folder)
         by_arm = groupby(own_runs, key=lambda run: (run.method, run.tau, run.swept))
-        settings.append(Setting(own_runs[0], swept, [_arm(list(seeds), records) for _, seeds in by_arm]))
+        arms = [_arm(list(seeds), records) for _, seeds in by_arm]
+        settings.append(Setting(own_runs[0], swept, arms, is_rehearsal))
     return settings
 
 

@@ -83,6 +83,7 @@ class Run(Record):
     commit: str | None = None
     changed: str = ""
     """The swept keys, between spaces, in which it differs from the study's unswept run."""
+    rehearsal: bool = False
 
     @property
     def is_complete(self) -> bool:

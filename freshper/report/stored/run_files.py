@@ -83,7 +83,7 @@ def read_spec(path: Path) -> dict[str, Any]:
 def planned_run(spec: dict[str, Any], path: Path, progress: Mapping[str, object]) -> Run:
     swept = swept_values(spec, map(str, spec["swept"]))
     own = {"format": FORMAT, "swept": swept, "changed": " ".join(swept)}
-    labels = {name: f"label.{name}" for name in LABELS}
+    labels = {name: f"label.{name}" for name in (*LABELS, "rehearsal")}
     return parse(Run, {**spec, **spec["label"], **own, **progress}, str(path), RETRAIN, labels)
 
 

@@ -1,16 +1,19 @@
 """The tables that any study may have, and the writing of them all."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from freshper.files import write_text
 from freshper.report.claims.verdicts import Judged
 from freshper.report.stored.csv_files import write_csv
-from freshper.report.study import Setting
+from freshper.report.study import REHEARSAL, Setting
 from freshper.report.tables.across import across_table
 from freshper.report.tables.claims import claim_tables
+from freshper.report.tables.cut_short import cut_short_table
 from freshper.report.tables.markup import Table, as_latex, as_markdown
 from freshper.report.tables.paper import paper_table
+from freshper.report.tables.peaks import peaks_table
 from freshper.report.tables.reaching import reaching_table
 from freshper.report.tables.results import result_tables
 
@@ -20,12 +23,16 @@ FORMAT = 1
 def write_tables(settings: Sequence[Setting], judged: Sequence[Judged], folder: Path) -> dict[str, Table]:
     """Write those that have something to show as Markdown, LaTeX and CSV, and return them by name."""
     tables = {
+        "peaks": peaks_table(settings),
         **result_tables(settings),
         "across": across_table(settings),
         "reaching": reaching_table(settings),
         "paper": paper_table(settings),
+        "cut_short": cut_short_table(settings),
         **claim_tables(judged),
     }
+    if settings[0].is_rehearsal:
+        tables = {name: table and _as_rehearsal(table) for name, table in tables.items()}
     for name, table in tables.items():
         markdown, latex, csv = (folder / f"{name}.{suffix}" for suffix in ("md", "tex", "csv"))
         if table:
@@ -36,3 +43,12 @@ def write_tables(settings: Sequence[Setting], judged: Sequence[Judged], folder: 
             for path in (markdown, latex, csv):
                 path.unlink(missing_ok=True)
     return {name: table for name, table in tables.items() if table}
+
+
+def _as_rehearsal(table: Table) -> Table:
+    return replace(
+        table,
+        caption=f"{table.caption} (rehearsal, no verdict)",
+        notes=[REHEARSAL, *table.notes],
+        records=[record | {"rehearsal": True} for record in table.records],
+    )

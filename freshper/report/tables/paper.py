@@ -1,7 +1,6 @@
 """The paper's peaks beside this study's."""
 
 from collections.abc import Sequence
-from math import isnan
 
 from freshper.report.claims import paper
 from freshper.report.methods import METHODS
@@ -9,13 +8,14 @@ from freshper.report.numbers import estimate_columns, interval, number
 from freshper.report.statistics import Estimate, summaries
 from freshper.report.stored.records import swept_columns
 from freshper.report.study import Arm, Setting
+from freshper.report.tables.cut_short import cut_short_notes
 from freshper.report.tables.markup import Section, Table
 
 HEADER = ("Method", "Paper's peak (reference)", "Seeds here", "Peak here", "Final here")
 
 
 def paper_table(settings: Sequence[Setting]) -> Table | None:
-    sections, records = [], []
+    sections, records, shown = [], [], []
     for setting in settings:
         spec, arms = setting.spec, [setting.main_arm(method) for method in paper.METHODS]
         reported = paper.REPORTED.get(spec.env)
@@ -36,12 +36,17 @@ def paper_table(settings: Sequence[Setting]) -> Table | None:
             f"{reported.measure.replace('_', ' ')}. Paper: {reported.model}, "
             f"{reported.iterations} iterations. Here: {spec.scale} scale, {spec.iterations} iterations"
         )
+        details += f", {setting.problems_text}" * setting.ends_on_other_problems
         sections.append(Section(setting.full_title, details, rows))
-    notes = [paper.DIFFERENCE_IN_SCALE, "Compare the order of the methods within a column, not the columns."]
+        shown.append(setting)
+    notes = [
+        *cut_short_notes(shown),
+        paper.DIFFERENCE_IN_SCALE,
+        "Compare the order of the methods within a column, not the columns.",
+    ]
     return Table("Beside the paper", HEADER, sections, notes, records) if sections else None
 
 
 def _measured(arm: Arm | None, measure: str) -> dict[str, Estimate]:
     """Empty if a run lacks the measure."""
-    estimates = summaries(arm, measure) if arm else {}
-    return {name: estimate for name, estimate in estimates.items() if not isnan(estimate.mean)}
+    return summaries(arm, measure) if arm and arm.has_recorded(measure) else {}

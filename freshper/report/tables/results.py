@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from itertools import chain
 
 from freshper.report.methods import BASELINE
-from freshper.report.numbers import ABSENT, counted, estimate_columns, interval, number, places_for, rounded
+from freshper.report.numbers import ABSENT, estimate_columns, interval, number, percent, places_for, rounded
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, Estimate, Gain, final_measures, gain, summaries
 from freshper.report.stored.records import swept_columns
-from freshper.report.study import Arm, Setting, grouped, spelled, varied_keys, with_values
+from freshper.report.study import LAST, Arm, Setting, grouped, spelled, varied_keys, with_values
+from freshper.report.tables import cut_short
 from freshper.report.tables.markup import Section, Table
 
 HEADER = ("Method", "τ", "Seeds", "Start", "Final", "Peak", "Mean", "Δ final", "Δ peak", "Also final")
@@ -31,7 +32,9 @@ Block = tuple[Setting, list[Row]]
 def result_tables(settings: Sequence[Setting]) -> dict[str, Table | None]:
     main = [(setting, [_row(setting, arm) for arm in setting.main_arms()]) for setting in settings]
     tables: dict[str, Table | None] = {
-        "main": _table("Main results", HEADER, main, [*_further_measures(main)])
+        "main": _table(
+            "Main results", HEADER, main, [*cut_short.cut_short_notes(settings), *_further_measures(main)]
+        )
     }
     ablations = {
         "tau": ("The decay constant τ", HEADER, _tau_rows),
@@ -78,7 +81,7 @@ def _record(setting: Setting, row: Row) -> dict[str, object]:
         "tau": row.arm.tau,
         **{name: getattr(setting.spec, name) for name in shared},
         "age_unit": row.arm.age_unit,
-        "problems": setting.distinct_problems,
+        "problems": setting.distinct_problems(),
         "seeds": len(row.arm.curves),
         "planned_seeds": row.arm.planned_seeds,
         **estimate_columns(row.summaries, ("start", *compared)),
@@ -86,6 +89,7 @@ def _record(setting: Setting, row: Row) -> dict[str, object]:
         **estimate_columns(row.gain.differences if row.gain else {}, compared, "gain_"),
         "relative_peak_gain": row.gain and rounded(row.gain.relative_peak),
         **estimate_columns(row.finals, ("success", "score", *row.finals), "final_"),
+        "final_problems": setting.distinct_problems(LAST),
     }
     if row.weights_effect:
         record |= estimate_columns(row.weights_effect.differences, compared, "weights_effect_")
@@ -102,10 +106,10 @@ def _table(caption: str, header: Sequence[str], blocks: list[Block], remarks: li
 
 
 def _details(setting: Setting, rows: list[Row]) -> str:
-    spec, problems = setting.spec, setting.distinct_problems
+    spec = setting.spec
     details = [setting.metric_name, f"{spec.scale} scale", f"{spec.iterations} iterations"]
-    if problems is not None:
-        details.append(counted(problems, "distinct problem"))
+    if setting.problems_text:
+        details.append(setting.problems_text)
     if any(arm.tau for arm in setting.arms):
         details.append(f"τ in {setting.age_unit}")
     held = []
@@ -146,11 +150,10 @@ def _cells(setting: Setting, rows: list[Row]) -> Iterator[dict[str, str]]:
 
 
 def _gain_cells(over_baseline: Gain, places: int) -> dict[str, str]:
-    relative = over_baseline.relative_peak
     return {
         "Δ final": interval(over_baseline.differences.get("final"), places, "+"),
         "Δ mean": interval(over_baseline.differences.get("mean"), places, "+"),
-        "Δ peak": ABSENT if relative is None else f"{number(100 * relative, 0, '+')}%",
+        "Δ peak": percent(over_baseline.relative_peak),
     }
 
 
@@ -159,7 +162,7 @@ def _further_measures(blocks: list[Block]) -> Iterator[str]:
         by_measure = defaultdict(list)
         for row in rows:
             for name, value in row.finals.items():
-                if name not in ("success", "score", "valid"):
+                if name not in ("success", "score", "valid", *cut_short.MEASURES):
                     by_measure[name].append(f"{row.arm.name} {number(value.mean, places_for([value]))}")
         for name, values in by_measure.items():
             yield f"Final {name.replace('_', ' ')} on {setting.full_title}: {', '.join(values)}."
@@ -171,6 +174,8 @@ def _notes(blocks: list[Block], header: Sequence[str]) -> Iterator[str]:
         yield "Start is iteration 0. Peak and Mean are taken over each seed's evaluations, then averaged."
     else:
         yield "Mean is taken over each seed's evaluations, then averaged."
+    if any(setting.ends_on_other_problems for setting, _ in blocks):
+        yield "Where a heading gives two counts, Final is measured on other problems than the earlier values."
     if any(row.gain for row in rows):
         relative = "; Δ peak is relative and needs a baseline above 0" * ("Peak" in header)
         yield f"Δ is the gain over on-policy, paired by seed{relative}."
