@@ -7,6 +7,7 @@ rules:
 iterations: 400
 context: 4096
 reply_tokens: 512
+stop_strings: [</answer>]
 group_size: 4
 scales:
   mini:
@@ -17,3 +18,4 @@ scales:
   paper:
     model: Qwen/Qwen2.5-7B-Instruct
     zero_stage: 3
+    gradient_checkpointing: true

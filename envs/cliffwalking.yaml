@@ -2,6 +2,7 @@ environment: freshper.envs.cliffwalking:CliffWalking
 label: {title: CliffWalking, metric: score, figure: controls}
 rules: {max_turns: 200}
 iterations: 400
+stop_strings: [</answer>]
 group_size: 2
 scales:
   mini:

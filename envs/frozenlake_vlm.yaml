@@ -3,6 +3,7 @@ label: {title: FrozenLake (vision), figure: vision, default_tau: 1000}
 rules: {size: 4, hole_chance: 0.2, slippery: false, max_turns: 10, cell_pixels: 56}
 iterations: 100
 context: 4096
+stop_strings: [</answer>]
 group_size: 2
 advantage_clip: 20
 kl_loss: 0.05
@@ -17,3 +18,4 @@ scales:
     image_side: 512  # its own default would enlarge every picture to 17 tiles
   paper:
     model: Qwen/Qwen2.5-VL-3B-Instruct
+    gradient_checkpointing: true

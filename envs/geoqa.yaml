@@ -7,6 +7,7 @@ rules:
 iterations: 100
 context: 4096
 reply_tokens: 512
+stop_strings: [</answer>]
 group_size: 4
 advantage_clip: 20
 kl_loss: 0.05
@@ -23,3 +24,4 @@ scales:
     image_side: 512  # its own default would enlarge every picture to 17 tiles
   paper:
     model: Qwen/Qwen2.5-VL-3B-Instruct
+    gradient_checkpointing: true

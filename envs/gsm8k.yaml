@@ -6,6 +6,7 @@ rules:
 iterations: 400
 context: 4096
 reply_tokens: 512
+stop_strings: [</answer>]
 group_size: 4
 scales:
   mini:

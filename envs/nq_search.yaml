@@ -8,6 +8,7 @@ rules:
 iterations: 300
 context: 12800
 reply_tokens: 4096
+stop_strings: [</search>, </answer>]
 group_size: 4
 advantage_clip: 20
 kl_loss: 0.05
@@ -26,6 +27,8 @@ scales:
   paper:
     model: Qwen/Qwen2.5-7B-Instruct
     zero_stage: 3
+    gradient_checkpointing: true
+    offload_reference: true  # its 15 GB are needed for long episodes
     retriever:
       kind: e5
       model: intfloat/e5-base-v2

@@ -2,6 +2,7 @@ environment: freshper.envs.sokoban:Sokoban
 label: {title: Sokoban Hard, metric: score}
 rules: {size: 8, boxes: 2, max_turns: 20}
 iterations: 400
+stop_strings: [</answer>]
 group_size: 2
 scales:
   mini:

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from freshper.config.begun import keys_left_off
 from freshper.config.resolve import parse_assignments, resolve, revise
 from freshper.config.spec import MINIATURE, RunSpec
 from freshper.errors import UserError
@@ -53,7 +54,7 @@ def train(
         out = out or (file.parent if file.name == "spec.yaml" else file.with_suffix(""))
     elif env and out:
         keys = parse_assignments(words)
-        spec = resolve(env, method or "freshper", scale or "mini", seed or 0, keys)
+        spec = resolve(env, method or "freshper", scale or "mini", seed or 0, [keys_left_off([out]), keys])
     else:
         raise UserError(
             "give a spec file, or --env and --out: freshper train --env frozenlake --out runs/first"
@@ -133,6 +134,18 @@ def publish(
     from freshper.tools.publishing import publish_study
 
     print(publish_study(study, episodes=episodes))
+
+
+@app.command()
+def cost(
+    rehearsal: Annotated[str, Argument(help="A rehearsal's name or its results folder.")] = "rehearsal",
+    of: Annotated[str, Option(help="The name or file of the study that it rehearses.")] = "paper",
+) -> None:
+    """Project a study's GPU-hours, disk and job sizes from the finished runs of its rehearsal."""
+    from freshper.config.study import Study, results_folder
+    from freshper.costs.tables import write_costs
+
+    print(write_costs(results_folder(rehearsal), Study.load(of)))
 
 
 @app.command()

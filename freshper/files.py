@@ -3,9 +3,16 @@
 import os
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+Schedule = Callable[[Path, Callable[[Path], object]], None]
+"""Decides when a file is written, given its path and the function that writes it."""
+
+
+def at_once(path: Path, write: Callable[[Path], object]) -> None:
+    write(path)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import product
+from functools import cached_property
+from itertools import chain, product
 from pathlib import Path
 from typing import Any, Self
 
+from freshper.config.begun import keys_left_off
 from freshper.config.methods import METHODS
 from freshper.config.resolve import resolve, rule_keys
 from freshper.config.run_names import run_path
@@ -47,6 +49,8 @@ class Study:
         own = Grid.model_fields.keys()
         grid = validate(Grid, {key: value for key, value in values.items() if key in own}, source)
         grid.check_keys(values, source)
+        if grid.rehearses:
+            read_study(find_study(grid.rehearses))  # or a wrong name would show only after the runs
         if "envs" not in overrides:
             grid.check_mentions(source)
         shared, typed = ({k: v for k, v in layer.items() if k not in own} for layer in (stored, overrides))
@@ -102,13 +106,22 @@ class Study:
         return spec.model_copy(update={"swept": {key: value_at(resolved, key) for key in sorted(values)}})
 
     def _spec(self, env: str, method: str, tau: float | None, swept: Values) -> RunSpec:
-        layers = [self.shared, self.grid.per_env.get(env, {}), self.forced, {"tau": tau} if tau else {}]
+        layers = [self._left_off[env], self.shared, self.grid.per_env.get(env, {}), self.forced]
+        layers += [{"tau": tau}] if tau else []
         layers += [{"label.rehearsal": True}] if self.grid.rehearses else []
         source = f"{self.source} ({env})"
         if entered := {key.split(".")[1] for key in swept if key.count(".") > 1 and key.startswith("rules.")}:
             rules = resolve(env, scale=self.grid.scale, overrides=layers, source=source).rules
             swept = {"rules": {name: rules[name] for name in entered}} | swept  # data.train keeps data.test
         return resolve(env, method, self.grid.scale, overrides=[*layers, swept], source=source)
+
+    @cached_property
+    def _left_off(self) -> dict[str, Values]:
+        runs = self.results / "runs"
+        return {
+            env: keys_left_off(chain(runs.glob(f"{env}/*/*"), runs.glob(f"{env}-*/*/*")))
+            for env in self.grid.envs
+        }
 
     def _warn_of_idle_sweeps(self, arms: Collection[RunSpec]) -> None:
         for key in self.grid.sweep:

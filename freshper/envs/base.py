@@ -93,6 +93,10 @@ class Env(ABC, Generic[R]):
         """Fetch and check whatever episodes will need, and return a fingerprint of each part."""
         return {}
 
+    def count_problems(self, split: Split) -> int | None:
+        """How many the split has, if seeds from 0 go through them in turn. None where they are drawn anew."""
+        return None
+
     def solve(self) -> str | None:
         """The best next reply, or None if the episode is lost. Only a warm start needs it."""
         raise NotImplementedError

@@ -37,6 +37,9 @@ class Questions(Env[R]):
         problems = self.problems(split)
         self.problem, self.split = problems[seed % len(problems)], split
 
+    def count_problems(self, split: Split) -> int:
+        return len(self.problems(split))
+
     def prepare(self) -> dict[str, str]:
         return {"data": self._splits.fingerprint()}
 

@@ -1,7 +1,6 @@
 """NQ Search: answer a question, with a search engine to call."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Self
 
 from pydantic import PositiveInt, model_validator
@@ -9,8 +8,9 @@ from pydantic import PositiveInt, model_validator
 from freshper.envs.base import Observation, Split, Step
 from freshper.envs.grading import exact_match, lenient_match, tagged
 from freshper.envs.questions import QuestionRules, Questions
-from freshper.envs.retrieval.base import Passage, Retriever
+from freshper.envs.retrieval.base import Passage
 from freshper.envs.retrieval.loading import load_retriever
+from freshper.envs.retrieval.pooling import Lookup, search
 from freshper.envs.retrieval.rules import Bm25, CorpusSource, RetrieverRules, Server
 
 
@@ -67,7 +67,7 @@ class Search(Questions[SearchRules]):
         return super().step_all(envs, replies)
 
     def prepare(self) -> dict[str, str]:
-        return super().prepare() | self._retriever.prepare()
+        return super().prepare() | load_retriever(self.rules.retriever, self.rules.corpus).prepare()
 
     def solve(self) -> str:
         if self._searched or self.turns_left == 1:
@@ -75,13 +75,7 @@ class Search(Questions[SearchRules]):
         return f"<search>{self.problem.query or self.problem.question}</search>"
 
     def _search(self, queries: Sequence[str]) -> list[list[Passage]]:
-        distinct = list(dict.fromkeys(queries))  # The episodes of a group often ask the same.
-        found = dict(zip(distinct, self._retriever.search(distinct, self.rules.top_k), strict=True))
-        return [found[query] for query in queries]
-
-    @cached_property
-    def _retriever(self) -> Retriever:
-        return load_retriever(self.rules.retriever, self.rules.corpus)
+        return search(Lookup(self.rules.retriever, self.rules.corpus, self.rules.top_k), queries)
 
 
 def _query(reply: str) -> str | None:

@@ -46,7 +46,8 @@ class Learner:
         """Log-probs of the sampled tokens under the frozen start weights."""
         assert self.reference is not None
         scored = self._watch(batch, range(len(batch)), self.reference.to(self.device))
-        self.reference.cpu()  # it is idle for the rest of the iteration
+        if self.spec.offload_reference:  # it is idle for the rest of the iteration
+            self.reference.cpu()
         return [seen.logprobs for seen in self._in_order(scored)]
 
     def step(

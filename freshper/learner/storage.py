@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from freshper.files import new_folder
+from freshper.files import Schedule, at_once, new_folder
 from freshper.learner.engine import MOMENTS
 from freshper.learner.learner import Learner
 from freshper.objectives.losses import imitation
@@ -29,24 +30,24 @@ _IDLE = Trajectory(
 )
 
 
-def save_state(learner: Learner, folder: Path) -> list[Path]:
-    """Ranks take turns by parameter. Returns the files that this rank wrote."""
-    written: list[Path] = []
+def save_state(learner: Learner, folder: Path, schedule: Schedule = at_once) -> None:
+    """Ranks take turns by parameter. What is scheduled is a copy, so training may go on."""
+    for number, shard in enumerate(_shards(learner)):
+        schedule(folder / f"learner-{learner.ranks.rank}-{number}.safetensors", partial(save_file, shard))
+
+
+def _shards(learner: Learner) -> Iterator[dict[str, Tensor]]:
     shard: dict[str, Tensor] = {}
-
-    def flush() -> None:
-        written.append(folder / f"learner-{learner.ranks.rank}-{len(written)}.safetensors")
-        save_file(shard, written[-1])
-        shard.clear()
-
     for number, (name, parameter) in enumerate(learner.engine.policy.stored_parameters()):
         state = learner.engine.state(parameter)
         if number % learner.ranks.size == learner.ranks.rank:
-            shard |= {f"{name}/{part}": value.cpu().contiguous() for part, value in state.items()}
+            shard |= {
+                f"{name}/{part}": value.to("cpu", copy=True).contiguous() for part, value in state.items()
+            }
             if sum(value.nbytes for value in shard.values()) > _SHARD_BYTES:
-                flush()
-    flush()
-    return written
+                yield shard
+                shard = {}
+    yield shard
 
 
 def load_state(learner: Learner, folder: Path, updates: int) -> None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 _LOGITS_AT_ONCE = {"cpu": 1 << 21, "cuda": 1 << 25}  # a CPU's fit in its cache
+_ALIGNMENT = {"cpu": 1, "cuda": 128}  # tensor cores work in tiles, and are slow on a ragged width
 
 
 class Scorer(nn.Module):
@@ -66,11 +67,15 @@ class _Score(torch.autograd.Function):
         return to_hidden, to_weight, to_bias, None, None
 
 
+def slice_width(device: str, places: int) -> int:
+    return max(1, _LOGITS_AT_ONCE[device] // places // _ALIGNMENT[device]) * _ALIGNMENT[device]
+
+
 def _slices(
     hidden: Tensor, weight: Tensor, bias: Tensor | None, tokens: Tensor, temperature: float
 ) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
     """Rows of the head, their float32 logits, each token's column, and whether it is in this slice."""
-    width = max(1, _LOGITS_AT_ONCE[hidden.device.type] // len(hidden))
+    width = slice_width(hidden.device.type, len(hidden))
     for start in range(0, len(weight), width):
         rows = slice(start, start + width)
         parameters = (part[rows].to(hidden.dtype) for part in (weight, bias) if part is not None)

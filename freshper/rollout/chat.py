@@ -1,7 +1,7 @@
 """The only place where text and pictures become tokens. Sampled tokens are never tokenized again."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from freshper.policy.source import ModelSource
 from freshper.policy.vision import to_png
 
 _TEXT, _REPLY = "FRESHPER-TEXT", "FRESHPER-REPLY"
+_OUR_TAGS = {"answer", "search", "information", "think"}
 
 
 @dataclass(frozen=True)
@@ -20,23 +21,17 @@ class Prompt:
 
 
 class Chat:
-    def __init__(self, source: ModelSource) -> None:
+    def __init__(self, source: ModelSource, template_kwargs: Mapping[str, Any] | None = None) -> None:
         self.tokenizer, self.vision = source.tokenizer, source.vision
-        self._template = self.tokenizer.chat_template or getattr(
-            self.vision and self.vision.processor, "chat_template", None
-        )
+        self._template, self._template_kwargs = source.chat_template, template_kwargs or {}
         if not self._template:
             raise UserError(f"model: '{source.name}' has no chat template. Use its Instruct or Chat variant.")
         self._frames: dict[tuple[bool, int], tuple[str, str]] = {}
-        special = {
-            token_id: token.content
-            for token_id, token in self.tokenizer.added_tokens_decoder.items()
-            if token.special
-        }
-        self._special_text = re.compile("|".join(map(re.escape, special.values())) or "(?!)")
-        self._end_of_turn = self._encode(self._frame(False, 0)[0])[0]
+        self._control = _control_tokens(self.tokenizer)
+        self._control_text = re.compile("|".join(map(re.escape, self._control.values())) or "(?!)")
+        self._closing = self._closing_tokens()
         self.stop_tokens: frozenset[int] = frozenset(
-            {self._end_of_turn, self.tokenizer.eos_token_id} & special.keys()
+            {self._closing[-1], *source.end_tokens} & self._control.keys()
         )
         self.image_tokens = self.vision.reserved if self.vision else set()
 
@@ -44,23 +39,30 @@ class Chat:
         """The tokens that open an episode, or that follow a reply which ended in `last_token`."""
         before, after = self._frame(last_token is None, len(observation.images))
         # Data that spells a control token, such as the end of a turn, stays text.
-        text = self._special_text.sub(lambda found: f"{found[0][0]} {found[0][1:]}", observation.text)
+        text = self._control_text.sub(lambda found: f"{found[0][0]} {found[0][1:]}", observation.text)
         tokens = self._encode(before + text + after)
-        if last_token == self._end_of_turn:
-            del tokens[0]
+        if last_token == self._closing[-1]:
+            del tokens[: len(self._closing)]
         images = tuple(map(to_png, observation.images))
         return Prompt(self._expanded(tokens, images), images)
 
     def reply(self, text: str) -> list[int]:
         """The tokens of a demonstrated reply."""
-        return [*self._encode(text), self._end_of_turn]
+        return [*self._encode(text), *self._closing]
 
     def text(self, tokens: Sequence[int]) -> str:
         # A model's head is often wider than its tokenizer; such ids decode to nothing.
-        return self.tokenizer.backend_tokenizer.decode(list(tokens), skip_special_tokens=True)
+        spoken = [token for token in tokens if token not in self._control]
+        return self.tokenizer.backend_tokenizer.decode(spoken, skip_special_tokens=False)
 
     def _encode(self, text: str) -> list[int]:
         return self.tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids
+
+    def _closing_tokens(self) -> list[int]:
+        """What the template ends a reply with: a control token, which some put after a space."""
+        tokens = self._encode(self._frame(False, 0)[0])
+        end = next((place for place, token in enumerate(tokens) if token in self._control), 0)
+        return tokens[:1] if self.text(tokens[:end]).strip() else tokens[: end + 1]
 
     def _expanded(self, tokens: list[int], images: tuple[bytes, ...]) -> list[int]:
         if not images:
@@ -74,11 +76,9 @@ class Chat:
         """What the template writes before and after a user's text."""
         if (first, images) not in self._frames:
             history = [] if first else [self._message("user", "."), self._message("assistant", _REPLY)]
+            ours = {"chat_template": self._template, "add_generation_prompt": True, "tokenize": False}
             rendered = self.tokenizer.apply_chat_template(
-                [*history, self._message("user", _TEXT, images)],
-                chat_template=self._template,
-                add_generation_prompt=True,
-                tokenize=False,
+                [*history, self._message("user", _TEXT, images)], **{**self._template_kwargs, **ours}
             )
             before, after = rendered.split(_REPLY)[-1].split(_TEXT)
             self._frames[first, images] = before, after
@@ -87,3 +87,13 @@ class Chat:
     def _message(self, role: str, text: str, images: int = 0) -> dict[str, Any]:
         parts = [*[{"type": "image"}] * images, {"type": "text", "text": text}]
         return {"role": role, "content": parts if self.vision else text}
+
+
+def _control_tokens(tokenizer: Any) -> dict[int, str]:
+    """The special tokens, less tags such as <answer>, which a task reads and writes as text."""
+    special = {key: token.content for key, token in tokenizer.added_tokens_decoder.items() if token.special}
+    texts = set(special.values())
+    paired = {text[2:-1] for text in texts if text.startswith("</") and f"<{text[2:]}" in texts}
+    tags = {f"<{slash}{name}>" for name in _OUR_TAGS | paired for slash in ("", "/")}
+    tags -= {tokenizer.bos_token, tokenizer.eos_token}
+    return {key: text for key, text in special.items() if text not in tags}

@@ -13,6 +13,7 @@ from freshper.errors import UserError
 from freshper.rollout.chat import Chat
 from freshper.rollout.episode import Episode
 from freshper.rollout.sampler import Request, Sampler
+from freshper.rollout.stopping import Stopping
 from freshper.trajectory import Stop, Trajectory
 
 
@@ -27,6 +28,7 @@ class Task:
 class Collector:
     def __init__(self, spec: RunSpec, chat: Chat, sampler: Sampler) -> None:
         self.spec, self.chat, self.sampler = spec, chat, sampler
+        self._stopping = Stopping(chat, spec.stop_strings)
         self._new_env = env_factory(spec)
         self._episode_ids = itertools.count()
 
@@ -54,9 +56,11 @@ class Collector:
                 ]
             )
             envs = [episode.env for episode in live.values()]
-            steps = envs[0].step_all(envs, [self.chat.text(reply.tokens) for reply in completions])
-            for episode, reply, step in zip(live.values(), completions, steps, strict=True):
+            replies, texts = zip(*map(self._stopping.cut, completions), strict=True)
+            steps = envs[0].step_all(envs, list(texts))
+            for episode, reply, step in zip(live.values(), replies, steps, strict=True):
                 episode.say(reply.tokens, reply.logprobs, step)
+                episode.cut_replies += not self._stopping.ends(reply.tokens)
                 if episode.stop is None and not self.chat.image_tokens.isdisjoint(reply.tokens):
                     episode.stop = Stop.IMAGE_TOKEN
                 if episode.stop is None:

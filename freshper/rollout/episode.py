@@ -21,6 +21,8 @@ class Episode:
     images: list[bytes] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     stop: Stop | None = None
+    cut_replies: int = 0
+    """Those that ran out of tokens."""
 
     def hear(self, prompt: Prompt) -> None:
         self.tokens += prompt.tokens
@@ -50,7 +52,11 @@ class Episode:
             success=bool(self.steps[-1].success),
             stop=self.stop,
             images=tuple(self.images),
-            measures={"valid": float(valid.mean())}
+            measures={
+                "valid": float(valid.mean()),
+                "cut_replies": self.cut_replies / len(self.steps),
+                "cut_episodes": float(self.stop == Stop.CONTEXT_FULL),
+            }
             | {name: float(value) for name, value in self.steps[-1].measures.items()},
             group=self.group,
         )

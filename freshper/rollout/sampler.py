@@ -22,7 +22,7 @@ class Request:
 @dataclass(frozen=True)
 class Completion:
     tokens: list[int]
-    """With the stop token, unless `max_tokens` cut the reply short."""
+    """With the stop token or string, unless `max_tokens` cut the reply short."""
     logprobs: list[float]
 
 

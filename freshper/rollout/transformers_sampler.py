@@ -12,6 +12,7 @@ from freshper.policy.shortcuts import speed_up_decoding
 from freshper.policy.tree import Inputs, Row, lay_out
 from freshper.rollout.caches import BatchCache, Cache, SeparateCaches
 from freshper.rollout.sampler import Completion, Request, Weights
+from freshper.rollout.stopping import Stopping
 
 
 @dataclass
@@ -25,13 +26,9 @@ class _Held:
 
 
 class TransformersSampler:
-    def __init__(self, policy: Policy, stop_tokens: frozenset[int], temperature: float) -> None:
+    def __init__(self, policy: Policy, stopping: Stopping, temperature: float) -> None:
         """The policy may be the one that a learner trains."""
-        self.policy, self.stop_tokens, self.temperature = (
-            policy.to(default_device()),
-            stop_tokens,
-            temperature,
-        )
+        self.policy, self.stopping, self.temperature = policy.to(default_device()), stopping, temperature
         speed_up_decoding(policy.network)
         self._held: dict[int, _Held]
         self._start([])
@@ -69,9 +66,10 @@ class TransformersSampler:
             drawn = _draw(logprobs, [chances[number].random() for number in writing])
             unfinished = []
             for number, token, logprob in zip(writing, *drawn, strict=True):
-                replies[number].tokens.append(token)
-                replies[number].logprobs.append(logprob)
-                if token not in self.stop_tokens and len(replies[number].tokens) < asked[number].max_tokens:
+                reply = replies[number]
+                reply.tokens.append(token)
+                reply.logprobs.append(logprob)
+                if len(reply.tokens) < asked[number].max_tokens and not self.stopping.ends(reply.tokens):
                     unfinished.append(number)
             if not unfinished:
                 return list(replies.values())  # a reply's last token is read with the next prompt

@@ -1,5 +1,6 @@
 """One vLLM engine per rank, inside the trainer's process."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -10,9 +11,11 @@ import torch
 from PIL.Image import Image
 
 from freshper.config.spec import RunSpec
+from freshper.errors import UserError
 from freshper.policy.source import ModelSource
 from freshper.policy.vision import QwenVision, from_png
 from freshper.rollout.sampler import Completion, Request, Weights
+from freshper.rollout.stopping import Stopping
 
 # vLLM reads these as it is imported.
 for _name, _value in {"VLLM_NO_USAGE_STATS": "1", "VLLM_LOGGING_LEVEL": "ERROR"}.items():
@@ -23,8 +26,8 @@ from vllm import LLM, SamplingParams  # noqa: E402
 
 
 class VllmSampler:
-    def __init__(self, source: ModelSource, stop_tokens: frozenset[int], spec: RunSpec) -> None:
-        self.vision, self.stop_tokens, self.temperature = source.vision, sorted(stop_tokens), spec.temperature
+    def __init__(self, source: ModelSource, stopping: Stopping, spec: RunSpec) -> None:
+        self.vision, self.stopping, self.temperature = source.vision, stopping, spec.temperature
         self.on_gpu, self.asleep = torch.cuda.is_available(), False
         pictures = {
             "limit_mm_per_prompt": {"image": spec.rules["max_turns"] * 4, "video": 0},
@@ -57,10 +60,13 @@ class VllmSampler:
                 temperature=self.temperature,
                 max_tokens=request.max_tokens,
                 seed=request.seed,
-                stop_token_ids=self.stop_tokens,
+                stop_token_ids=sorted(self.stopping.tokens),
+                stop=self.stopping.strings,
                 ignore_eos=True,  # the stop tokens alone decide
                 logprobs=0,
-                detokenize=False,
+                detokenize=bool(self.stopping.strings),
+                skip_special_tokens=False,  # a stop string may be one
+                spaces_between_special_tokens=False,
             )
             for request in requests
         ]
@@ -79,7 +85,8 @@ class VllmSampler:
             torch.cuda.empty_cache()
             self.llm.wake_up()
             self.asleep = False
-        self.llm.collective_rpc("reload_weights", kwargs={"weights_iterator": iter(weights)})
+        with _missing_weights_refused():
+            self.llm.collective_rpc("reload_weights", kwargs={"weights_iterator": iter(weights)})
         self.llm.reset_prefix_cache()
         self.llm.reset_mm_cache()
         self.llm.llm_engine.reset_encoder_cache()
@@ -121,6 +128,29 @@ class VllmSampler:
         processor = self.vision.processor
         limits = {"min_pixels": processor.size["shortest_edge"], "max_pixels": processor.size["longest_edge"]}
         return fetch_image({"image": from_png(png)} | limits, image_patch_size=processor.patch_size)
+
+
+@contextmanager
+def _missing_weights_refused() -> Iterator[None]:
+    """vLLM only warns, and goes on with stale weights or, after a sleep, with whatever the memory holds."""
+    logger, missing = logging.getLogger("vllm.model_executor.model_loader.reload.inplace"), []
+
+    def note(record: logging.LogRecord) -> bool:
+        if "not loaded" in record.getMessage():
+            missing.append(record.getMessage())
+        return True
+
+    logger.setLevel(min(logger.getEffectiveLevel(), logging.WARNING))
+    logger.addFilter(note)
+    try:
+        yield
+    finally:
+        logger.removeFilter(note)
+    if missing:
+        raise UserError(
+            f"sampler: vLLM did not take all of the learner's weights. It says: {missing[0]:.400}. "
+            "Use sampler=transformers for this model."
+        )
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from freshper.config.spec import MINIATURE, RunSpec
 RECORD = "warm_start.json"
 _RECIPE = 1  # raise it for a new way to make the weights, not for rounding: stopped runs need their old ones
 _DECISIVE = {"environment", "rules", "model", "image_side", "warm_start", "context", "reply_tokens"}
+_IF_SET = {"chat_template_kwargs"}  # so that runs without it keep their folders
 _PRACTICAL = {"env", "scale", "label", "micro_batch_tokens", "gradient_checkpointing", "parallel_episodes"}
 
 
@@ -18,11 +19,13 @@ def needs_warm_start(spec: RunSpec) -> bool:
 
 
 def setup_folder(spec: RunSpec) -> Path:
-    keys = json.dumps([_RECIPE, spec.model_dump(include=_DECISIVE)], sort_keys=True)
+    decisive = spec.model_dump(include=_DECISIVE) | spec.model_dump(include=_IF_SET, exclude_defaults=True)
+    keys = json.dumps([_RECIPE, decisive], sort_keys=True)
     home = Path(os.environ.get("FRESHPER_SETUPS", "results/_setups"))
     return home / f"{spec.env}-{hashlib.sha256(keys.encode()).hexdigest()[:10]}"
 
 
 def warm_start_spec(spec: RunSpec) -> RunSpec:
     """The spec that makes the start weights: plain torch in float32, whatever the run goes on to use."""
-    return RunSpec(**spec.model_dump(include=_DECISIVE | _PRACTICAL), method="on_policy", iterations=1)
+    keys = spec.model_dump(include=_DECISIVE | _IF_SET | _PRACTICAL)
+    return RunSpec(**keys, method="on_policy", iterations=1)

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from freshper.config.spec import MINIATURE, RunSpec
+from freshper.costs.bounds import estimate
 from freshper.errors import UserError
 from freshper.runs.model_files import locate
-from freshper.tools.costs import estimate
 from freshper.training.entry import prepare_data
 from freshper.workflow import as_typed, container, gpus, sbatch, software
 from freshper.workflow.plan import Plan, prefer_this_python

@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 def spec_for_playing(env: str, scale: str | None, seed: int, model: str | None, words: list[str]) -> RunSpec:
     """A run's own policy is played as in that run, unless another setting or a scale is named."""
     keys = {"device": "auto"} | parse_assignments(words)
+    if "eval_episodes" in keys:
+        keys.setdefault("final_eval", "sample")
     keys.update(learner="torch", cpu_offload=False)  # nothing is trained
     if model := model or keys.get("model"):
         keys |= {"model": str(model), "warm_start": None}

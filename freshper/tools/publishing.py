@@ -8,6 +8,7 @@ from filelock import FileLock
 
 from freshper.config.spec import RunSpec
 from freshper.config.study import FIGURES, RESULTS, results_folder
+from freshper.costs.tables import FILES as COST_FILES
 from freshper.errors import UserError
 from freshper.files import publish
 from freshper.report import draw
@@ -28,6 +29,8 @@ def publish_study(name_or_folder: str, *, episodes: bool = True) -> str:
         try:
             merged = merge(study, drafts[results], episodes=episodes)
             _check_alike(spec_files(drafts[results]))
+            for file in (study / name for name in COST_FILES if (study / name).exists()):
+                shutil.copy(file, drafts[results])
             draw(drafts[results], drafts[figures])
             for folder, draft in drafts.items():
                 _swap_in(draft, folder)

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from freshper.files import Schedule, at_once
 from freshper.reuse.entries import Entry
 from freshper.reuse.stores import Store
 from freshper.trajectory import ARRAYS, Floats, Stop, Trajectory
@@ -15,15 +17,19 @@ _EPISODES_PER_SHARD = 1000
 _PLAIN = ("score", "success", "stop", "measures", "group")
 
 
-def save_buffer(store: Store, folder: Path) -> list[Path]:
+def save_buffer(store: Store, folder: Path, schedule: Schedule = at_once) -> None:
+    """What is scheduled does not change with the store: the arrays are copied, and episodes are frozen."""
     entries, arrays, settings = store.state()
     arrays["entries"] = np.array([(entry.id, entry.birth, entry.uses) for entry in entries], np.int64)
-    written = [folder / "buffer.safetensors"]
-    save_file({name: np.ascontiguousarray(a) for name, a in arrays.items()} | _json(settings), written[0])
+    copies = {name: np.array(values, order="C", ndmin=1) for name, values in arrays.items()}
+    schedule(folder / "buffer.safetensors", partial(save_file, copies | _json(settings)))
     for start in range(0, len(entries), _EPISODES_PER_SHARD):
-        written.append(folder / f"episodes-{start:09}.safetensors")
-        save_file(_packed(entries[start : start + _EPISODES_PER_SHARD]), written[-1])
-    return written
+        shard = entries[start : start + _EPISODES_PER_SHARD]
+        schedule(folder / f"episodes-{start:09}.safetensors", partial(_save_episodes, shard))
+
+
+def _save_episodes(entries: Sequence[Entry], path: Path) -> None:
+    save_file(_packed(entries), path)
 
 
 def load_buffer(store: Store, folder: Path) -> None:

@@ -3,10 +3,12 @@
 import json
 import logging
 import shutil
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-
-from safetensors import SafetensorError
 
 from freshper.errors import UserError, check_format
 from freshper.files import checksum, draft_of, publish
@@ -25,35 +27,83 @@ _KEPT = 2  # the newest, and one to fall back on
 _MANIFEST, _PROGRESS = "manifest.json", "progress.json"
 
 
+class Saver:
+    """Training waits only while the state is copied. A second thread writes the copy and publishes it."""
+
+    def __init__(self, trainer: Trainer, run: RunFolder) -> None:
+        self.trainer, self.run, self._ranks = trainer, run, trainer.ranks.background
+        self._thread = ThreadPoolExecutor(1)
+        self._saving: Future[None] | None = None
+        self._last_start = time.monotonic()
+        self.timing: Row = {}
+        """Of the last save, from its start until it was published."""
+
+    def is_due(self) -> bool:
+        """By this rank's clock. It also raises the error of a save that has failed meanwhile."""
+        if self._saving and self._saving.done():
+            self.wait()
+        every, minutes = self.trainer.spec.checkpoint_every, self.trainer.spec.checkpoint_minutes
+        by_count = every is not None and self.trainer.counts.iteration % every == 0
+        return by_count or (minutes is not None and time.monotonic() - self._last_start >= 60 * minutes)
+
+    def start(self, rows: list[Row]) -> None:
+        self.wait()
+        trainer, writes, self._last_start = self.trainer, {}, time.monotonic()
+        folder = self.run.checkpoints / f"{trainer.counts.iteration:06}"
+        draft = draft_of(folder)
+
+        def later(path: Path, write: Callable[[Path], object]) -> None:
+            writes[path] = self._thread.submit(write, path)
+
+        with _explained(folder):
+            if trainer.ranks.leads:
+                for abandoned in self.run.checkpoints.glob(".*"):
+                    shutil.rmtree(abandoned)
+                draft.mkdir(parents=True)
+            trainer.ranks.wait()
+            if (store := _lasting_store(trainer)) is not None:
+                save_buffer(store, draft, later)
+            save_state(trainer.learner, draft, later)
+            if trainer.ranks.leads:
+                progress = json.dumps(_progress(trainer) | {"metrics": rows})
+                later(draft / _PROGRESS, lambda path: path.write_text(progress))
+        self._saving = self._thread.submit(self._publish, folder, writes)
+
+    def wait(self) -> None:
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.result()
+
+    def _publish(self, folder: Path, writes: dict[Path, Future[object]]) -> None:
+        with _explained(folder):
+            # Every rank hears of a failed write, or the others would wait for its checksums.
+            for error in self._ranks.gather([str(e) for one in writes.values() if (e := one.exception())]):
+                raise OSError(error)
+            checksums = dict(self._ranks.gather([(path.name, checksum(path)) for path in writes]))
+            if self._ranks.leads:
+                (draft_of(folder) / _MANIFEST).write_text(json.dumps({"format": FORMAT, "crc32": checksums}))
+                publish(draft_of(folder), folder)
+                for old in self.run.saved()[_KEPT:]:
+                    _discard(old)
+        self.timing = {"time_save": round(time.monotonic() - self._last_start, 6)}
+
+
 def save(trainer: Trainer, rows: list[Row], run: RunFolder) -> None:
-    ranks = trainer.ranks
-    folder = run.checkpoints / f"{trainer.counts.iteration:06}"
-    draft = draft_of(folder)
+    saver = Saver(trainer, run)
+    saver.start(rows)
+    saver.wait()
+
+
+@contextmanager
+def _explained(folder: Path) -> Iterator[None]:
     try:
-        if ranks.leads:
-            for abandoned in run.checkpoints.glob(".*"):
-                shutil.rmtree(abandoned)
-            draft.mkdir(parents=True)
-        ranks.wait()
-        written = save_state(trainer.learner, draft)
-        if ranks.leads:
-            written.append(draft / _PROGRESS)
-            written[-1].write_text(json.dumps(_progress(trainer) | {"metrics": rows}))
-        if (store := _lasting_store(trainer)) is not None:
-            written += save_buffer(store, draft)
-        checksums = dict(ranks.gather([(path.name, checksum(path)) for path in written]))
-        if ranks.leads:
-            (draft / _MANIFEST).write_text(json.dumps({"format": FORMAT, "crc32": checksums}))
-            publish(draft, folder)
-    except (OSError, SafetensorError) as error:
-        shutil.rmtree(draft, ignore_errors=True)
+        yield
+    except OSError as error:
+        shutil.rmtree(draft_of(folder), ignore_errors=True)
         raise UserError(
             f"cannot write the checkpoint {folder}: {error}. Earlier checkpoints are untouched: "
             "free some disk space and run the same command again."
         ) from None
-    if ranks.leads:
-        for old in run.saved()[_KEPT:]:
-            _discard(old)
 
 
 def resume(trainer: Trainer, run: RunFolder) -> list[Row]:

@@ -8,18 +8,22 @@ from freshper.errors import UserError
 from freshper.learner.engine import Engine
 from freshper.learner.learner import Learner
 from freshper.learner.torch_engine import TorchEngine
+from freshper.policy.bfloat16 import multiply_in_float32
 from freshper.policy.network import Policy
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.rollout.chat import Chat
 from freshper.rollout.collector import Collector
 from freshper.rollout.sampler import Sampler
+from freshper.rollout.stopping import Stopping
 from freshper.rollout.transformers_sampler import TransformersSampler
 
 
 def start_process(spec: RunSpec) -> Ranks:
     if spec.threads:
         torch.set_num_threads(spec.threads)
+    if spec.dtype == "bfloat16" and not torch.cuda.is_available():
+        multiply_in_float32()
     return Ranks.join() if spec.learner == "deepspeed" or spec.sampler == "vllm" else Ranks()
 
 
@@ -49,13 +53,14 @@ def build_collector(spec: RunSpec, source: ModelSource, policy: Policy | None = 
             f"model: {spec.env} shows pictures, and '{source.name}' reads only text. "
             "Name a vision-language model, such as HuggingFaceTB/SmolVLM-256M-Instruct."
         )
-    chat = Chat(source)
+    chat = Chat(source, spec.chat_template_kwargs)
+    stopping = Stopping(chat, spec.stop_strings)
     sampler: Sampler
     if spec.sampler == "vllm":
         from freshper.rollout.vllm_sampler import VllmSampler
 
-        sampler = VllmSampler(source, chat.stop_tokens, spec)
+        sampler = VllmSampler(source, stopping, spec)
     else:
         policy = policy or Policy(source, getattr(torch, spec.dtype))
-        sampler = TransformersSampler(policy, chat.stop_tokens, spec.temperature)
+        sampler = TransformersSampler(policy, stopping, spec.temperature)
     return Collector(spec, chat, sampler)

@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+import time
 from contextlib import nullcontext
 from importlib.util import find_spec
 
@@ -23,6 +24,7 @@ _CURE = (
 
 def train(spec: RunSpec, folder: RunFolder) -> None:
     """Start, resume or confirm the run."""
+    began = time.monotonic()
     _refuse_foreign_files(folder)
     leads = os.environ.get("RANK", "0") == "0"
     if leads:
@@ -43,7 +45,7 @@ def train(spec: RunSpec, folder: RunFolder) -> None:
             provenance.check_inputs(folder, fingerprints)
             from freshper.training.run import run
 
-            run(spec, folder, fingerprints)
+            run(spec, folder, fingerprints, began)
         if leads:
             shutil.rmtree(folder.checkpoints, ignore_errors=True)
             folder.write_result()

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from freshper.config.spec import RunSpec
+from freshper.envs.retrieval.pooling import pooled_searches
 from freshper.errors import UserError
 from freshper.learner.learner import Update
 from freshper.objectives.backbones import judged, loss_for
@@ -20,8 +21,10 @@ from freshper.training.engines import build_engines
 from freshper.training.evaluation import summarise
 from freshper.training.meter import Meter
 from freshper.training.reuse import Reuse
-from freshper.training.tasks import evaluation_tasks, training_tasks
+from freshper.training.tasks import evaluation_tasks, final_episodes, training_tasks
 from freshper.trajectory import Seen, Trajectory
+
+_TRAINING_MEASURES = ("success", "score", "valid", "cut_replies", "cut_episodes")
 
 
 class Trainer:
@@ -58,8 +61,10 @@ class Trainer:
         return metrics | first | reuse.metrics()
 
     def evaluate(self) -> list[Trajectory]:
+        spec = self.spec
+        episodes = final_episodes(spec) if self.counts.iteration == spec.iterations else spec.eval_episodes
         with self.meter("evaluate"):
-            return self._play(evaluation_tasks(self.spec.eval_split, self.spec.eval_episodes, self.spec.seed))
+            return self._play(evaluation_tasks(spec.eval_split, episodes, spec.seed))
 
     def sync_weights(self) -> None:
         with self.meter("sync"):
@@ -92,7 +97,9 @@ class Trainer:
             return judged(batch, seen, spec), seen
 
     def _play(self, tasks: Sequence[Task]) -> list[Trajectory]:
-        return self.ranks.gather(self.collector.play(self.ranks.share(tasks)))
+        with pooled_searches(self.ranks.node):
+            mine = self.collector.play(self.ranks.share(tasks))
+        return self.ranks.gather(mine)
 
     def _score(self, episodes: Sequence[Trajectory]) -> list[Seen]:
         with self.meter("score"):
@@ -111,4 +118,4 @@ class Trainer:
             "learning_rate": schedule.learning_rate(self.spec, self.counts.iteration),
             "surprisal": -float(np.concatenate([one.logprobs for one in seen]).mean()),
             "entropy": float(np.concatenate([one.entropy for one in seen]).mean()),
-        } | {f"train_{name}": summary[name] for name in ("success", "score", "valid")}
+        } | {f"train_{name}": summary[name] for name in _TRAINING_MEASURES}

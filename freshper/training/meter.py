@@ -49,7 +49,9 @@ class Meter:
         """The seconds since the last reading, and the memory so far. Every rank must call this."""
         seconds, self._seconds = self._seconds, defaultdict(float)
         peaks = {f"{kind}_peak_gb": gb for kind, gb in _peaks().items()}
-        peaks["memory_node_gb"] = max(self._ranks.gather([sum(self._ranks.node.gather([peak_bytes()]))])) / 1e9
+        peaks["memory_node_gb"] = (
+            max(self._ranks.gather([sum(self._ranks.node.gather([peak_bytes()]))])) / 1e9
+        )
         if torch.cuda.is_available():
             peaks["memory_gpu_used_gb"] = max(self._ranks.gather([self._gpu_used_gb]))
         return {key: round(value, 6) for key, value in (seconds | self._growth | peaks).items()}

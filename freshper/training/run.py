@@ -27,35 +27,43 @@ from freshper.training.warm_start import start_weights
 log = logging.getLogger(__name__)
 
 
-def run(spec: RunSpec, folder: RunFolder, fingerprints: dict[str, str]) -> None:
+def run(spec: RunSpec, folder: RunFolder, fingerprints: dict[str, str], began: float) -> None:
+    """`began` is the monotonic time at which this attempt started."""
     ranks = start_process(spec)
-    source = ModelSource(start_weights(spec, fingerprints), spec.image_side)
+    # The leader makes them, since transformers saves a model on no other rank.
+    weights = ranks.broadcast(start_weights(spec, fingerprints) if ranks.leads else None)
+    source = ModelSource(weights, spec.image_side)
     if ranks.leads:
         fingerprints = fingerprints | {"model": provenance.model_fingerprint(source.folder)}
         provenance.check_inputs(folder, fingerprints)
     trainer = Trainer(spec, source, ranks)
     rows = checkpoints.resume(trainer, folder)
     trainer.sync_weights()
+    ready = {"time_startup": time.monotonic() - began}
     started = time.monotonic() - (rows[-1]["time_total"] if rows else 0)
-    rows = rows or [_row(trainer, folder, {}, started)]
+    rows = rows or [_row(trainer, folder, ready, started)]
     if ranks.leads:
         gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
         provenance.record(folder, spec, fingerprints, trainer.counts.iteration, ranks.size, gpus)
 
     remaining = range(trainer.counts.iteration + 1, spec.iterations + 1)
+    saver = checkpoints.Saver(trainer, folder)
     hidden = not (ranks.leads and sys.stdout.isatty())
     with _noting_sigterm() as asked_to_stop, tracking(spec, folder, rows, ranks.leads) as record:
         for iteration in track(remaining, f"{spec.env} {spec.method}", disable=hidden, transient=True):
             rows.append(_row(trainer, folder, trainer.iterate(), started))
             record(rows[-1])
-            stopping = any(ranks.gather([asked_to_stop.is_set()]))
-            if iteration < spec.iterations and (stopping or iteration % (spec.checkpoint_every or spec.iterations) == 0):
+            stopping, due = (any(ranks.gather([wish])) for wish in (asked_to_stop.is_set(), saver.is_due()))
+            if iteration < spec.iterations and (stopping or due):
                 with trainer.meter("checkpoint"):
-                    checkpoints.save(trainer, rows, folder)
+                    saver.start(rows)
                 if stopping:
+                    saver.wait()
                     ranks.wait()
                     log.info("Stopped after iteration %d. The same command resumes.", iteration)
                     raise SystemExit(128 + signal.SIGTERM)
+        saver.wait()
+        rows[-1] |= saver.timing
         if ranks.leads:
             folder.rewrite_metrics(rows)  # flushed to disk before the policy marks the run as whole
             if bins := trainer.reuse.by_age.rows():

@@ -7,7 +7,7 @@ from freshper.training.devices import claim_device
 from freshper.training.engines import build_collector, start_process
 from freshper.training.entry import check_engines, prepare_data
 from freshper.training.evaluation import summarise
-from freshper.training.tasks import evaluation_tasks
+from freshper.training.tasks import evaluation_tasks, final_episodes
 from freshper.training.warm_start import start_weights
 
 
@@ -26,7 +26,7 @@ def collector_for(spec: RunSpec) -> Collector:
 
 
 def score(spec: RunSpec) -> dict[str, object]:
-    episodes = collector_for(spec).play(evaluation_tasks(spec.eval_split, spec.eval_episodes, spec.seed))
+    episodes = collector_for(spec).play(evaluation_tasks(spec.eval_split, final_episodes(spec), spec.seed))
     about = {
         "env": spec.env,
         "title": spec.label.title,

@@ -1,9 +1,11 @@
 """Which problems are played, with which random numbers. Each use has a stream of its own."""
 
+import math
 from enum import IntEnum
 
 import numpy as np
 
+from freshper.config.resolve import env_factory
 from freshper.config.spec import RunSpec
 from freshper.envs.base import Split
 from freshper.rollout.collector import Task
@@ -34,3 +36,9 @@ def evaluation_tasks(split: Split, episodes: int, seed: int) -> list[Task]:
     """The same problems for every run, and the same random numbers for every run of a seed."""
     numbered = enumerate(seeds(Stream.EVALUATION, seed, count=episodes))
     return [Task(problem, split, tokens) for problem, tokens in numbered]
+
+
+def final_episodes(spec: RunSpec) -> int:
+    """How many episodes the last evaluation has. Over a whole split, every problem comes equally often."""
+    problems = env_factory(spec)().count_problems(spec.eval_split) if spec.final_eval == "whole" else None
+    return math.ceil(spec.eval_episodes / problems) * problems if problems else spec.eval_episodes

@@ -1,7 +1,27 @@
+rule cost:
+    """Projects the cost of the study that this one rehearses."""
+    input:
+        plan.results(),
+    output:
+        f"{plan.study.results}/cost.md",
+    log:
+        f"{plan.study.results}/cost.log",
+    retries: 0
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        rehearsal=subpath(output[0], parent=True),
+        study=plan.study.grid.rehearses,
+    shell:
+        "python -m freshper cost {params.rehearsal:q} --of {params.study:q} 2>&1 | tee {log:q}"
+
+
 rule tables_and_figures:
     """Collects the study's curves and draws its tables, figures and report.html."""
     input:
         plan.results(),
+        rules.cost.output if plan.study.grid.rehearses else [],
     output:
         [
             str(plan.study.results / name)

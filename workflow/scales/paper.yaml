@@ -1,9 +1,13 @@
 # The paper's models and sizes. The other values are the defaults in freshper/config/spec.py.
 model: Qwen/Qwen2.5-0.5B-Instruct
+device: cuda
 learner: deepspeed
 sampler: vllm
 dtype: bfloat16
-gradient_checkpointing: true
+offload_reference: false
 micro_batch_tokens: 8192
 kv_cache_gb: 12
 age_unit: iterations  # as the authors' code counts
+final_eval: whole
+checkpoint_every: null
+checkpoint_minutes: 60  # and on notice

@@ -2,5 +2,6 @@
 scale: mini
 envs: all
 methods: on_policy
+stop_strings: []  # as in the published runs
 seeds: 3
 eval_every: 50

@@ -2,6 +2,7 @@
 scale: mini
 envs: sokoban_simple
 methods: [on_policy, fifo, rtpg, freshper_auto]
+stop_strings: []  # as in the published runs
 seeds: [10, 11, 12]
 eval_every: 50
 extra:

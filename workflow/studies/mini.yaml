@@ -4,6 +4,7 @@ scale: mini
 envs: all
 methods: [on_policy, per, freshper, freshper_auto, epochs]
 tau: 30  # in updates. The default, named before any run; the claims about FreshPER are judged at it
+stop_strings: []  # as in the published runs
 seeds: 5
 iterations: 200
 extra:

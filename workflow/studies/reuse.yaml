@@ -2,6 +2,7 @@
 scale: mini
 envs: [sokoban_simple, frozenlake]
 methods: on_policy
+stop_strings: []  # as in the published runs
 seeds: 3
 iterations: 200
 extra:

@@ -3,6 +3,7 @@
 scale: small
 envs: nq_search
 methods: [on_policy, per, freshper]
+stop_strings: []  # as in the published runs
 seeds: 1
 iterations: 30
 eval_every: 15

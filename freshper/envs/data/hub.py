@@ -8,6 +8,8 @@ from freshper.envs.data.cache import cached, stamp
 from freshper.envs.data.sources import Hub
 from freshper.errors import UserError
 
+STAND_IN = "stand-in:"
+
 
 def fetch_splits(source: Hub) -> dict[str, Path]:
     """A Parquet file per split. Later calls need neither the network nor `datasets`."""
@@ -15,8 +17,9 @@ def fetch_splits(source: Hub) -> dict[str, Path]:
     def export(folder: Path) -> None:
         from datasets import load_dataset
 
+        repository = _located(source.hub)
         with fetching(source.hub):
-            splits = load_dataset(source.hub, source.config)
+            splits = load_dataset(repository, source.config)
         for name, split in splits.items():
             split.to_parquet(folder / f"{name}.parquet")
 
@@ -25,6 +28,7 @@ def fetch_splits(source: Hub) -> dict[str, Path]:
 
 
 def fetch_file(repository: str, name: str) -> Path:
+    repository = _located(repository)
     if Path(repository).is_dir():
         if not Path(repository, name).is_file():
             raise UserError(f"{repository} has no file '{name}'. Check the name, or complete the copy.")
@@ -33,6 +37,14 @@ def fetch_file(repository: str, name: str) -> Path:
 
     with fetching(f"{repository}/{name}"):
         return Path(hf_hub_download(repository, name, repo_type="dataset"))
+
+
+def _located(repository: str) -> str:
+    if not repository.startswith(STAND_IN):
+        return repository
+    from freshper.envs.stand_ins import stand_in
+
+    return str(stand_in(repository.removeprefix(STAND_IN)))
 
 
 def version(repository: str) -> object:

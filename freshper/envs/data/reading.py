@@ -64,7 +64,7 @@ def _hub_parts(source: Hub, pictures: bool) -> Parts:
     files = fetch_splits(source)
 
     def problems(split: str) -> list[Problem]:
-        return _problems(files[split], pictures, f"{source.hub} ({split})")
+        return _problems(files[split], pictures, f"{source.hub} ({split})", editable=False)
 
     if len(files) == 1:
         return Parts(problems(*files), [])
@@ -89,16 +89,23 @@ def _table_in(folder: Path) -> Path:
     return table
 
 
-def _problems(path: Path, pictures: bool, name: str | None = None) -> list[Problem]:
+def _problems(path: Path, pictures: bool, name: str | None = None, editable: bool = True) -> list[Problem]:
+    """A bad row is an error where the user can mend it, and is otherwise left out."""
     table = _table_in(path) if path.is_dir() else path
-    problems, unseen_images = [], 0
+    problems, faults, unseen_images = [], [], 0
     for row in rows(table, (QUESTION, ANSWERS), name):
-        question, answers = _question_in(row), answers_in(row)
-        picture = picture_in(row, table.parent) if pictures else None
-        problems.append(
-            Problem(question, answers, picture, picture.digest if picture else None, place=row.place)
-        )
+        try:
+            problems.append(_problem_in(row, table.parent, pictures))
+        except UserError as fault:
+            if editable:
+                raise
+            faults.append(str(fault))
         unseen_images += not pictures and (cell := row.find(IMAGE)) is not None and not is_blank(cell[1])
+    if faults:
+        count = f"{len(faults):,} of {len(faults) + len(problems):,} rows cannot be used"
+        if len(faults) > len(problems):  # then the source is not what it was taken for
+            raise UserError(f"{name}: {count}. The first is {faults[0]}")
+        logger.warning("Warning: %s: %s, and are left out. The first is %s", name, count, faults[0])
     if unseen_images:
         logger.warning(
             "%s: %d rows have an image that is not shown. To show them, use a setting with pictures: true.",
@@ -106,6 +113,12 @@ def _problems(path: Path, pictures: bool, name: str | None = None) -> list[Probl
             unseen_images,
         )
     return problems
+
+
+def _problem_in(row: Row, folder: Path, pictures: bool) -> Problem:
+    question, answers = _question_in(row), answers_in(row)
+    picture = picture_in(row, folder) if pictures else None
+    return Problem(question, answers, picture, picture.digest if picture else None, place=row.place)
 
 
 def _question_in(row: Row) -> str:

@@ -41,9 +41,15 @@ def equivalent(answer: str, reference: str) -> bool:
 def _server(owner: int) -> subprocess.Popen[str]:
     """One per `owner` process, since a fork must not share its parent's pipes."""
     command = [sys.executable, "-P", __file__]
-    server = subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
-    )
+    # SLURM's notice goes to every process of a job, and the trainer still grades before it saves.
+    # The server inherits this mask, and ends when its input closes.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        server = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
+        )
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     atexit.register(server.wait)
     atexit.register(server.kill)
     return server
@@ -69,8 +75,8 @@ def _serve() -> None:
             signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
             os._exit(0 if _compare(*json.loads(line)) else 2)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        if status == 1:
-            sys.exit(f"math-verify failed on {line}")
+        if status not in (0, 2, -signal.SIGPROF):  # a crash or a kill says nothing about the answer
+            sys.exit(f"math-verify ended with status {status} on {line}")
         print(json.dumps(status == 0), flush=True)
 
 

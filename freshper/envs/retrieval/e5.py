@@ -1,7 +1,8 @@
 """Dense search over a FAISS index that every process on a node maps from one file."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import faiss
@@ -59,12 +60,25 @@ class E5Retriever:
         return cached("e5", (version(source.hub), source.parts), lambda draft: _join(source, draft)) / INDEX
 
     def _build(self, folder: Path) -> None:
-        index = faiss.IndexFlatIP(self.encoder.width)
-        rows = range(len(self.corpus))
-        for start in track(rows[::PASSAGES_AT_ONCE], "Indexing passages", console=Console(stderr=True)):
-            texts = [self.corpus[row].contents for row in rows[start : start + PASSAGES_AT_ONCE]]
-            index.add(self.encoder.encode("passage", texts))
+        index = flat_index(self.encoder, lambda row: self.corpus[row].contents, len(self.corpus))
         faiss.write_index(index, str(folder / INDEX))
+
+
+def flat_index(encoder: Encoder, passage: Callable[[int], str], count: int) -> faiss.Index:
+    index, rows = faiss.IndexFlatIP(encoder.width), range(count)
+    for start in track(rows[::PASSAGES_AT_ONCE], "Indexing passages", console=Console(stderr=True)):
+        index.add(encoder.encode("passage", [passage(row) for row in rows[start : start + PASSAGES_AT_ONCE]]))
+    return index
+
+
+@contextmanager
+def more_threads(factor: int) -> Iterator[None]:
+    own = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(own * factor)
+    try:
+        yield
+    finally:
+        faiss.omp_set_num_threads(own)
 
 
 def _join(source: HubParts, folder: Path) -> None:

@@ -4,6 +4,7 @@ import math
 import re
 import shutil
 from functools import cache
+from pathlib import Path
 
 from safetensors import safe_open
 
@@ -15,8 +16,8 @@ from freshper.runs.start_weights import needs_warm_start
 from freshper.workflow.plan import Plan
 
 _MINIATURE_PARAMETERS = 500_000
-_CHECKPOINTS = 3  # two kept, and one being written
-_BYTES_PER_PARAMETER = 12  # a float32 weight and Adam's two moments
+CHECKPOINTS = 3  # two kept, and one being written
+BYTES_PER_PARAMETER = 12  # a float32 weight and Adam's two moments
 _BYTES_PER_TOKEN, _BYTES_PER_SAMPLED_TOKEN = 5, 24
 
 
@@ -39,6 +40,8 @@ def estimate(plan: Plan, at_once: int, attempts: int) -> str:
         f"GPU-hours: at most {hours:,.0f} if every run ends within its time limit, "
         f"and at most {hours * attempts:,.0f} with all {attempts} attempts."
     )
+    if hours and not plan.study.grid.rehearses:
+        lines.append("Those are only bounds. A rehearsal measures the cost: see docs/rehearsal.md.")
     return "\n".join(lines)
 
 
@@ -47,12 +50,16 @@ def _policy_bytes(spec: RunSpec) -> int:
     return (_parameters(spec.model) or 0) * (2 if halved else 4)
 
 
-def _checkpoint_bytes(spec: RunSpec) -> int:
+def stored_episodes(spec: RunSpec) -> int:
+    """At the end of the run."""
     room = {"buffer": spec.capacity, "queue": spec.capacity, "window": spec.window * spec.batch_size}
-    episodes = min(room.get(spec.scheme.reuse, 0), spec.iterations * spec.batch_size)
+    return min(room.get(spec.scheme.reuse, 0), spec.iterations * spec.batch_size)
+
+
+def _checkpoint_bytes(spec: RunSpec) -> int:
     sampled = min(spec.context, spec.reply_tokens * spec.rules["max_turns"])
-    buffer = episodes * (spec.context * _BYTES_PER_TOKEN + sampled * _BYTES_PER_SAMPLED_TOKEN)
-    return _CHECKPOINTS * ((_parameters(spec.model) or 0) * _BYTES_PER_PARAMETER + buffer)
+    buffer = stored_episodes(spec) * (spec.context * _BYTES_PER_TOKEN + sampled * _BYTES_PER_SAMPLED_TOKEN)
+    return CHECKPOINTS * ((_parameters(spec.model) or 0) * BYTES_PER_PARAMETER + buffer)
 
 
 @cache
@@ -61,8 +68,12 @@ def _parameters(model: str) -> int | None:
     if model == MINIATURE:
         return _MINIATURE_PARAMETERS
     try:
-        shards = [safe_open(path, "np") for path in locate(model).glob("*.safetensors")]
+        return count_parameters(locate(model))
     except UserError:  # the doctor has reported it already
         size = re.search(r"-([\d.]+)([MB])\b", model)
         return round(float(size[1]) * {"M": 1e6, "B": 1e9}[size[2]]) if size else None
+
+
+def count_parameters(folder: Path) -> int:
+    shards = [safe_open(path, "np") for path in folder.glob("*.safetensors")]
     return sum(math.prod(shard.get_slice(key).get_shape()) for shard in shards for key in shard.keys())  # noqa: SIM118

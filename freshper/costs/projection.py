@@ -1,0 +1,105 @@
+"""From the seconds and bytes that a rehearsal's runs measured to those of full-length runs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from freshper.config.spec import RunSpec
+from freshper.costs.bounds import BYTES_PER_PARAMETER, count_parameters, stored_episodes
+from freshper.runs.folder import Row, RunFolder
+from freshper.workflow.jobs import Job
+
+_PHASES = ("collect", "score", "update", "replay", "sync")
+# In these a rehearsal's run differs from the run that it stands for by design.
+_PLANNED = {"iterations", "eval_every", "seed", "tau", "method", "priority", "importance_weights"}
+
+
+@dataclass(frozen=True)
+class Measured:
+    spec: RunSpec
+    job: Job
+    rows: list[Row]
+    policy: Path
+
+    def values(self, key: str) -> list[float]:
+        return [row[key] for row in self.rows if key in row]
+
+    def most(self, key: str) -> float:
+        """0 for what did not happen, such as a save in a run of one iteration."""
+        return max(self.values(key), default=0.0)
+
+
+def measured_runs(study_folder: Path) -> list[Measured]:
+    runs = [RunFolder(path.parent) for path in sorted(study_folder.glob("runs/*/*/*/result.json"))]
+    return [Measured(RunSpec.read(r.spec_file), Job.frozen(r.path), r.metrics(), r.policy) for r in runs]
+
+
+@dataclass(frozen=True)
+class Projected:
+    """One run of the whole study, at the pace of the rehearsal's run that is most like it."""
+
+    spec: RunSpec
+    like: Measured
+
+    @property
+    def iteration_seconds(self) -> float:
+        return fmean(sum(row.get(f"time_{phase}", 0) for phase in _PHASES) for row in self.like.rows[1:])
+
+    @property
+    def hours(self) -> float:
+        spec, like = self.spec, self.like
+        *ordinary, last = like.values("time_evaluate")
+        evaluating = math.ceil(spec.iterations / spec.eval_every) * fmean(ordinary) + last
+        working = spec.iterations * self.iteration_seconds + evaluating
+        saves = max(
+            (spec.iterations - 1) // spec.checkpoint_every if spec.checkpoint_every else 0,
+            working // (60 * spec.checkpoint_minutes) if spec.checkpoint_minutes else 0,
+        )
+        return (like.most("time_startup") + working + saves * like.most("time_checkpoint")) / 3600
+
+    @property
+    def notice_seconds(self) -> float:
+        """From a signal at the worst moment to a whole checkpoint."""
+        return self.iteration_seconds + self.like.values("time_evaluate")[0] + self.like.most("time_save")
+
+    @property
+    def buffer_gb(self) -> float:
+        """When it is at its fullest."""
+        held = stored_episodes(self.like.spec)
+        return self.like.most("memory_buffer_gb") * stored_episodes(self.spec) / held if held else 0.0
+
+    @property
+    def memory_gb(self) -> float:
+        return self.like.most("memory_node_gb") + self.buffer_gb
+
+    @property
+    def policy_gb(self) -> float:
+        return sum(path.stat().st_size for path in self.like.policy.iterdir()) / 1e9
+
+    @property
+    def checkpoint_gb(self) -> float:
+        return count_parameters(self.like.policy) * BYTES_PER_PARAMETER / 1e9 + self.buffer_gb
+
+    @property
+    def other_keys(self) -> set[str]:
+        """Those in which the rehearsal was not the study."""
+        changes = self.spec.changes_from(self.like.spec)
+        changed = {change.partition(":")[0].removeprefix("rules.").partition(".")[0] for change in changes}
+        return (changed | ({"device"} if self.spec.device != self.like.spec.device else set())) - _PLANNED
+
+
+def project(spec: RunSpec, measured: Sequence[Measured]) -> Projected | None:
+    """By a run of the same setting and method or, failing that, with as many updates in an iteration."""
+    alike = [
+        run
+        for run in measured
+        if run.spec.env == spec.env
+        and (run.spec.method == spec.method or _updates(run.spec) == _updates(spec))
+    ]
+    return Projected(spec, max(alike, key=lambda run: run.spec.method == spec.method)) if alike else None
+
+
+def _updates(spec: RunSpec) -> object:
+    return spec.replay_updates if spec.scheme.reuse in ("batch", "buffer") else spec.scheme.reuse

@@ -1,0 +1,52 @@
+# `rehearsal`, changed only where a CPU forces it: small models, short episodes and few of them,
+# and stand-ins for the hub's repositories, made from the rows in FRESHPER_TEST_DATA.
+extends: rehearsal
+device: cpu
+jobs:
+  all: {gpus: 0, cpus: 1, memory_gb: 12, hours: 2}
+  aime: {nodes: 2}  # ZeRO-3 across nodes
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+warm_start:  # these models do not keep to the answer format unaided
+  until: valid
+  reaches: 0.7
+  learning_rate: 2e-4
+  batch_size: 2
+  max_steps: 60
+  check_every: 10
+  check_episodes: 4
+batch_size: 4
+context: 384
+reply_tokens: 16
+eval_episodes: 2
+final_eval: sample
+micro_batch_tokens: 1024
+kv_cache_gb: 0.25
+per_env:
+  nq_search:
+    data: {hub: "stand-in:RUC-NLPIR/FlashRAG_datasets", config: nq}
+    corpus: {hub: "stand-in:PeterJinGo/wiki-18-corpus", file: wiki-18.jsonl.gz}
+    retriever:
+      kind: e5
+      model: intfloat/e5-small-v2
+      index: {hub: "stand-in:PeterJinGo/wiki-18-e5-index", parts: [part_aa, part_ab]}
+    context: 768
+    reply_tokens: 32
+  # Only a right answer gives these two a gradient, and guesses are rarely right.
+  aime:
+    data: {hub: "stand-in:AI-MO/aimo-validation-aime"}
+    batch_size: 32
+    context: 1024
+    final_eval: whole
+  gsm8k:
+    data: {hub: "stand-in:openai/gsm8k", config: main}
+    batch_size: 32
+  geoqa:
+    data: {hub: "stand-in:leonardPKU/GEOQA_R1V_Train_8K"}
+    model: HuggingFaceTB/SmolVLM-256M-Instruct
+    image_side: 512  # its own default would enlarge every picture to 17 tiles
+    eval_episodes: 1
+  frozenlake_vlm:
+    model: HuggingFaceTB/SmolVLM-256M-Instruct
+    image_side: 512
+    batch_size: 2
+    eval_episodes: 1
