@@ -155,3 +155,27 @@ def test_the_paper_scale_has_the_papers_values(env):
     assert preset == ((20, 0.05, 0.1, 0.01) if with_kl else (0.2, 0, 0, 0))
     assert (s.batch_size, s.eval_episodes, s.eval_every, s.learning_rate) == (128, 128, 10, 1e-6)
     assert (s.replay_updates, s.capacity, s.alpha, s.beta, s.age_unit) == (2, 50_000, 0.6, 0.4, "iterations")
+
+
+def test_a_study_extends_another_and_follows_its_changes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine").mkdir()
+    parent = "name: other\nenvs: gsm8k\nmethods: per\nalpha: 0.1\nper_env: {gsm8k: {beta: 0.2, gamma: 0.5}}"
+    (tmp_path / "mine/parent.yaml").write_text(parent)
+    (tmp_path / "mine/heir.yaml").write_text("extends: parent.yaml\nper_env: {gsm8k: {gamma: 0.9}}")
+    [(folder, spec)] = Study.load("mine/heir.yaml").runs().items()
+    assert (folder.parts[1], spec.alpha, spec.beta, spec.gamma) == ("heir", 0.1, 0.2, 0.9)
+    (tmp_path / "mine/parent.yaml").write_text("extends: heir.yaml")
+    with pytest.raises(UserError, match="extends itself"):
+        Study.load("mine/heir.yaml")
+
+
+def test_a_study_begun_without_stop_strings_goes_on_without_them(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    keys = {"envs": "gsm8k", "methods": "per"}
+    [(folder, begun)] = Study.load("quick", keys | {"stop_strings": []}).runs().items()
+    folder.mkdir(parents=True)
+    (folder / "spec.yaml").write_text(begun.to_yaml().replace("stop_strings: []\n", ""))
+    (folder / "result.json").touch()
+    runs = Study.load("quick", keys | {"seeds": 2, "envs": "gsm8k,aime"}).runs().values()
+    assert {(spec.env, *spec.stop_strings) for spec in runs} == {("gsm8k",), ("aime", "</answer>")}

@@ -18,3 +18,8 @@ def test_every_method_and_backbone_trains_and_resumes_on_two_ranks(torchrun, vis
     script = Path(__file__).with_name("method_checks.py")
     env = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
     assert torchrun(2, script, vision_model, tmp_path, env=env).count("passed ") == 2 * len(WAYS_TO_TRAIN)
+
+
+@pytest.mark.download
+def test_the_ranks_of_a_node_search_once_between_them(torchrun, tmp_path):
+    assert torchrun(2, Path(__file__).with_name("pooling_checks.py"), tmp_path).count("passed") == 2

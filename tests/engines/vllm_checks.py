@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import oracle
+import pytest
 import torch
 from support import noise_picture, spec_for, trajectory
 
 from freshper.envs import Observation
+from freshper.errors import UserError
 from freshper.policy.source import ModelSource
 from freshper.rollout.sampler import Request
 from freshper.training.engines import build_collector, start_process
@@ -61,6 +63,10 @@ def load():
 
 assert len(prompts[0].tokens) >= 256
 check_against(model, sampled())
+opening = collector.chat.prompt(collector._new_env().reset(0))
+replies = sampler.generate([Request(0, opening.tokens, opening.images, 6, seed) for seed in range(8)])
+closed = [reply.tokens for reply in replies if "</answer>" in collector.chat.text(reply.tokens)]
+assert closed and all(collector.chat.text(tokens[-1:]) == "</answer>" for tokens in closed)
 torch.manual_seed(0)
 for nap in (False, True):
     stale = sampled()
@@ -71,6 +77,9 @@ for nap in (False, True):
         sampler.sleep()
     load()
     check_against(model, sampled())
+
+with pytest.raises(UserError, match=r"did not take all.*norm\.weight"):
+    sampler.load_weights((name, w.detach()) for name, w in model.named_parameters() if ".norm." not in name)
 
 # With flat logits the policy writes every id, those beyond its tokenizer and the placeholders too.
 model.get_output_embeddings().weight.data *= 0.1

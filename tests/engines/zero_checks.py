@@ -14,7 +14,7 @@ from freshper.learner.storage import load_state, save_state
 from freshper.objectives.losses import clipped_ratio
 from freshper.policy import head
 from freshper.policy.source import ModelSource
-from freshper.ranks import Ranks
+from freshper.ranks import PATIENCE, Ranks
 from freshper.training.engines import build_collector, build_learner
 from freshper.training.tasks import training_tasks
 
@@ -29,6 +29,18 @@ CONFIGS = [
     {"zero_stage": 2, "cpu_offload": True},
     {"zero_stage": 3, "cpu_offload": True, "gradient_checkpointing": True},
 ]
+
+real_config = deepspeed_engine._config
+
+
+def releasing_everything(*arguments):
+    """ZeRO-3 keeps small parameters whole, and all of a miniature model's are small."""
+    config = real_config(*arguments)
+    config["zero_optimization"] |= {"stage3_param_persistence_threshold": 0, "stage3_max_reuse_distance": 0}
+    return config
+
+
+deepspeed_engine._config = releasing_everything
 
 
 def learner(folder, on=ranks, **keys):
@@ -52,6 +64,8 @@ def gradients_match(folder, batch, keys, loss=LOSS, **both):
     plain = learner(folder, Ranks(), max_grad_norm=1e9, micro_batch_tokens=1, **both)
     zero = learner(folder, learner="deepspeed", max_grad_norm=1e9, **keys | both)
     zero.score(batch)
+    if keys["zero_stage"] == 3:
+        assert not any(parameter.numel() for parameter in zero.engine.policy.network.parameters())
     for _ in range(2):  # a second step shows a gradient that was not cleared
         expected = plain.step(batch, replace(loss, idle=lambda _: False), 0.0)
         update = zero.step(batch, loss, 0.0)
@@ -128,3 +142,6 @@ for keys in CONFIGS:
     resumes_exactly(words, keys | {"backbone": "ppo"}, CRITIC_LOSS)
     resumes_exactly(words, keys | {"dtype": "bfloat16"})
     sys.stdout.write(f"passed {keys}\n")
+groups = torch.distributed.distributed_c10d._world.pg_map
+assert len(groups) > 2  # DeepSpeed has made its own
+assert {group._get_backend(torch.device("cpu")).options._timeout for group in groups} == {PATIENCE}

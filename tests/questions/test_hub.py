@@ -9,6 +9,7 @@ import yaml
 from PIL import Image
 
 from freshper.envs.questions import describe
+from freshper.errors import UserError
 
 
 @pytest.fixture
@@ -109,3 +110,13 @@ def test_offline_a_downloaded_file_is_found_and_a_missing_source_is_explained(js
     result = subprocess.run([sys.executable, "-c", script], env=offline, capture_output=True, text=True)
     assert result.stdout == "p2\n"
     assert "UserError: cannot fetch 'owner/nq'" in result.stderr
+
+
+def test_unusable_rows_of_a_hub_source_are_left_out_with_one_warning(maths, repository, jsonl, caplog):
+    rows = [{"problem": f"p{n}", "answer": "" if n % 10 == 3 else str(n)} for n in range(50)]
+    copy = repository({"default": {"train": ("data/train-00000-of-00001.parquet", rows)}})
+    env = maths({"hub": copy})
+    assert len(env.problems("train")) + len(env.problems("test")) == 45
+    assert [record.getMessage().count("5 of 50 rows") for record in caplog.records] == [1]
+    with pytest.raises(UserError, match="line 4"):
+        maths(jsonl(rows)).prepare()

@@ -169,3 +169,13 @@ def test_a_vision_run_leaves_the_documented_files(vision_model, tmp_path):
     provenance = json.loads((folder / "provenance.json").read_text())
     assert len(provenance["fingerprints"]["model"]) == 64 and "torch" in provenance["starts"][0]["packages"]
     assert ModelSource(folder / "policy").vision is not None
+
+
+@pytest.mark.parametrize(("episodes", "last"), [(4, 7), (8, 14)])
+def test_the_last_evaluation_can_cover_every_test_problem_equally(text_model, tmp_path, episodes, last):
+    for split, count in {"train": 3, "test": 7}.items():
+        rows = "".join(f"{split} {n},{n}\n" for n in range(count))
+        (tmp_path / f"{split}.csv").write_text(f"question,answer\n{rows}")
+    keys = {"data": str(tmp_path), "iterations": 1, "eval_episodes": episodes, "final_eval": "whole"}
+    first, final = metrics(train(tmp_path / "run", spec_for(text_model, "gsm8k", "on_policy", **keys)))
+    assert (first["eval_episodes"], final["eval_episodes"], final["eval_problems"]) == (episodes, last, 7)

@@ -3,12 +3,13 @@ import json
 import os
 import shutil
 import signal
+import threading
 import tracemalloc
 from dataclasses import asdict
 
 import numpy as np
 import pytest
-from support import WAYS_TO_TRAIN, assert_same_run, metrics, spec_for, train, trajectory
+from support import WAYS_TO_TRAIN, assert_same_run, metrics, spec_for, train, trainer_for, trajectory
 
 from freshper.errors import UserError
 from freshper.reuse.entries import Entry
@@ -166,3 +167,33 @@ def test_a_buffer_takes_little_more_than_its_raw_bytes_and_reloads_equal(tmp_pat
     buffer_files.load_buffer(again := Queue(capacity=1100), tmp_path)
     for ours, theirs in zip(buffer.state()[0], again.state()[0], strict=True):
         np.testing.assert_equal(asdict(ours), asdict(theirs))
+
+
+def test_training_goes_on_while_a_checkpoint_is_written(text_model, tmp_path, monkeypatch):
+    trainer, run, released = trainer_for(text_model, **KEYS), RunFolder(tmp_path / "slow"), threading.Event()
+    for _ in range(2):
+        trainer.iterate()
+    checkpoints.save(trainer, [], RunFolder(tmp_path / "at once"))
+    write = buffer_files.save_file
+    monkeypatch.setattr(buffer_files, "save_file", lambda *words: released.wait(60) and write(*words))
+    saver = checkpoints.Saver(trainer, run)
+    saver.start([])
+    trainer.iterate()
+    assert not run.saved()
+    released.set()
+    saver.wait()
+    manifests = [json.loads(path.read_text()) for path in tmp_path.glob("*/checkpoints/000002/manifest.json")]
+    assert len(manifests) == 2 and manifests[0] == manifests[1]  # which hold each file's checksum
+
+
+@pytest.mark.parametrize(("minutes", "expected"), [(1e-9, ["000002", "000003"]), (600, ["000003"])])
+def test_checkpoints_follow_the_clock_and_the_notice(text_model, tmp_path, minutes, expected):
+    stop_during(3, tmp_path, spec_for(text_model, checkpoint_every=None, checkpoint_minutes=minutes))
+    assert saved(tmp_path) == expected
+
+
+def test_a_write_that_fails_in_the_background_stops_the_run(spec, tmp_path, monkeypatch):
+    monkeypatch.setattr(buffer_files, "save_file", lambda _, path: (path / "no folder").write_text(""))
+    with pytest.raises(UserError, match=r"cannot write the checkpoint .*000002"):
+        train(tmp_path, spec)
+    assert saved(tmp_path) == []

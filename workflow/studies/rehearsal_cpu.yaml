@@ -10,13 +10,14 @@ warm_start:  # these models do not keep to the answer format unaided
   until: valid
   reaches: 0.7
   learning_rate: 2e-4
-  batch_size: 2
+  batch_size: 1
   max_steps: 60
-  check_every: 10
-  check_episodes: 4
-batch_size: 4
-context: 384
-reply_tokens: 16
+  check_every: 15
+  check_episodes: 2
+batch_size: 2
+context: 300
+reply_tokens: 12
+eval_every: 2
 eval_episodes: 2
 final_eval: sample
 micro_batch_tokens: 1024
@@ -29,24 +30,28 @@ per_env:
       kind: e5
       model: intfloat/e5-small-v2
       index: {hub: "stand-in:PeterJinGo/wiki-18-e5-index", parts: [part_aa, part_ab]}
+    batch_size: 4
     context: 768
-    reply_tokens: 32
-  # Only a right answer gives these two a gradient, and guesses are rarely right.
+    reply_tokens: 24
+  # Only a success gives the next three a gradient, and guesses rarely succeed.
+  frozenlake: {batch_size: 8, context: 230}
   aime:
     data: {hub: "stand-in:AI-MO/aimo-validation-aime"}
     batch_size: 32
-    context: 1024
+    context: 768
     final_eval: whole
   gsm8k:
     data: {hub: "stand-in:openai/gsm8k", config: main}
     batch_size: 32
+    context: 384
   geoqa:
     data: {hub: "stand-in:leonardPKU/GEOQA_R1V_Train_8K"}
     model: HuggingFaceTB/SmolVLM-256M-Instruct
     image_side: 512  # its own default would enlarge every picture to 17 tiles
+    batch_size: 4
     eval_episodes: 1
   frozenlake_vlm:
     model: HuggingFaceTB/SmolVLM-256M-Instruct
     image_side: 512
-    batch_size: 2
+    context: 280  # two pictures
     eval_episodes: 1
