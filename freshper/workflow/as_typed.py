@@ -1,4 +1,5 @@
 """Job keys as the user typed them. Snakemake reads 24:00:00 as 86400, and the account 012345 as 5349."""
+# mypy: disable-error-code="import-untyped"
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -33,7 +34,7 @@ def restored(files: Iterable[Path], parsed: Mapping[str, Any], words: Iterable[s
     for layer in (*map(job_keys, files), of_jobs(parsed)):
         update_config(keys, layer)
     for key, _, text in (word.partition("=") for word in words):
-        if key in JobKeys.model_fields and isinstance(parsed[key], int | float):
+        if key in JobKeys.model_fields and isinstance(parsed.get(key), int | float):
             keys[key] = text
     return keys
 

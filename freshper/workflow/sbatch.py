@@ -1,4 +1,5 @@
 """The sbatch commands that a study's jobs will send, built by the SLURM plugin's own code."""
+# mypy: disable-error-code="import-untyped"
 
 import shlex
 from argparse import Namespace

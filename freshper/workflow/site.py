@@ -1,4 +1,5 @@
 """Where a study's jobs run, and what Snakemake's own options say about their resources."""
+# mypy: disable-error-code="import-untyped"
 
 import asyncio
 from collections.abc import Mapping

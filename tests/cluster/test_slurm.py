@@ -1,12 +1,15 @@
 """The profile on a real SLURM, such as the one that .ci/slurm-sandbox starts."""
 
 import json
+import os
+import shutil
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 
 import pytest
-from support import BIN, assert_same_run, assignments, command, metrics
+from support import BIN, ROOT, assert_same_run, assignments, command, metrics
 
 pytestmark = pytest.mark.slurm
 RUN = "runs/frozenlake/freshper-tau10/seed0"
@@ -17,6 +20,30 @@ STUDY = {"study": "quick", "envs": "frozenlake", "methods": "freshper", "tau": 1
 def project(tmp_path):
     command("freshper", "init", tmp_path / "my project")
     return tmp_path / "my project"
+
+
+@pytest.fixture
+def image(tmp_path, monkeypatch):
+    """An Apptainer sandbox that borrows this machine's programs, and has a Python that leaves a trace."""
+    if not shutil.which("apptainer"):
+        pytest.skip("needs Apptainer")
+    root = tmp_path / "my image"
+    for name in ("usr", "etc", "tmp", "proc", "sys", "dev", "root", "var/tmp", "opt/bin"):
+        (root / name).mkdir(parents=True)
+    for name in ("bin", "lib", "lib64", "sbin"):
+        (root / name).symlink_to(f"usr/{name}")
+    for name in ("passwd", "group", "hosts"):
+        shutil.copy(f"/etc/{name}", root / "etc")
+    python = root / "opt/bin/python3"
+    python.write_text(f'#!/bin/sh\necho "$SLURM_NODEID $*" >>inside.log\nexec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    (root / ".singularity.d/env").mkdir(parents=True)
+    (root / ".singularity.d/env/90-environment.sh").write_text("export PATH=/opt/bin:/usr/bin\n")
+    monkeypatch.setenv("APPTAINER_BIND", ",".join(map(str, ["/usr", sys.base_prefix, sys.prefix, ROOT])))
+    monkeypatch.setenv(
+        "APPTAINER_NO_PRIVS", "1"
+    )  # as for a cluster's user; root would ask for every capability
+    return root
 
 
 def slurm(*words):
@@ -75,9 +102,10 @@ def test_a_requeued_and_then_timed_out_run_equals_an_undisturbed_one(project, mo
 
 
 @pytest.mark.engines
-def test_deepspeed_trains_across_two_nodes_and_resumes(project, text_model):
+def test_deepspeed_trains_in_an_image_across_two_nodes_and_resumes(project, text_model, image):
     keys = STUDY | {"model": text_model, "learner": "deepspeed", "zero_stage": 3, "eval_episodes": 8}
     keys |= {"iterations": 12, "eval_every": 12, "nodes": 2, "gpus": 1, "cpus": 1, "partition": "gpu"}
+    keys |= {"container": image}
     folder = project / "results/quick" / RUN
     with sweeping(project, keys) as sweep:
         wait_for(lambda: iterations_done(folder) >= 1, sweep)
@@ -87,13 +115,47 @@ def test_deepspeed_trains_across_two_nodes_and_resumes(project, text_model):
     assert [start["hardware"]["ranks"] for start in starts(folder)] == [2, 2]
     assert starts(folder)[1]["iteration"] >= 1
     assert [row["iteration"] for row in metrics(folder)] == list(range(13))
+    inside = (project / "inside.log").read_text().splitlines()
+    assert sorted(line.split()[0] for line in inside if "torch.distributed.run" in line) == [
+        "0",
+        "0",
+        "1",
+        "1",
+    ]
     assert max(row["logprob_gap"] for row in metrics(folder)) < 1e-3
 
 
 def test_the_doctor_asks_slurm_whether_it_would_take_the_jobs(project):
     assert "would accept" in command("freshper", "doctor", "envs=frozenlake", cwd=project)
     refused = command("freshper", "doctor", "envs=frozenlake", "partition=nowhere", cwd=project, ok=False)
-    assert "FAIL  SLURM" in refused and "--partition=nowhere" in refused
+    assert "FAIL  SLURM" in refused and "-p nowhere" in refused
+
+
+def test_the_doctor_tries_the_request_that_a_job_makes(project, text_model, tmp_path, monkeypatch):
+    """With a user's own resources, which must neither drop the notice nor ask for GPUs twice."""
+    with (project / "slurm/config.yaml").open("a") as profile:
+        profile.write("set-resources:\n  train: {slurm_extra: \"'--nice=5'\", gres: 'gpu:1', qos: normal}\n")
+    spy = tmp_path / "bin/sbatch"
+    spy.parent.mkdir()
+    real = shutil.which("sbatch")
+    spy.write_text(f'#!/bin/sh\nprintf "%s\\n" "$*" >>{tmp_path}/sbatch.log\nexec {real} "$@"\n')
+    spy.chmod(0o755)
+    monkeypatch.setenv("PATH", str(spy.parent), prepend=os.pathsep)
+    keys = STUDY | {
+        "model": text_model,
+        "iterations": 1,
+        "eval_episodes": 4,
+        "hours": "0:30:00",
+        "device": "cpu",
+    }
+    command("freshper", "doctor", *assignments(keys), cwd=project)
+    with sweeping(project, keys):
+        pass
+    requests = [line for line in (tmp_path / "sbatch.log").read_text().splitlines() if "--nice=5" in line]
+    tried, sent = (line.split(" --wrap")[0].split(" -p gpu ")[-1] for line in requests)
+    tried = tried.split("--comment doctor ")[-1].removesuffix(" --test-only")
+    assert tried == sent.replace(f" -D {project}", "")
+    assert "--signal=TERM@450 --nice=5" in sent and "--gres=gpu:1" in sent and "--gpus" not in sent
 
 
 def test_the_profile_defaults_to_the_paper_study_with_its_job_sizes(project):
