@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
-from freshper.config.resolve import env_factory
+from freshper.envs import env_factory
 from measuring import DEVICE, now, peak_gb, print_hardware, seconds
 from workloads import GROUP, gsm8k_options, gsm8k_spec, gsm8k_trainer, varied_reward
 

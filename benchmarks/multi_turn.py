@@ -11,7 +11,7 @@ import torch
 
 from freshper.policy.source import ModelSource
 from freshper.rollout.collector import Task
-from freshper.training.engines import build_collector
+from freshper.training.building import build_collector
 from freshper.trajectory import Trajectory
 from measuring import DEVICE, in_turn, print_hardware
 from workloads import model_options, never_stop_early, plain_spec

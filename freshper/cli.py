@@ -37,7 +37,7 @@ SpecFile = Annotated[Path, Argument(metavar="SPEC.yaml")]
 def train(
     words: Annotated[list[str] | None, Argument(metavar="[SPEC.yaml] [KEY=VALUE]...")] = None,
     env: Annotated[str | None, Option(help="A setting: the name of a file in envs/.")] = None,
-    method: Annotated[str | None, Option(help="Default: freshper.")] = None,
+    method: Annotated[str | None, Option(help="A name or module:Class. Default: freshper.")] = None,
     scale: Annotated[str | None, Option(help="mini (the default), small or paper.")] = None,
     seed: Annotated[int | None, Option(help="Default: 0.")] = None,
     out: Annotated[Path | None, Option(help="The run's folder. Default: the folder of a spec.yaml.")] = None,
@@ -59,8 +59,7 @@ def train(
         raise UserError(
             "give a spec file, or --env and --out: freshper train --env frozenlake --out runs/first"
         )
-    unread = spec.unread_keys | ({"tau"} if spec.tau is None else set())
-    for key in sorted(unread.intersection(keys)):
+    for key in sorted({key for key in keys if "." not in key} - spec.keys_read().keys() - spec.rules.keys()):
         log.warning(
             "Warning: %s=%s does nothing for the method %s as it is set up.", key, keys[key], spec.method
         )
@@ -97,6 +96,18 @@ def play(
 
     spec = spec_for_playing(env, scale, seed, model, keys or [])
     play.watch(spec) if model or any(key.startswith("model=") for key in keys or []) else play.by_hand(spec)
+
+
+@app.command()
+def keys(
+    parts: Annotated[
+        list[str] | None, Argument(help="Methods, backbones or losses: names or module:Class.")
+    ] = None,
+) -> None:
+    """List the keys of a method, a backbone or a loss. Without one, list the built-in ones."""
+    from freshper.tools.keys import describe
+
+    print(describe(parts or []))
 
 
 @app.command()
@@ -168,7 +179,7 @@ def doctor(
 
     words = list(words or [])
     study = words.pop(0) if words and "=" not in words[0] else study
-    if not examine({"study": study} | parse_assignments(words)):
+    if not examine({"study": study} | parse_assignments(words), words):
         raise typer.Exit(1)
 
 

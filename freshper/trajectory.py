@@ -1,15 +1,18 @@
-"""The record of one episode, as the sampler produced it."""
+"""The record of one episode, and what a forward pass makes of it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float32]
 PER_ACTION = ("logprobs", "reference_logprobs", "returns", "advantages", "value_targets")
 ARRAYS = ("tokens", "is_action", "rewards", *PER_ACTION)
+LARGEST_LOG_RATIO = 20.0
+"""A very stale ratio can overflow float32, and 0 × ∞ would poison the gradient."""
 
 
 class Stop(StrEnum):
@@ -20,9 +23,21 @@ class Stop(StrEnum):
     """The policy wrote an image's placeholder, which no engine can take back as text."""
 
 
+@dataclass(eq=False)
+class Usage:
+    """What the trainer notes about an episode as it is used. All copies of the episode share one."""
+
+    birth_logprobs: Floats | None = None
+    """The learner's, under the weights that played it: the sampler's rounding would look like staleness."""
+    replays: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Trajectory:
-    """Unpadded. Of its T tokens, A were sampled; each run of sampled tokens is one turn's reply."""
+    """One episode, unpadded. Of its T tokens, A were sampled; each run of sampled tokens is one reply.
+
+    It is frozen. `with_advantages` and `dataclasses.replace` make changed copies.
+    """
 
     tokens: NDArray[np.int32]  # (T,)
     is_action: NDArray[np.bool_]  # (T,)
@@ -33,11 +48,16 @@ class Trajectory:
     stop: Stop
     images: tuple[bytes, ...] = ()  # PNG files, in the order of their tokens
     measures: dict[str, float] = field(default_factory=dict)
-    group: int = 0
+    group: int = 0  # within its iteration; the episodes of a group played the same problem
+    problem: int | None = None  # `collect` plays it again; None in a checkpoint of format 1 or 2
+    id: int = 0  # how many episodes the run had played before it
+    version: int = 0  # how many updates the policy that played it had had
+    birth: int = 0  # the trainer's `step` when it was played
     reference_logprobs: Floats | None = None  # (A,)
     returns: Floats | None = None  # (A,) less the baseline and the KL penalty
     advantages: Floats | None = None  # (A,) the returns as the loss takes them: whitened and clipped, or not
     value_targets: Floats | None = None  # (A,) what a critic should say at the start of the token's turn
+    usage: Usage = field(default_factory=Usage, repr=False)
 
     def __post_init__(self) -> None:
         if len(self.is_action) != len(self.tokens) or self.is_action[0]:
@@ -49,6 +69,16 @@ class Trajectory:
             values = getattr(self, name)
             if values is not None and len(values) != actions:
                 raise ValueError(f"{len(values)} {name} for {actions} sampled tokens")
+
+    @property
+    def reward(self) -> float:
+        """The sum of the training rewards."""
+        return float(self.rewards.sum(dtype=np.float64))
+
+    @property
+    def birth_logprobs(self) -> Floats:
+        """(A,) The learner's when it was played or, if the learner did not see it then, the sampler's."""
+        return self.logprobs if self.usage.birth_logprobs is None else self.usage.birth_logprobs
 
     @property
     def reply_lengths(self) -> NDArray[np.intp]:
@@ -63,9 +93,22 @@ class Trajectory:
         lengths = self.reply_lengths
         return np.cumsum(lengths) - lengths
 
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        held = {name: getattr(self, name) for name in ARRAYS} | {"birth_logprobs": self.usage.birth_logprobs}
+        return {name: array for name, array in held.items() if array is not None}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values()) + sum(map(len, self.images))
+
+    def with_advantages(self, advantages: ArrayLike) -> Self:
+        """A copy with one advantage for the whole episode, or one for each sampled token."""
+        return replace(self, advantages=np.full(len(self.logprobs), advantages, np.float32))
+
 
 @dataclass(frozen=True)
-class Seen:
+class PolicyOutput:
     """What one forward pass of the learner made of a trajectory."""
 
     logprobs: Floats  # (A,)
@@ -75,3 +118,11 @@ class Seen:
 
 def sampled_tokens(episodes: Iterable[Trajectory]) -> int:
     return sum(len(episode.logprobs) for episode in episodes)
+
+
+def by_group(episodes: Iterable[Trajectory]) -> list[list[Trajectory]]:
+    """The groups of one iteration's episodes, in the order in which they first appear."""
+    groups: dict[int, list[Trajectory]] = {}
+    for episode in episodes:
+        groups.setdefault(episode.group, []).append(episode)
+    return list(groups.values())

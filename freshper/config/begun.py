@@ -4,17 +4,22 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from freshper.config import yaml_files
 from freshper.config.spec import RunSpec
-from freshper.runs.folder import RunFolder
 
-_TURNED_ON_SINCE = {"stop_strings", "final_eval"}
+_TURNED_ON_SINCE = ("stop_strings", "final_eval")
 
 
 def keys_left_off(folders: Iterable[Path]) -> dict[str, Any]:
-    """Those of the first of these runs that has results. A user's own keys are laid over them."""
-    for run in map(RunFolder, folders):
-        if run.spec_file.exists() and run.has_results():
-            stored = RunSpec.read(run.spec_file)
-            turned_on = stored.model_dump(include=_TURNED_ON_SINCE, exclude_defaults=True)
-            return stored.model_dump(include=_TURNED_ON_SINCE - turned_on.keys() - stored.swept.keys())
+    """Those of the first of these runs that has begun. A user's own keys are laid over them."""
+    for folder in folders:
+        if (folder / "spec.yaml").exists() and (folder / "metrics.jsonl").exists():
+            stored = yaml_files.read_mapping(folder / "spec.yaml")
+            off = {key: RunSpec.model_fields[key].default for key in _TURNED_ON_SINCE}
+            swept = stored.get("swept") or {}
+            return {
+                key: value
+                for key, value in off.items()
+                if stored.get(key, value) == value and key not in swept
+            }
     return {}

@@ -1,20 +1,20 @@
-"""A run's spec, built from layers: method, setting, scale, the setting at that scale, the user's keys."""
+"""A run's spec, built from layers: setting, scale, the setting at that scale, method, the user's keys."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from freshper.config import project, yaml_files
-from freshper.config.methods import METHODS
-from freshper.config.schema import imported, validate
-from freshper.config.spec import Label, RunSpec
-from freshper.envs.base import Env
+from freshper.config.parts import built_in_keys, part_keys
+from freshper.config.spec import Label, RunSpec, has_tau
 from freshper.errors import UserError, choose, unknown
+from freshper.plugins import ENVIRONMENTS, METHODS
+from freshper.schema import validate
 
 Values = dict[str, Any]
 _IDENTITY = {"env", "method", "seed", "scale"}
-RUN_KEYS = set(RunSpec.model_fields) - _IDENTITY - {"format", "swept"}
+TRAINER_KEYS = set(RunSpec.model_fields) - _IDENTITY - {"format", "swept", "look"}
 BLOCKS = ("rules", "label", "warm_start")
 
 
@@ -33,32 +33,41 @@ def resolve(
     seed: int = 0,
     overrides: Mapping[str, Any] | Sequence[Mapping[str, Any]] = (),
     source: object = "arguments",
+    other_keys: Collection[str] = (),
 ) -> RunSpec:
-    """Of several layers of overrides, the later wins. `source` names them in error messages."""
-    env = choose("setting", env, settings())
-    method = choose("method", method, METHODS)
-    scale = choose("scale", scale, scales())
-    scheme = METHODS[method]
-    values = _merge(
-        {"priority": scheme.priority, "importance_weights": scheme.importance_weights},
-        _defaults(settings()[env], scales()[scale]),
+    """Of several layers of overrides, the later wins. `source` names them in error messages.
+
+    `other_keys` belong to the other methods of a study, and are passed over.
+    """
+    env, method, scale = (
+        choose("setting", env, settings()),
+        METHODS.name(method),
+        choose("scale", scale, scales()),
     )
+    own = METHODS.load(method)
+    layers = [own.defaults, *([overrides] if isinstance(overrides, Mapping) else overrides)]
+    known = part_keys(source, {"methods": method}, *layers) | setting_part_keys(env, scale) | set(other_keys)
+    values = _defaults(settings()[env], scales()[scale], known)
     wanted: Values = {}
-    for layer in [overrides] if isinstance(overrides, Mapping) else overrides:
-        wanted = _merge(wanted, _routed(layer, values["environment"], source))
+    for layer in layers:
+        wanted = _merge(wanted, _routed(layer, values["environment"], source, known))
     if wanted.get("model", values["model"]) != values["model"] and "warm_start" not in wanted:
         wanted["warm_start"] = None  # a scale's warm start is tuned for that scale's own model
     values = _merge(values, wanted)
-    if scheme.priority == "constant":  # that is what makes the method a control
-        values["priority"] = "constant"
     if isinstance(data := values["rules"].get("data"), dict) and "generator" in data:
         values["label"] = values["label"] | {"title": f"{values['label']['title']} (generated)"}
-    values["tau"] = values.get("tau", values["label"]["default_tau"]) if scheme.decays else None
-    return _checked(values | {"env": env, "method": method, "scale": scale, "seed": seed}, source)
+    if has_tau(method):
+        tau = own.Keys.model_fields["tau"]
+        values.setdefault("tau", values["label"]["default_tau"] if tau.is_required() else tau.default)
+    else:
+        values["tau"] = None
+    return _checked(values | {"env": env, "method": method, "scale": scale, "seed": seed}, source, known)
 
 
 def revise(spec: RunSpec, overrides: Mapping[str, Any]) -> RunSpec:
-    return _checked(_merge(spec.model_dump(), _routed(overrides, spec.environment, "arguments")), "arguments")
+    known = part_keys("arguments", overrides) | spec.part_keys.keys()
+    wanted = _routed(overrides, spec.environment, "arguments", known)
+    return _checked(_merge(spec.model_dump(), wanted), "arguments", known)
 
 
 def parse_assignments(assignments: Sequence[str]) -> Values:
@@ -78,19 +87,12 @@ def rule_keys(env: str, scale: str) -> set[str]:
     return set(resolve(env, scale=scale).rules)
 
 
-def env_class(path: str) -> type[Env[Any]]:
-    found = imported(str(path))
-    if not (isinstance(found, type) and issubclass(found, Env)):
-        raise UserError(f"environment: '{path}' must be a subclass of freshper.envs.Env.")
-    return found
+def setting_part_keys(env: str, scale: str) -> set[str]:
+    """A setting or a scale may name a loss or a backbone of the user's, and give its keys."""
+    return set().union(*(part_keys(path, _read(path)) for path in (settings()[env], scales()[scale])))
 
 
-def env_factory(spec: RunSpec) -> Callable[[], Env[Any]]:
-    kind = env_class(spec.environment)
-    return partial(kind, validate(kind.rules_type, spec.rules, spec.env))
-
-
-def _defaults(setting: Path, scale: Path) -> Values:
+def _defaults(setting: Path, scale: Path, known: set[str]) -> Values:
     own = dict(_read(setting))
     by_scale = own.pop("scales", None) or {}
     if not isinstance(own.get("environment"), str):
@@ -101,31 +103,36 @@ def _defaults(setting: Path, scale: Path) -> Values:
         raise UserError(f"{setting}: scales: {unknown('scale', name, scales())}")
     values: Values = {"rules": {}, "label": Label(title=setting.stem).model_dump()}
     try:
-        env_class(own["environment"])
+        ENVIRONMENTS.load(own["environment"])
     except UserError as error:
-        raise UserError(f"{setting}: {error}") from None
+        raise UserError(f"{setting}: environment: {error}") from None
     for path, layer in ((setting, own), (scale, _read(scale)), (setting, by_scale.get(scale.stem, {}))):
-        values = _merge(values, _routed(layer, own["environment"], path))
-    _checked(values | {"env": setting.stem, "method": "on_policy", "scale": scale.stem, "tau": None}, setting)
+        values = _merge(values, _routed(layer, own["environment"], path, known))
+    plain = {"env": setting.stem, "method": "on_policy", "scale": scale.stem, "tau": None}
+    _checked(values | plain, setting, known)
     return values
 
 
-def _checked(values: Values, source: object) -> RunSpec:
-    rules = validate(env_class(values["environment"]).rules_type, values["rules"], source)
-    return validate(RunSpec, values | {"rules": rules.model_dump(mode="json")}, source)
+def _checked(values: Values, source: object, known: set[str]) -> RunSpec:
+    rules = validate(ENVIRONMENTS.load(str(values["environment"])).rules_type, values["rules"], source)
+    return validate(RunSpec, values | {"rules": rules.model_dump(mode="json")}, source, known)
 
 
-def _routed(layer: Mapping[str, Any], environment: str, source: object) -> Values:
+def _routed(layer: Mapping[str, Any], environment: str, source: object, known: set[str]) -> Values:
     """Nest dotted keys, and move the environment's own keys under `rules`."""
-    own_keys = env_class(environment).rules_type.model_fields.keys()
+    own_keys, run_keys = ENVIRONMENTS.load(environment).rules_type.model_fields.keys(), TRAINER_KEYS | known
+    for key in sorted(known - built_in_keys() & own_keys):
+        raise UserError(
+            f"{source}: {key} is both a rule of {environment} and a key of your own. Rename the key."
+        )
     values: Values = {}
     for key, value in layer.items():
         path = str(key).split(".")
-        if path[0] not in RUN_KEYS:
+        if path[0] not in run_keys:
             if path[0] in _IDENTITY:
                 raise UserError(f"{source}: give {path[0]} as --{path[0]}, or in a study's lists.")
             if path[0] not in own_keys:
-                raise UserError(f"{source}: {unknown('key', path[0], RUN_KEYS | own_keys)}")
+                raise UserError(f"{source}: {unknown('key', path[0], run_keys | own_keys)}")
             path.insert(0, "rules")
         for name in reversed(path):
             value = {name: value}

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from freshper.config.spec import RunSpec
+from freshper.plugins import METHODS
 from freshper.swept import short_key, splits_a_setting, value_text
 
 _LONGEST_NAME = 120
@@ -13,7 +14,8 @@ _LONGEST_VALUE = 24
 
 def run_path(spec: RunSpec) -> Path:
     """The runs under one SETTING share their start weights and data."""
-    setting, arm = [spec.env], [spec.method] + ([] if spec.tau is None else [f"tau{spec.tau:.12g}"])
+    method = spec.method if spec.method in METHODS.built_in else _value_name(spec.method)
+    setting, arm = [spec.env], [method] + ([] if spec.tau is None else [f"tau{spec.tau:.12g}"])
     for key, value in sorted(spec.swept.items()):
         word = f"{short_key(key)}_{_value_name(value_text(value))}"
         (setting if splits_a_setting(key) else arm).append(word)

@@ -1,35 +1,34 @@
-"""The run spec: everything that one training run reads."""
+"""The run spec: the keys that the trainer reads and, flat beside them, those of the run's parts."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
+    ConfigDict,
     Field,
     JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    field_validator,
+    ValidationError,
+    ValidationInfo,
     model_validator,
 )
 
 from freshper.config import yaml_files
-from freshper.config.methods import KEYS_READ, METHODS, Coefficients, Method, Priority
-from freshper.config.schema import Config, listed, validate
-from freshper.errors import check_format, choose
+from freshper.config.parts import Parts, built_in_keys
+from freshper.errors import UserError, check_format, unknown
+from freshper.plugins import ESTIMATORS, LOSSES, METHODS, PARTS, Kind, RunInfo, declared_keys
+from freshper.schema import AnyCase, Config, Fraction, Tau, faults, listed, validate
+from freshper.seeds import Stream, seeds
 
 FORMAT = 3
 MINIATURE = "miniature"
 """The `model` that is built from scratch for its setting."""
 
-Fraction = Annotated[float, Field(ge=0, le=1)]
-Tau = Annotated[
-    float,
-    Field(gt=0, allow_inf_nan=True),
-    BeforeValidator(lambda typed: "inf" if typed in ("∞", ".inf") else typed),
-]
 StopStrings = Annotated[
     list[Annotated[str, Field(min_length=1)]],
     BeforeValidator(lambda typed: [typed] if isinstance(typed, str) else typed or []),
@@ -46,6 +45,14 @@ class Label(Config):
     rehearsal: bool = False
 
 
+class MethodLook(Config):
+    """How reports show a run's method. The method's class gives it."""
+
+    title: str
+    colour: Annotated[str, Field(pattern="^#[0-9A-Fa-f]{6}$")] | None = None
+    marker: Annotated[str, Field(pattern="^[osDdv^<>PXx+*hHp81234]$")] | None = None
+
+
 class WarmStart(Config):
     """Supervised steps on the environment's own solutions, until a validation figure is reached."""
 
@@ -60,6 +67,8 @@ class WarmStart(Config):
 
 
 class RunSpec(Config):
+    model_config = ConfigDict(extra="allow")
+
     format: Literal[3] = 3
     env: str
     method: str
@@ -67,6 +76,7 @@ class RunSpec(Config):
     seed: NonNegativeInt = 0
     scale: str
     label: Label
+    look: MethodLook
     swept: dict[str, Any] = {}
     """The keys that a study varied, with this run's values. Training does not read it."""
 
@@ -85,45 +95,26 @@ class RunSpec(Config):
     stop_strings: StopStrings = []
     temperature: PositiveFloat = 0.99
 
-    backbone: Literal["reinforce", "grpo", "ppo"] = "reinforce"
+    backbone: str = "reinforce"
+    loss: str = "clip"
     learning_rate: PositiveFloat = 1e-6
     warmup_iterations: NonNegativeInt = 10
     max_grad_norm: PositiveFloat = 1.0
-    gamma: Fraction = 1.0
     ratio_clip: PositiveFloat = 0.2
-    advantage_clip: PositiveFloat = 0.2
     kl_loss: NonNegativeFloat = 0.0
-    kl_reward: NonNegativeFloat = 0.0
     entropy_bonus: NonNegativeFloat = 0.0
-    gae_lambda: Fraction = 0.95
-    value_loss: PositiveFloat = 0.05
 
-    replay_updates: NonNegativeInt = 2
-    capacity: PositiveInt = 50_000
-    alpha: NonNegativeFloat = 0.6
-    final_alpha: NonNegativeFloat | None = None
-    beta: Fraction = 0.4
-    epsilon: PositiveFloat = 1e-6
-    priority: Priority = "reward"
-    td_steps: PositiveInt = 1
-    importance_weights: bool = False
-    age_unit: Literal["updates", "iterations"] = "updates"
-    whiten_replay: bool = False
-    replay_ratio: Annotated[float, Field(ge=0.001)] = 3.0
-    positive_bias: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    window: PositiveInt = 4
-    coefficients: Coefficients = "adaptive"
-    divergence_bound: Annotated[float, Field(ge=1)] = 2.0
+    age_unit: Annotated[Literal["updates", "iterations"], AnyCase] = "updates"
 
     eval_every: PositiveInt = 10
     eval_episodes: PositiveInt = 128
-    eval_split: Literal["test", "validation"] = "test"
-    final_eval: Literal["sample", "whole"] = "sample"
+    eval_split: Annotated[Literal["test", "validation"], AnyCase] = "test"
+    final_eval: Annotated[Literal["sample", "whole"], AnyCase] = "sample"
 
-    device: Literal["auto", "cuda", "cpu"] = "auto"
-    learner: Literal["torch", "deepspeed"] = "torch"
-    sampler: Literal["transformers", "vllm"] = "transformers"
-    dtype: Literal["float32", "bfloat16"] = "float32"
+    device: Annotated[Literal["auto", "cuda", "cpu"], AnyCase] = "auto"
+    learner: Annotated[Literal["torch", "deepspeed"], AnyCase] = "torch"
+    sampler: Annotated[Literal["transformers", "vllm"], AnyCase] = "transformers"
+    dtype: Annotated[Literal["float32", "bfloat16"], AnyCase] = "float32"
     zero_stage: Annotated[int, Field(ge=1, le=3)] = 2
     cpu_offload: bool = False
     offload_reference: bool = True
@@ -137,90 +128,86 @@ class RunSpec(Config):
     checkpoint_minutes: PositiveFloat | None = None
     trackers: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(listed)] = []
 
-    @field_validator("method")
+    @model_validator(mode="before")
     @classmethod
-    def _known_method(cls, typed: str) -> str:
-        return choose("method", typed, METHODS)
-
-    @field_validator(
-        "device",
-        "final_eval",
-        "learner",
-        "sampler",
-        "dtype",
-        "priority",
-        "age_unit",
-        "eval_split",
-        "backbone",
-        "coefficients",
-        mode="before",
-    )
-    @classmethod
-    def _any_case(cls, typed: object) -> object:
-        return typed.lower() if isinstance(typed, str) else typed
+    def _name_the_parts(cls, values: Any) -> Any:
+        if not (isinstance(values, Mapping) and "method" in values):
+            return values
+        method = METHODS.load(_named(METHODS, values["method"]))
+        look = {"title": method.title or method.__name__, "colour": method.colour, "marker": method.marker}
+        values = {**method.defaults, "look": look, **values}
+        return values | {kind.key: _named(kind, values[kind.key]) for kind in PARTS if kind.key in values}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.capacity < self.batch_size and self.scheme.reuse != "window":
-            raise ValueError(
-                f"capacity ({self.capacity}) is below batch_size ({self.batch_size}). "
-                f"Raise capacity to {self.batch_size} or more."
-            )
         if self.batch_size % self.group_size:
             raise ValueError(
                 f"batch_size ({self.batch_size}) must be a multiple of group_size ({self.group_size})."
             )
-        if self.scheme.decays != (self.tau is not None):
-            cure = "needs a tau above 0" if self.scheme.decays else "has no tau; remove it"
+        if has_tau(self.method) != (self.tau is not None):
+            cure = "has no tau; remove it" if self.tau else "needs a tau above 0"
             raise ValueError(f"tau: method {self.method} {cure}.")
         if self.cpu_offload and self.learner != "deepspeed":
             raise ValueError("cpu_offload needs learner=deepspeed.")
         return self
 
     @model_validator(mode="after")
-    def _backbone_fits(self) -> Self:
-        if self.backbone != "reinforce" and not self.scheme.clipped:
-            raise ValueError(
-                f"backbone: {self.method} estimates the plain policy gradient, which {self.backbone}'s "
-                "clipped loss and rescaled advantages would bias. Set backbone=reinforce for it."
-            )
-        if self.backbone == "grpo" and self.group_size < 2:
-            raise ValueError("backbone: grpo compares the episodes of a group. Set group_size to 2 or more.")
-        if self.priority == "td" and not self.has_critic and "priority" not in self.unread_keys:
-            raise ValueError(
-                f"priority: td needs a critic, and {self.backbone} has none. "
-                "Set backbone=ppo, or priority=advantage."
-            )
+    def _keep_the_parts_keys(self, info: ValidationInfo) -> Self:
+        """Built-in keys are passed over, as are those in the context, of a study's other parts."""
+        given, fields = self.part_keys, type(self).model_fields
+        own = declared_keys([kind.load(getattr(self, kind.key)) for kind in PARTS])
+        for key in sorted(given.keys() - own - built_in_keys() - set(info.context or ())):
+            raise ValueError(unknown("key", key, {*own, *fields}))
+        parts = self.parts()
+        given.clear()
+        for part in parts:
+            for key, value in part.keys.model_dump(mode="json").items():
+                if key not in fields:
+                    given.setdefault(key, value)
+                elif key != "tau" and not part.Keys.model_fields[key].is_required():
+                    raise ValueError(
+                        f"{type(part).__name__} declares {key}, one of the trainer's own keys. Rename it "
+                        "or, to read the run's value, declare it without a default."
+                    )
+            part.check()
         return self
 
     @property
-    def scheme(self) -> Method:
-        return METHODS[self.method]
+    def part_keys(self) -> dict[str, Any]:
+        assert self.__pydantic_extra__ is not None
+        return self.__pydantic_extra__
+
+    def parts(self) -> Parts:
+        """New ones, not yet set up. Each gets only the keys that it declares."""
+        [seed] = seeds(Stream.REPLAY, self.seed)
+        run = RunInfo(seed, self.iterations, self.batch_size, self.group_size, self.age_unit)
+        values, built = dict(self), []
+        for kind in (METHODS, ESTIMATORS, LOSSES):
+            part = kind.load(values[kind.key])
+            try:
+                built.append(
+                    part(run, **{key: values[key] for key in part.Keys.model_fields if key in values})
+                )
+            except ValidationError as error:
+                raise UserError("; ".join(faults(error))) from None
+            values = dict(built[-1].keys) | values  # a key that two parts declare has the first one's default
+        built[0].estimator = built[1]
+        return Parts(*built)
 
     @property
     def needs_reference(self) -> bool:
-        return self.kl_loss > 0 or self.kl_reward > 0
+        return self.kl_loss > 0 or self.parts().estimator.needs_reference
 
     @property
     def has_critic(self) -> bool:
-        return self.backbone == "ppo"
+        return self.parts().estimator.critic_weight > 0
 
-    @property
-    def unread_keys(self) -> set[str]:
-        """Those that cannot change a run of this method and backbone."""
-        unread = set().union(*KEYS_READ.values()) - KEYS_READ[self.scheme.reuse]
-        read_if = {
-            "gae_lambda": self.has_critic,
-            "value_loss": self.has_critic,
-            "td_steps": self.priority == "td",
-            "beta": self.importance_weights,
-            "divergence_bound": self.coefficients == "fixed",
-            "advantage_clip": self.scheme.clipped,
-            "age_unit": self.scheme.reuse != "none",
-            **dict.fromkeys(["alpha", "final_alpha"], self.priority != "constant" or self.scheme.has_decay),
-            "priority": self.scheme.priority != "constant",
-        }
-        return unread | {key for key, read in read_if.items() if not read}
+    def keys_read(self) -> dict[str, Any]:
+        """The values that can change the run, apart from its method."""
+        ignored = set().union(*(part.ignored_keys() for part in self.parts()))
+        return self.model_dump(
+            exclude=ignored | {"method", "look", "swept"} | (set() if self.tau else {"tau"})
+        )
 
     def to_yaml(self) -> str:
         return yaml_files.dump(self.model_dump())
@@ -229,7 +216,7 @@ class RunSpec(Config):
     def read(cls, path: Path) -> Self:
         values = yaml_files.read_mapping(path)
         check_format(path, values.get("format", FORMAT), FORMAT)
-        # Later formats only added keys, whose defaults do what format 1 did.
+        # Later formats added keys whose defaults do what format 1 did, and left out those that nothing read.
         return validate(cls, values | {"format": FORMAT}, path)
 
     def changes_from(self, stored: Self) -> list[str]:
@@ -239,6 +226,35 @@ class RunSpec(Config):
             f"{key}: {old.get(key)} -> {new.get(key)}" for key in old | new if old.get(key) != new.get(key)
         ]
 
+    def unplanned_changes(self, other: Self) -> list[str]:
+        """Those in the keys that both runs read, beyond what makes them different arms or seeds."""
+        shared = self.keys_read().keys() & other.keys_read().keys()
+        ours, theirs = _method_defaults(self.method), _method_defaults(other.method)
+        planned = {"tau", "seed", *self.swept, *other.swept}
+        planned |= {key for key in ours | theirs if ours.get(key) != theirs.get(key)}
+        starts = tuple(f"{key}{mark}" for key in planned for mark in ":.")
+        return [
+            change
+            for change in self.changes_from(other)
+            if change.partition(":")[0].partition(".")[0] in shared and not change.startswith(starts)
+        ]
+
+
+def _method_defaults(name: str) -> dict[str, Any]:
+    method = METHODS.load(name)
+    return {key: field.default for key, field in method.Keys.model_fields.items()} | dict(method.defaults)
+
+
+def has_tau(method: str) -> bool:
+    return "tau" in METHODS.load(method).Keys.model_fields
+
+
+def _named(kind: Kind, typed: object) -> str:
+    try:
+        return kind.name(typed)
+    except UserError as error:
+        raise ValueError(f"{kind.key}: {error}") from None
+
 
 # These decide where the work is done and how it is cut up. They change a result by rounding at most.
 EXECUTION_KEYS = {
@@ -246,7 +262,7 @@ EXECUTION_KEYS = {
     *("parallel_episodes", "kv_cache_gb", "threads", "device", "offload_reference"),
 }
 _MAY_CHANGE = EXECUTION_KEYS | {
-    *("label", "swept", "checkpoint_every", "checkpoint_minutes", "max_logprob_gap", "trackers")
+    *("label", "look", "swept", "checkpoint_every", "checkpoint_minutes", "max_logprob_gap", "trackers")
 }
 
 

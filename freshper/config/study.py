@@ -2,21 +2,30 @@
 
 import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, product
 from pathlib import Path
 from typing import Any, Self
 
 from freshper.config.begun import keys_left_off
-from freshper.config.methods import METHODS
-from freshper.config.resolve import resolve, rule_keys
+from freshper.config.parts import part_keys
+from freshper.config.resolve import (
+    TRAINER_KEYS,
+    Values,
+    resolve,
+    rule_keys,
+    scales,
+    setting_part_keys,
+    settings,
+)
 from freshper.config.run_names import run_path
-from freshper.config.schema import listed, validate
-from freshper.config.spec import RunSpec
-from freshper.config.study_file import Grid, find_study, read_study
-from freshper.config.sweep import Values, by_path, combinations, without_other_rules
+from freshper.config.spec import RunSpec, has_tau
+from freshper.config.study_file import StudyFile, find_study, read_study
+from freshper.config.sweep import by_path, combinations, without_other_rules
 from freshper.errors import UserError, unknown
+from freshper.plugins import METHODS
+from freshper.schema import listed, validate
 from freshper.swept import value_at, value_text
 
 log = logging.getLogger(__name__)
@@ -26,13 +35,15 @@ _MAY_BE_BLANK = ("extra", "per_env", "sweep", "jobs")
 
 @dataclass(frozen=True)
 class Study:
-    grid: Grid
+    grid: StudyFile
     shared: Values
     """Run keys from the file, which `per_env` may replace."""
     forced: Values
     """Run keys from the command line, which replace both."""
     narrowed: dict[str, list[Any]]
     """Swept keys from the command line, whose values replace those of every sweep."""
+    run_keys: set[str]
+    """Those of the trainer and of every part that the study names."""
     source: str
 
     @classmethod
@@ -40,25 +51,32 @@ class Study:
         path, overrides = find_study(str(name_or_file)), dict(overrides or {})
         stored = read_study(path)
         source = f"{path} with {', '.join(overrides)} from the command line" if overrides else str(path)
+        run_keys = (
+            TRAINER_KEYS | part_keys(source, stored, overrides) | _keys_named_in_settings(stored | overrides)
+        )
         if "methods" in overrides:
             stored.pop("extra", None)
         if "tau" in overrides and isinstance(stored.get("sweep"), dict):
             stored["sweep"].pop("tau", None)
         values = {"name": path.stem} | stored | overrides
         values = {key: value for key, value in values.items() if value or key not in _MAY_BE_BLANK}
-        own = Grid.model_fields.keys()
-        grid = validate(Grid, {key: value for key, value in values.items() if key in own}, source)
-        grid.check_keys(values, source)
+        own = StudyFile.model_fields.keys()
+        grid = validate(
+            StudyFile, {key: value for key, value in values.items() if key in own}, source, run_keys
+        )
+        grid.check_keys(values, run_keys, source)
         if grid.rehearses:
             read_study(find_study(grid.rehearses))  # or a wrong name would show only after the runs
         if "envs" not in overrides:
             grid.check_mentions(source)
         shared, typed = ({k: v for k, v in layer.items() if k not in own} for layer in (stored, overrides))
         swept = {key for block in (grid, *grid.extra) for key in block.sweep}
-        by_key = {path: value for key in typed for path, value in by_path({key: typed[key]}).items()}
+        by_key = {
+            path: value for key in typed for path, value in by_path({key: typed[key]}, run_keys).items()
+        }
         forced = {key: value for key, value in by_key.items() if key not in swept}
         narrowed = {key: listed(value) for key, value in by_key.items() if key in swept}
-        return cls(grid, shared, forced, narrowed, source)
+        return cls(grid, shared, forced, narrowed, run_keys, source)
 
     @property
     def results(self) -> Path:
@@ -86,8 +104,10 @@ class Study:
             sweep = self.grid.sweep | block.sweep | self.narrowed
             for env in (env for env in block.envs if env in self.grid.envs):
                 own_sweep = without_other_rules(sweep, rule_keys(env, self.grid.scale))
-                for method, values in product(block.methods, combinations(own_sweep, self.source)):
-                    taus = (block.tau or self.grid.tau) if METHODS[method].decays else None
+                for method, values in product(
+                    block.methods, combinations(own_sweep, self.run_keys, self.source)
+                ):
+                    taus = (block.tau or self.grid.tau) if has_tau(method) else None
                     for tau in [*taus] if taus else [None]:
                         yield self._arm(env, method, tau, values)
 
@@ -100,7 +120,7 @@ class Study:
                 plainer = self._spec(env, method, tau, fewer)
             except UserError:  # the run needs this value, as priority=td needs backbone=ppo
                 continue
-            if _what_is_read(plainer) == _what_is_read(spec):
+            if plainer.keys_read() == spec.keys_read():
                 spec, values = plainer, fewer
         resolved = spec.model_dump()
         return spec.model_copy(update={"swept": {key: value_at(resolved, key) for key in sorted(values)}})
@@ -109,11 +129,11 @@ class Study:
         layers = [self._left_off[env], self.shared, self.grid.per_env.get(env, {}), self.forced]
         layers += [{"tau": tau}] if tau else []
         layers += [{"label.rehearsal": True}] if self.grid.rehearses else []
-        source = f"{self.source} ({env})"
+        source, scale, others = f"{self.source} ({env})", self.grid.scale, self.run_keys - TRAINER_KEYS
         if entered := {key.split(".")[1] for key in swept if key.count(".") > 1 and key.startswith("rules.")}:
-            rules = resolve(env, scale=self.grid.scale, overrides=layers, source=source).rules
+            rules = resolve(env, "on_policy", scale, 0, layers, source, others).rules
             swept = {"rules": {name: rules[name] for name in entered}} | swept  # data.train keeps data.test
-        return resolve(env, method, self.grid.scale, overrides=[*layers, swept], source=source)
+        return resolve(env, method, scale, 0, [*layers, swept], source, others)
 
     @cached_property
     def _left_off(self) -> dict[str, Values]:
@@ -125,24 +145,35 @@ class Study:
 
     def _warn_of_idle_sweeps(self, arms: Collection[RunSpec]) -> None:
         for key in self.grid.sweep:
-            if all(key in arm.unread_keys for arm in arms):
+            if not any(key.partition(".")[0] in arm.keys_read() for arm in arms):
                 log.warning("Warning: %s sweeps %s, which none of its methods reads.", self.source, key)
 
     def _check_distinct(self, arms: Iterable[RunSpec]) -> None:
         first: dict[object, str] = {}
         for arm in arms:
-            # The spec has its own values of these three.
-            scheme = replace(arm.scheme, decays=False, priority="reward", importance_weights=False)
-            run = scheme, _what_is_read(arm)
+            run = _algorithm(METHODS.load(arm.method)), value_text(arm.keys_read())
             if first.setdefault(run, arm.method) != arm.method:
                 raise UserError(
-                    f"{self.source}: priority or importance_weights makes {first[run]} and {arm.method} "
-                    "the same method. Drop the key, or one of the two."
+                    f"{self.source}: these keys make {first[run]} and {arm.method} the same method. "
+                    "Drop the key that removes their difference, or one of the two."
                 )
 
 
-def _what_is_read(spec: RunSpec) -> str:
-    return value_text(spec.model_dump(exclude=spec.unread_keys | {"method", "swept"}))
+def _algorithm(method: type) -> type:
+    """A subclass that only renames a method, or changes its defaults, runs its parent's."""
+    cosmetic = {"Keys", "keys", "defaults", "title", "colour", "marker", "_abc_impl"}
+    return next(
+        kind
+        for kind in method.__mro__
+        if any(name not in cosmetic and "__" not in name for name in vars(kind))
+    )
+
+
+def _keys_named_in_settings(values: Values) -> set[str]:
+    """A setting's own loss or backbone may have keys too."""
+    typed = {str(name).lower() for name in listed(values.get("envs", "all"))}
+    scale = next((name for name in scales() if name == values.get("scale")), "mini")
+    return set().union(*(setting_part_keys(env, scale) for env in settings() if typed & {env, "all"}))
 
 
 def results_folder(typed: str) -> Path:

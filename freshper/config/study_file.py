@@ -5,15 +5,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, ValidationInfo, model_validator
 
 from freshper.config import project, yaml_files
-from freshper.config.methods import METHODS
-from freshper.config.resolve import BLOCKS, RUN_KEYS, rule_keys, scales, settings
-from freshper.config.schema import Config, listed
-from freshper.config.spec import Tau
+from freshper.config.resolve import BLOCKS, rule_keys, scales, settings
 from freshper.config.sweep import Sweep, by_path
 from freshper.errors import UserError, choose, unknown
+from freshper.plugins import METHODS
+from freshper.schema import Config, Tau, listed
 from freshper.swept import short_key
 
 # How far an heir's block is merged into the one that it inherits. Any other value is replaced whole.
@@ -46,12 +45,12 @@ Some = Field(min_length=1)
 Envs = Annotated[list[str], Some, BeforeValidator(listed), AfterValidator(_setting_list)]
 SettingName = Annotated[str, AfterValidator(lambda typed: choose("setting", typed, settings()))]
 SettingOrAll = Annotated[str, AfterValidator(lambda typed: choose("setting", typed, [*settings(), "all"]))]
-MethodName = Annotated[str, AfterValidator(lambda typed: choose("method", typed, METHODS))]
+MethodName = Annotated[str, AfterValidator(lambda typed: METHODS.name(typed))]
 Methods = Annotated[list[MethodName], Some, BeforeValidator(listed)]
 Taus = Annotated[list[Tau], Some, BeforeValidator(listed)]
 
 
-class Block(Config):
+class ArmBlock(Config):
     """Settings × methods × τ × swept values."""
 
     envs: Envs
@@ -73,21 +72,21 @@ class Block(Config):
         return values
 
 
-def _run_keys_into_the_sweep(block: Any) -> Any:
+def _run_keys_into_the_sweep(block: Any, info: ValidationInfo) -> Any:
     """A run key in an extra block is a sweep of one value."""
     if not isinstance(block, Mapping) or not isinstance(sweep := block.get("sweep") or {}, Mapping):
         return block
-    own = {key: value for key, value in block.items() if key in Block.model_fields}
-    fixed = by_path({key: value for key, value in block.items() if key not in own})
-    for key in fixed.keys() & by_path(sweep).keys():
+    own = {key: value for key, value in block.items() if key in ArmBlock.model_fields}
+    fixed = by_path({key: value for key, value in block.items() if key not in own}, info.context or ())
+    for key in fixed.keys() & by_path(sweep, info.context or ()).keys():
         raise ValueError(f"{key} is given both in the sweep and beside it. Keep one.")
     return own | {"sweep": {**sweep} | {key: [value] for key, value in fixed.items()}}
 
 
-Extra = Annotated[Block, BeforeValidator(_run_keys_into_the_sweep)]
+Extra = Annotated[ArmBlock, BeforeValidator(_run_keys_into_the_sweep)]
 
 
-class Grid(Block):
+class StudyFile(ArmBlock):
     name: Annotated[str, BeforeValidator(_free_name)]
     scale: Annotated[str, AfterValidator(lambda typed: choose("scale", typed, scales()))] = "mini"
     envs: Envs = Field(["all"], validate_default=True)
@@ -101,17 +100,15 @@ class Grid(Block):
     rehearses: str | None = None
     """The study whose cost this one measures."""
 
-    def check_keys(self, keys: Iterable[str], source: str) -> None:
+    def check_keys(self, keys: Iterable[str], run_keys: set[str], source: str) -> None:
         """Each of the study's keys, and each swept key, must mean something to one of its settings."""
-        self._check_known(keys, self.envs, source, also=Grid.model_fields)
-        self._check_known(map(short_key, self.sweep), self.envs, f"{source}: sweep")
+        self._check_known(keys, self.envs, source, run_keys | StudyFile.model_fields.keys())
+        self._check_known(map(short_key, self.sweep), self.envs, f"{source}: sweep", run_keys)
         for number, block in enumerate(self.extra):
-            self._check_known(map(short_key, block.sweep), block.envs, f"{source}: extra.{number}")
+            self._check_known(map(short_key, block.sweep), block.envs, f"{source}: extra.{number}", run_keys)
 
-    def _check_known(
-        self, keys: Iterable[str], envs: list[str], place: str, also: Iterable[str] = ()
-    ) -> None:
-        known = {*also, *RUN_KEYS, *(key for env in envs for key in rule_keys(env, self.scale))}
+    def _check_known(self, keys: Iterable[str], envs: list[str], place: str, also: set[str]) -> None:
+        known = {*also, *(key for env in envs for key in rule_keys(env, self.scale))}
         for key in keys:
             if key.split(".")[0] not in known:
                 raise UserError(f"{place}: {unknown('key', key, known)}")

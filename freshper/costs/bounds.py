@@ -51,9 +51,9 @@ def _policy_bytes(spec: RunSpec) -> int:
 
 
 def stored_episodes(spec: RunSpec) -> int:
-    """At the end of the run."""
-    room = {"buffer": spec.capacity, "queue": spec.capacity, "window": spec.window * spec.batch_size}
-    return min(room.get(spec.scheme.reuse, 0), spec.iterations * spec.batch_size)
+    """At the end of the run, as far as the method's keys tell."""
+    room = spec.part_keys.get("capacity") or spec.part_keys.get("window", 0) * spec.batch_size
+    return min(room, spec.iterations * spec.batch_size)
 
 
 def _checkpoint_bytes(spec: RunSpec) -> int:

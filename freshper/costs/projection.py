@@ -8,19 +8,19 @@ from statistics import fmean
 
 from freshper.config.spec import RunSpec
 from freshper.costs.bounds import BYTES_PER_PARAMETER, count_parameters, stored_episodes
-from freshper.runs.folder import Row, RunFolder
+from freshper.runs.folder import MetricsRow, RunFolder
 from freshper.workflow.jobs import Job
 
 _PHASES = ("collect", "score", "update", "replay", "sync")
 # In these a rehearsal's run differs from the run that it stands for by design.
-_PLANNED = {"iterations", "eval_every", "seed", "tau", "method", "priority", "importance_weights"}
+_PLANNED = {"iterations", "eval_every"}
 
 
 @dataclass(frozen=True)
 class Measured:
     spec: RunSpec
     job: Job
-    rows: list[Row]
+    rows: list[MetricsRow]
     policy: Path
 
     def values(self, key: str) -> list[float]:
@@ -85,21 +85,19 @@ class Projected:
     @property
     def other_keys(self) -> set[str]:
         """Those in which the rehearsal was not the study."""
-        changes = self.spec.changes_from(self.like.spec)
+        changes = self.spec.unplanned_changes(self.like.spec)
         changed = {change.partition(":")[0].removeprefix("rules.").partition(".")[0] for change in changes}
         return (changed | ({"device"} if self.spec.device != self.like.spec.device else set())) - _PLANNED
 
 
 def project(spec: RunSpec, measured: Sequence[Measured]) -> Projected | None:
     """By a run of the same setting and method or, failing that, with as many updates in an iteration."""
-    alike = [
-        run
-        for run in measured
-        if run.spec.env == spec.env
-        and (run.spec.method == spec.method or _updates(run.spec) == _updates(spec))
-    ]
+    alike = [run for run in measured if run.spec.env == spec.env and _same_updates(run.spec, spec)]
     return Projected(spec, max(alike, key=lambda run: run.spec.method == spec.method)) if alike else None
 
 
-def _updates(spec: RunSpec) -> object:
-    return spec.replay_updates if spec.scheme.reuse in ("batch", "buffer") else spec.scheme.reuse
+def _same_updates(one: RunSpec, other: RunSpec) -> bool:
+    updates = one.part_keys.get("replay_updates")
+    return one.method == other.method or (
+        updates is not None and updates == other.part_keys.get("replay_updates")
+    )

@@ -1,15 +1,28 @@
 """The simulators, graders, data and retrieval."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from freshper.config.resolve import resolve
+from freshper.config.spec import RunSpec
 from freshper.envs.base import Env, Observation, Rules, Step
+from freshper.plugins import ENVIRONMENTS
+from freshper.schema import validate
 
 __all__ = ["Env", "Observation", "Rules", "Step", "make"]
 
 
 def make(name: str, scale: str = "paper", **rules: Any) -> Env[Any]:
-    """The environment of a setting in `envs/`, with any of its rules replaced."""
-    from freshper.config.resolve import env_factory, resolve  # which imports this package
+    """The environment of a setting in `envs/`, with any of its rules replaced.
 
-    spec = resolve(name, scale=scale, overrides={"rules": rules}, source=f"make('{name}')")
-    return env_factory(spec)()
+    >>> env = make("frozenlake", slippery=True)
+    >>> print(env.reset(seed=3).text)
+    >>> env.step("<answer>Up</answer>").reward
+    """
+    return env_factory(resolve(name, scale=scale, overrides={"rules": rules}, source=f"make('{name}')"))()
+
+
+def env_factory(spec: RunSpec) -> Callable[[], Env[Any]]:
+    kind = ENVIRONMENTS.load(spec.environment)
+    return partial(kind, validate(kind.rules_type, spec.rules, spec.env))

@@ -10,8 +10,8 @@ import numpy as np
 from PIL.Image import Image
 from pydantic import NonNegativeFloat, PositiveInt
 
-from freshper.config.schema import Config
 from freshper.errors import choose
+from freshper.schema import Config
 
 Split = Literal["train", "validation", "test"]
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from freshper.policy.network import Policy, Question
-from freshper.policy.tree import Ints, Row, lay_out, merge, prefix_order
+from freshper.policy.network import ForwardInputs, Policy
+from freshper.policy.tree import Ints, TokenRow, lay_out, merge, prefix_order
 from freshper.ranks import Ranks
 from freshper.trajectory import Trajectory
 
@@ -19,7 +19,7 @@ class MicroBatch:
     """Numbers in the batch. A rank that has run out gets none."""
     episodes: list[Trajectory]
     """Those rows, or else one episode to idle on: ZeRO hangs unless all ranks keep in step."""
-    question: Question
+    inputs: ForwardInputs
     answers: Ints
     """For each sampled token, episode by episode, its place in the prediction."""
 
@@ -36,12 +36,12 @@ def micro_batches(
     mine = []
     for share in plan(rows, budget if policy.packs else 0, ranks.size)[ranks.rank]:
         members = [episodes[n] for n in share or shortest]
-        question, answers = _ask(members, [rows[n] for n in share or shortest])
-        mine.append(MicroBatch([numbers[n] for n in share], members, question, answers))
+        inputs, answers = _ask(members, [rows[n] for n in share or shortest])
+        mine.append(MicroBatch([numbers[n] for n in share], members, inputs, answers))
     return mine
 
 
-def plan(rows: Sequence[Row], budget: int, ranks: int) -> list[list[list[int]]]:
+def plan(rows: Sequence[TokenRow], budget: int, ranks: int) -> list[list[list[int]]]:
     """Row numbers, by rank and micro-batch, with common prefixes together. Some micro-batches are empty."""
     order, shared = prefix_order(rows)
     lengths = np.array([len(rows[number].inputs.tokens) for number in order])
@@ -64,9 +64,9 @@ def plan(rows: Sequence[Row], budget: int, ranks: int) -> list[list[list[int]]]:
     return [batches + [[] for _ in range(most - len(batches))] for batches in plans]
 
 
-def _ask(episodes: Sequence[Trajectory], rows: Sequence[Row]) -> tuple[Question, Ints]:
+def _ask(episodes: Sequence[Trajectory], rows: Sequence[TokenRow]) -> tuple[ForwardInputs, Ints]:
     tree = merge(rows)
     before = [path[np.flatnonzero(e.is_action) - 1] for path, e in zip(tree.paths, episodes, strict=True)]
     actions = np.concatenate([episode.tokens[episode.is_action] for episode in episodes])
     pairs, answers = np.unique(np.concatenate(before) << 32 | actions, return_inverse=True)
-    return Question(tree, pairs >> 32, pairs & 0xFFFFFFFF), answers
+    return ForwardInputs(tree, pairs >> 32, pairs & 0xFFFFFFFF), answers

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from freshper.config.spec import RunSpec
 from freshper.learner.engine import MOMENTS, adamw, set_learning_rate
-from freshper.policy.network import Policy, Prediction, Question
+from freshper.policy.network import ForwardInputs, Policy, Prediction
 
 
 class DeepSpeedEngine:
@@ -23,8 +23,8 @@ class DeepSpeedEngine:
             model=policy, optimizer=self.optimizer, config=_config(spec, policy)
         )
 
-    def forward(self, question: Question, temperature: float) -> Prediction:
-        return self.engine(question, temperature, always_look=True)
+    def forward(self, inputs: ForwardInputs, temperature: float) -> Prediction:
+        return self.engine(inputs, temperature, force_vision_forward=True)
 
     def backward(self, loss: Tensor) -> None:
         # DeepSpeed averages over ranks, and the loss already has the whole batch's denominator.

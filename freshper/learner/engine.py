@@ -6,7 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from freshper.policy.network import Policy, Prediction, Question
+from freshper.policy.network import ForwardInputs, Policy, Prediction
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -14,7 +14,7 @@ MOMENTS = ("exp_avg", "exp_avg_sq")
 class Engine(Protocol):
     policy: Policy
 
-    def forward(self, question: Question, temperature: float) -> Prediction: ...
+    def forward(self, inputs: ForwardInputs, temperature: float) -> Prediction: ...
 
     def backward(self, loss: Tensor) -> None:
         """Gradients add up over calls and over ranks."""

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from freshper.files import Schedule, at_once, new_folder
 from freshper.learner.engine import MOMENTS
 from freshper.learner.learner import Learner
-from freshper.objectives.losses import imitation
+from freshper.learner.objective import IMITATION
 from freshper.runs.model_files import COMPANION_SUFFIXES
 from freshper.trajectory import Stop, Trajectory
 
@@ -59,7 +59,7 @@ def load_state(learner: Learner, folder: Path, updates: int) -> None:
             keys = {part: f"{name}/{part}" for part in ("weight", *MOMENTS)}
             yield parameter, {part: holder[key].get_tensor(key) for part, key in keys.items()}
 
-    learner.step([_IDLE], imitation, learning_rate=0.0)  # optimizers lay out their state at the first step
+    learner.step([_IDLE], IMITATION, learning_rate=0.0)  # optimizers lay out their state at the first step
     learner.engine.restore(states(), updates)
 
 
@@ -70,9 +70,9 @@ def save_model(learner: Learner, origin: Path, folder: Path) -> None:
     network = learner.engine.policy.network
     for name, parameter in network.named_parameters(remove_duplicate=False):
         weight = learner.engine.weight(parameter)
-        if learner.ranks.leads:
+        if learner.ranks.is_main_process:
             state[name] = copies.setdefault(id(parameter), weight.to(torch.device("cpu"), copy=True))
-    if learner.ranks.leads:
+    if learner.ranks.is_main_process:
         with new_folder(folder) as draft:
             for path in origin.iterdir():
                 if path.suffix in COMPANION_SUFFIXES and "safetensors" not in path.name:

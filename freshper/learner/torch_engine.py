@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from freshper.config.spec import RunSpec
 from freshper.learner.engine import MOMENTS, adamw, set_learning_rate
-from freshper.policy.network import Policy, Prediction, Question, default_device
+from freshper.policy.network import ForwardInputs, Policy, Prediction, default_device
 
 
 class TorchEngine:
@@ -15,9 +15,9 @@ class TorchEngine:
         self.policy, self.spec = policy.to(default_device()), spec
         self.optimizer = adamw(policy.parameters())
 
-    def forward(self, question: Question, temperature: float) -> Prediction:
+    def forward(self, inputs: ForwardInputs, temperature: float) -> Prediction:
         with torch.autocast(self.policy.device.type, torch.bfloat16, enabled=self.spec.dtype == "bfloat16"):
-            return self.policy(question, temperature)
+            return self.policy(inputs, temperature)
 
     def backward(self, loss: Tensor) -> None:
         loss.backward()

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from freshper.errors import UserError
-from freshper.runs.folder import Row
+from freshper.runs.folder import MetricsRow
 
 _LEAST_KL = 0.01
 
 
-def judge(rows: Sequence[Row]) -> None:
+def judge(rows: Sequence[MetricsRow]) -> None:
     """The trainer itself stops at a wide log-prob gap. A narrow one counts only if the weights moved."""
     for row in rows[1:]:
         if not row["grad_norm"] > 0:
@@ -20,7 +20,7 @@ def judge(rows: Sequence[Row]) -> None:
         )
 
 
-def figures(rows: Sequence[Row]) -> dict[str, str]:
+def figures(rows: Sequence[MetricsRow]) -> dict[str, str]:
     """Speeds are those of the last iteration, when kernels have been compiled."""
     before, last = rows[-2:]
 

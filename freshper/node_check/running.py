@@ -10,10 +10,10 @@ from pathlib import Path
 from freshper.errors import UserError
 from freshper.node_check.trial import Trial
 from freshper.node_check.weights import skeleton, write_model
-from freshper.runs.folder import Row, RunFolder
+from freshper.runs.folder import MetricsRow, RunFolder
 
 
-def run_trial(trial: Trial, scratch: Path, log: Path, seconds: float) -> list[Row]:
+def run_trial(trial: Trial, scratch: Path, log: Path, seconds: float) -> list[MetricsRow]:
     """The run's metrics, or a UserError with the cause of its failure."""
     deadline = time.monotonic() + seconds
     network, run = skeleton(trial.model), RunFolder(scratch / "run")

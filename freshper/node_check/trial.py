@@ -8,10 +8,10 @@ from typing import Any, Self
 
 from freshper.config import project, yaml_files
 from freshper.config.resolve import resolve, revise
-from freshper.config.schema import validate
 from freshper.config.spec import RunSpec
 from freshper.node_check.models import MODELS, Model
 from freshper.node_check.workload import Workload, WorkloadRules
+from freshper.schema import validate
 from freshper.workflow.jobs import Cluster, Job
 
 _CLUSTER = Path("workflow/profiles/slurm/cluster.yaml")

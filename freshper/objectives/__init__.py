@@ -1,4 +1,15 @@
-"""Advantages and losses, as pure functions."""
+"""Advantage estimators and losses. A run names one of each, in its keys `backbone` and `loss`."""
 
-LARGEST_LOG_RATIO = 20.0
-"""A very stale ratio can overflow float32, and 0 × ∞ would poison the gradient."""
+from freshper.objectives.advantages import GAE, GRPO, AdvantageEstimator, ReinforcePlusPlus
+from freshper.objectives.losses import Clip, Loss, Reinforce, TokenBatch
+
+__all__ = [
+    "GAE",
+    "GRPO",
+    "AdvantageEstimator",
+    "Clip",
+    "Loss",
+    "Reinforce",
+    "ReinforcePlusPlus",
+    "TokenBatch",
+]

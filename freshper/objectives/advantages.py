@@ -1,84 +1,127 @@
-"""Returns and advantages without a critic, for REINFORCE++ and GRPO."""
+"""Advantage estimators: how much better than expected each sampled token did."""
 
-from collections import defaultdict
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
+from pydantic import NonNegativeFloat, PositiveFloat
 
-from freshper.trajectory import Trajectory
-
-Doubles = NDArray[np.float64]
-_NO_SPREAD = 1e-6  # below this, returns differ by rounding alone, which whitening would blow up
-
-
-def with_returns(
-    batch: Sequence[Trajectory], *, centre: bool, gamma: float, kl_reward: float
-) -> list[Trajectory]:
-    """γ discounts by the turn. With `centre`, each turn's baseline is its group's mean reward-to-go."""
-    to_go = [reward_to_go(episode.rewards.astype(np.float64), gamma) for episode in batch]
-    if centre:
-        to_go = centred(to_go, [episode.group for episode in batch])
-    return [_less_kl(episode, by_turn, kl_reward) for episode, by_turn in zip(batch, to_go, strict=True)]
+from freshper.objectives.returns import (
+    Doubles,
+    td_errors,
+    turn_rewards,
+    whitened,
+    with_gae,
+    with_group_scores,
+    with_returns,
+)
+from freshper.plugins import Part
+from freshper.schema import Fraction
+from freshper.trajectory import PolicyOutput, Trajectory
 
 
-def with_group_scores(batch: Sequence[Trajectory], gamma: float, kl_reward: float) -> list[Trajectory]:
-    """GRPO: every token gets its episode's whole return, standardized in the group."""
-    totals = np.array([reward_to_go(episode.rewards.astype(np.float64), gamma)[0] for episode in batch])
-    groups = np.array([episode.group for episode in batch])
-    scores = np.zeros(len(batch))
-    for group in np.unique(groups):
-        members = totals[groups == group]
-        if (spread := members.std(ddof=1)) > _NO_SPREAD:
-            scores[groups == group] = (members - members.mean()) / spread
-    pairs = zip(batch, scores, strict=True)
-    return [_less_kl(episode, np.full(len(episode.rewards), score), kl_reward) for episode, score in pairs]
+class AdvantageEstimator(Part, ABC):
+    """Gives each fresh episode its advantages. Name a subclass in the key `backbone`.
+
+    >>> class AboveAverage(AdvantageEstimator):
+    ...     def compute_advantages(self, episodes, outputs):
+    ...         mean = sum(episode.reward for episode in episodes) / len(episodes)
+    ...         return [episode.with_advantages(episode.reward - mean) for episode in episodes]
+    """
+
+    @abstractmethod
+    def compute_advantages(
+        self, episodes: Sequence[Trajectory], outputs: Sequence[PolicyOutput]
+    ) -> list[Trajectory]:
+        """The same episodes with their `advantages`. `outputs` is empty unless there is a critic."""
+
+    @property
+    def needs_reference(self) -> bool:
+        """Whether episodes must have their `reference_logprobs`."""
+        return False
+
+    @property
+    def critic_weight(self) -> float:
+        """Above 0, the policy gets a value head, whose loss towards `value_targets` has this weight."""
+        return 0.0
+
+    def whiten(self, episodes: Sequence[Trajectory]) -> list[Trajectory]:
+        """The episodes with advantages of mean 0 and deviation 1 over all their sampled tokens."""
+        return whitened(episodes, math.inf)
 
 
-def with_advantages(batch: Sequence[Trajectory], clip: float) -> list[Trajectory]:
-    returns = np.concatenate([np.asarray(episode.returns, np.float64) for episode in batch])
-    spread = returns.std()
-    whitened = (returns - returns.mean()) / spread if spread > _NO_SPREAD else np.zeros_like(returns)
-    ends = np.cumsum([len(episode.logprobs) for episode in batch])
-    parts = np.split(whitened.clip(-clip, clip), ends[:-1])
-    return [
-        replace(episode, advantages=part.astype(np.float32))
-        for episode, part in zip(batch, parts, strict=True)
-    ]
+class _FromReturns(AdvantageEstimator):
+    class Keys(AdvantageEstimator.Keys):
+        gamma: Fraction = 1.0
+        """The discount for each turn."""
+        kl_reward: NonNegativeFloat = 0.0
+        """The weight of the KL penalty in the reward. Above 0, a frozen reference model is loaded."""
+        advantage_clip: PositiveFloat = 0.2
+        """No advantage is larger than this in size."""
+
+    keys: Keys
+
+    @property
+    def needs_reference(self) -> bool:
+        return self.keys.kl_reward > 0
+
+    def whiten(self, episodes: Sequence[Trajectory]) -> list[Trajectory]:
+        return whitened(episodes, self.keys.advantage_clip)
 
 
-def reward_to_go(rewards: Doubles, gamma: float) -> Doubles:
-    to_go = rewards.copy()
-    for turn in reversed(range(len(rewards) - 1)):
-        to_go[turn] += gamma * to_go[turn + 1]
-    return to_go
+class ReinforcePlusPlus(_FromReturns):
+    """Reward-to-go, less the group's mean and the KL penalty, whitened over the batch's tokens."""
+
+    def compute_advantages(
+        self, episodes: Sequence[Trajectory], outputs: Sequence[PolicyOutput]
+    ) -> list[Trajectory]:
+        keys, centre = self.keys, self.run.group_size > 1
+        return self.whiten(with_returns(episodes, centre=centre, gamma=keys.gamma, kl_reward=keys.kl_reward))
 
 
-def kl_penalties(episode: Trajectory, kl_reward: float) -> Doubles:
-    """For each sampled token."""
-    if not kl_reward:
-        return np.zeros(len(episode.logprobs))
-    assert episode.reference_logprobs is not None
-    return kl_reward * (episode.logprobs - episode.reference_logprobs).astype(np.float64)
+class GRPO(_FromReturns):
+    """The episode's whole return, standardized within its group."""
+
+    def check(self) -> None:
+        if self.run.group_size < 2:
+            raise ValueError("backbone: grpo compares the episodes of a group. Set group_size to 2 or more.")
+
+    def compute_advantages(
+        self, episodes: Sequence[Trajectory], outputs: Sequence[PolicyOutput]
+    ) -> list[Trajectory]:
+        clip, scored = (
+            self.keys.advantage_clip,
+            with_group_scores(episodes, self.keys.gamma, self.keys.kl_reward),
+        )
+        return [episode.with_advantages(np.asarray(episode.returns).clip(-clip, clip)) for episode in scored]
 
 
-def centred(to_go: Sequence[Doubles], groups: Sequence[int]) -> list[Doubles]:
-    """An episode that has ended counts as 0 in the mean of later turns."""
-    members = defaultdict(list)
-    for values, group in zip(to_go, groups, strict=True):
-        members[group].append(values)
-    means = {}
-    for group, rows in members.items():
-        if len(rows) < 2:
-            raise ValueError("A group of one episode cannot be centred: its advantage would always be 0.")
-        total = np.zeros(max(map(len, rows)))
-        for row in rows:
-            total[: len(row)] += row
-        means[group] = total / len(rows)
-    return [values - means[group][: len(values)] for values, group in zip(to_go, groups, strict=True)]
+class GAE(_FromReturns):
+    """PPO's generalized advantage estimate from a value head, with a turn as the step."""
 
+    class Keys(_FromReturns.Keys):
+        gae_lambda: Fraction = 0.95
+        """GAE's λ for each turn."""
+        value_loss: PositiveFloat = 0.05
+        """The weight of the critic's loss."""
 
-def _less_kl(episode: Trajectory, by_turn: Doubles, kl_reward: float) -> Trajectory:
-    to_come = np.cumsum(kl_penalties(episode, kl_reward)[::-1])[::-1]
-    return replace(episode, returns=(np.repeat(by_turn, episode.reply_lengths) - to_come).astype(np.float32))
+    keys: Keys
+
+    @property
+    def critic_weight(self) -> float:
+        return self.keys.value_loss
+
+    def compute_advantages(
+        self, episodes: Sequence[Trajectory], outputs: Sequence[PolicyOutput]
+    ) -> list[Trajectory]:
+        weights = self.keys.gamma, self.keys.gae_lambda, self.keys.kl_reward
+        pairs = zip(episodes, outputs, strict=True)
+        return self.whiten(
+            [with_gae(episode, np.asarray(output.values), *weights) for episode, output in pairs]
+        )
+
+    def td_errors(self, episode: Trajectory, output: PolicyOutput, steps: int) -> Doubles:
+        """One for each turn."""
+        rewards = turn_rewards(episode, self.keys.kl_reward)
+        return td_errors(rewards, np.asarray(output.values), self.keys.gamma, steps)

@@ -1,86 +1,141 @@
-"""Losses per sampled token. The learner weights them by episode, sums them and divides by one denominator."""
+"""Losses for each sampled token. This module imports no torch, so that a study is planned without it."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import torch
-from torch import Tensor
+import numpy as np
+from pydantic import PositiveFloat
 
-from freshper.objectives import LARGEST_LOG_RATIO
-from freshper.trajectory import Trajectory
+from freshper.errors import UserError
+from freshper.plugins import Part
+from freshper.trajectory import LARGEST_LOG_RATIO, Trajectory
 
-
-@dataclass(frozen=True)
-class Actions:
-    """One value per sampled token of a micro-batch."""
-
-    logprobs: Tensor
-    entropy: Tensor | None
-    behaviour_logprobs: Tensor
-    reference_logprobs: Tensor | None
-    advantages: Tensor | None
-    values: Tensor | None = None  # the critic's, at the start of the token's turn
-    value_targets: Tensor | None = None
-
-
-Term = Callable[[Actions], Tensor]
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
-class Loss:
-    per_token: Term
-    idle: Callable[[Trajectory], bool] = lambda _: False
-    """Whether an episode's loss and gradient are exactly 0, whatever the weights."""
+class TokenBatch:
+    """The sampled tokens of some whole episodes, end to end. Every tensor has one value for each token."""
+
+    episodes: Sequence[Trajectory]
+    logprobs: "Tensor"
+    """Under the present policy. This and `entropy` have gradients."""
+    entropy: "Tensor"
+    values: "Tensor | None" = None
+    """The critic's, at the start of the token's turn."""
+    proximal: "Tensor | None" = None
+
+    @cached_property
+    def behaviour_logprobs(self) -> "Tensor":
+        """Under the policy that played the episode."""
+        return self.stored("logprobs")
+
+    @property
+    def proximal_logprobs(self) -> "Tensor":
+        """Under the learner as it was before this iteration's first update."""
+        if self.proximal is None:
+            raise UserError("loss: a loss that reads proximal_logprobs must set `needs_proximal = True`.")
+        return self.proximal
+
+    @cached_property
+    def advantages(self) -> "Tensor":
+        return self.stored("advantages")
+
+    @cached_property
+    def ratio(self) -> "Tensor":
+        """The token's probability now over that when it was sampled."""
+        return bounded_exp(self.logprobs - self.behaviour_logprobs)
+
+    @cached_property
+    def lengths(self) -> list[int]:
+        """How many of the tokens each episode has."""
+        return [len(episode.logprobs) for episode in self.episodes]
+
+    def episode_mean(self, values: "Tensor") -> "Tensor":
+        """For each token, the mean of `values` over its episode."""
+        import torch
+
+        return torch.cat([part.mean().expand(len(part)) for part in values.split(self.lengths)])
+
+    def repeat(self, per_episode: Sequence[float] | np.ndarray) -> "Tensor":
+        """For each token, its episode's value."""
+        return self.logprobs.new_tensor(np.repeat(np.asarray(per_episode, np.float32), self.lengths))
+
+    def stored(self, name: str) -> "Tensor":
+        """A field of the episodes that has a value for each sampled token, such as `reference_logprobs`."""
+        parts = [getattr(episode, name) for episode in self.episodes]
+        if any(part is None for part in parts):
+            raise UserError(f"loss: it reads {name}, which an episode of this update does not have.")
+        return self.logprobs.new_tensor(np.concatenate(parts, dtype=np.float32))
 
 
-def clipped_ratio(
-    ratio_clip: float, kl_loss: float = 0.0, entropy_bonus: float = 0.0, value_loss: float = 0.0
-) -> Loss:
-    def surrogate(actions: Actions) -> Tensor:
-        assert actions.advantages is not None
-        ratio = _bounded_exp(actions.logprobs - actions.behaviour_logprobs)
-        clipped = ratio.clamp(1 - ratio_clip, 1 + ratio_clip)
-        return -torch.minimum(ratio * actions.advantages, clipped * actions.advantages)
+class Loss(Part, ABC):
+    """The policy's loss. Name a subclass in the key `loss`, or pass an instance to `Trainer.update`.
 
-    return _with_terms(surrogate, kl_loss, entropy_bonus, value_loss)
+    The trainer adds the KL, entropy and critic terms, applies the episodes' weights, and takes the mean
+    over the whole batch's tokens, however it is cut across micro-batches and ranks.
 
+    >>> class Unclipped(Loss):
+    ...     def per_token(self, tokens):
+    ...         return -tokens.ratio * tokens.advantages, {"ratio": tokens.ratio}
+    """
 
-def likelihood_ratio(kl_loss: float = 0.0, entropy_bonus: float = 0.0) -> Loss:
-    """Plain REINFORCE. Any correction for old episodes is in their weights."""
+    needs_proximal: ClassVar[bool] = False
+    """Whether it reads `proximal_logprobs`. The learner then keeps a second copy of the weights."""
+    zero_without_advantage: ClassVar[bool] = False
+    """Whether an episode whose advantages are all 0 has no loss and no gradient, and so can be skipped."""
 
-    def surrogate(actions: Actions) -> Tensor:
-        assert actions.advantages is not None
-        return -actions.logprobs * actions.advantages
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "per_token" in vars(cls) and "zero_without_advantage" not in vars(cls):
+            cls.zero_without_advantage = False  # what held for the parent's formula may not hold for this
 
-    return _with_terms(surrogate, kl_loss, entropy_bonus, value_loss=0.0)
+    @abstractmethod
+    def per_token(self, tokens: TokenBatch) -> "Tensor | tuple[Tensor, Mapping[str, Tensor]]":
+        """Each token's loss, alone or with named values for each token, which are logged as `loss_NAME`."""
 
-
-imitation = Loss(lambda actions: -actions.logprobs)
-
-
-def _with_terms(surrogate: Term, kl_loss: float, entropy_bonus: float, value_loss: float) -> Loss:
-    def per_token(actions: Actions) -> Tensor:
-        loss = surrogate(actions)
-        if kl_loss:
-            assert actions.reference_logprobs is not None
-            gap = actions.reference_logprobs - actions.logprobs
-            loss = loss + kl_loss * (_bounded_exp(gap) - gap - 1)
-        if entropy_bonus:
-            assert actions.entropy is not None
-            loss = loss - entropy_bonus * actions.entropy
-        if value_loss:
-            assert actions.values is not None and actions.value_targets is not None
-            # Huber's loss, or a reward of −100 would drown the policy's gradient in the shared layers.
-            error = torch.nn.functional.huber_loss(actions.values, actions.value_targets, reduction="none")
-            loss = loss + value_loss * error
-        return loss
-
-    def idle(episode: Trajectory) -> bool:
-        assert episode.advantages is not None
-        return not (kl_loss or entropy_bonus or value_loss or episode.advantages.any())
-
-    return Loss(per_token, idle=idle)
+    def after_update(self, metrics: Mapping[str, float]) -> None:
+        """The place to change the loss's state, given the means of what `per_token` logged."""
 
 
-def _bounded_exp(log_ratio: Tensor) -> Tensor:
+class Clip(Loss):
+    """PPO's clipped ratio, with the sampler's log-probs as the denominator."""
+
+    class Keys(Loss.Keys):
+        ratio_clip: PositiveFloat
+        """The run's own key."""
+
+    keys: Keys
+    zero_without_advantage = True
+
+    def per_token(self, tokens: TokenBatch) -> "tuple[Tensor, Mapping[str, Tensor]]":
+        clip = self.keys.ratio_clip
+        plain, clipped = (
+            tokens.ratio * tokens.advantages,
+            tokens.ratio.clamp(1 - clip, 1 + clip) * tokens.advantages,
+        )
+        return -plain.minimum(clipped), {"clipped": clipped < plain}
+
+
+class Reinforce(Loss):
+    """The plain policy gradient. Any correction for old episodes must be in their weights."""
+
+    zero_without_advantage = True
+
+    def per_token(self, tokens: TokenBatch) -> "Tensor":
+        return -tokens.logprobs * tokens.advantages
+
+
+class Imitation(Loss):
+    """The warm start's loss."""
+
+    def per_token(self, tokens: TokenBatch) -> "Tensor":
+        return -tokens.logprobs
+
+
+def bounded_exp(log_ratio: "Tensor") -> "Tensor":
     return log_ratio.clamp(max=LARGEST_LOG_RATIO).exp()

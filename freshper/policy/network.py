@@ -12,13 +12,13 @@ from freshper.policy.attention import TreeAttention, pick, take_over
 from freshper.policy.head import Scorer
 from freshper.policy.shortcuts import OnlyAt
 from freshper.policy.source import ModelSource
-from freshper.policy.tree import Inputs, Ints, Tree
+from freshper.policy.tree import Ints, TokenRun, Tree
 from freshper.policy.vision import to_png
 
 _BLANK = to_png(Image.new("RGB", (56, 56)))
 
 
-class Question(NamedTuple):
+class ForwardInputs(NamedTuple):
     """How likely is each of `tokens` to follow its node in `places`?"""
 
     tree: Tree
@@ -65,21 +65,25 @@ class Policy(nn.Module):
         if self.value_head is not None:
             yield from self.value_head.named_parameters("value_head")
 
-    def forward(self, question: Question, temperature: float, always_look: bool = False) -> Prediction:
-        attention = {"attend": TreeAttention(question.tree, self.device)} if self.packs else {}
-        hidden = self.hidden(question.tree.nodes, question.places, always_look, **attention)
-        logprobs, entropy = self.scorer(
-            hidden, torch.from_numpy(question.tokens).to(self.device), temperature
-        )
+    def forward(
+        self, inputs: ForwardInputs, temperature: float, force_vision_forward: bool = False
+    ) -> Prediction:
+        attention = {"attend": TreeAttention(inputs.tree, self.device)} if self.packs else {}
+        hidden = self.hidden(inputs.tree.nodes, inputs.places, force_vision_forward, **attention)
+        logprobs, entropy = self.scorer(hidden, torch.from_numpy(inputs.tokens).to(self.device), temperature)
         values = None if self.value_head is None else self.value_head(hidden)[:, 0].float()
         return Prediction(logprobs, entropy, values)
 
     def hidden(
-        self, inputs: Inputs, places: Ints | None = None, always_look: bool = False, **attention: Any
+        self,
+        inputs: TokenRun,
+        places: Ints | None = None,
+        force_vision_forward: bool = False,
+        **attention: Any,
     ) -> Tensor:
         """The decoder's output at `places`, or everywhere.
 
-        `always_look` runs the vision tower even without pictures, to stay in step with other ranks.
+        `force_vision_forward` runs the vision tower even without pictures, to stay in step with other ranks.
         """
         device = self.device
         embeddings = self.network.get_input_embeddings()(torch.from_numpy(inputs.tokens).to(device))
@@ -88,7 +92,7 @@ class Policy(nn.Module):
             embeddings = embeddings.masked_scatter(
                 torch.from_numpy(inputs.is_image).to(device)[:, None], seen
             )
-        elif self.vision and always_look:
+        elif self.vision and force_vision_forward:
             embeddings = embeddings + 0 * self.vision.embed(self.network, [_BLANK]).sum()
         if self._last_mlp:
             self._last_mlp.places = None if places is None else torch.from_numpy(np.unique(places)).to(device)

@@ -12,7 +12,7 @@ from freshper.policy.vision import Vision
 Ints = NDArray[np.int64]
 
 
-class Inputs(NamedTuple):
+class TokenRun(NamedTuple):
     """One unpadded run of tokens."""
 
     tokens: Ints
@@ -21,8 +21,8 @@ class Inputs(NamedTuple):
     images: Sequence[bytes] = ()
 
 
-class Row(NamedTuple):
-    inputs: Inputs
+class TokenRow(NamedTuple):
+    inputs: TokenRun
     opens_image: Ints  # the place of each picture's first placeholder
     history: int = 0
     """Rows that continue different histories share nothing."""
@@ -32,7 +32,7 @@ class Row(NamedTuple):
 class Tree:
     """Nodes are numbered row by row in prefix order. A row owns those that no earlier row has."""
 
-    nodes: Inputs
+    nodes: TokenRun
     paths: Ints  # (rows, longest) each token's node; beyond a row's end, any node
     lengths: Ints  # (rows,)
     shared: Ints  # (rows,) how many of a row's first tokens other rows own
@@ -40,18 +40,20 @@ class Tree:
 
 def lay_out(
     tokens: NDArray[Any], is_prompt: NDArray[np.bool_] | bool, images: Sequence[bytes], vision: Vision | None
-) -> Row:
+) -> TokenRow:
     """Find the pictures among the tokens, and count positions from 0."""
     tokens = tokens.astype(np.int64)
     if vision is None:
-        return Row(Inputs(tokens, np.arange(len(tokens))[None], np.zeros(len(tokens), bool)), tokens[:0])
+        return TokenRow(
+            TokenRun(tokens, np.arange(len(tokens))[None], np.zeros(len(tokens), bool)), tokens[:0]
+        )
     is_image = (tokens == vision.placeholder) & is_prompt
     sizes = np.array([vision.outline(png).placeholders for png in images], np.int64)
-    inputs = Inputs(tokens, vision.positions(is_image, images), is_image, images)
-    return Row(inputs, np.flatnonzero(is_image)[sizes.cumsum() - sizes])
+    inputs = TokenRun(tokens, vision.positions(is_image, images), is_image, images)
+    return TokenRow(inputs, np.flatnonzero(is_image)[sizes.cumsum() - sizes])
 
 
-def prefix_order(rows: Sequence[Row]) -> tuple[Ints, Ints]:
+def prefix_order(rows: Sequence[TokenRow]) -> tuple[Ints, Ints]:
     """Row numbers with common prefixes side by side, and how many tokens each shares with the one before."""
     lengths = np.array([len(row.inputs.tokens) for row in rows])
     keys = np.zeros((len(rows), 1 + lengths.max()), np.int64)
@@ -65,10 +67,10 @@ def prefix_order(rows: Sequence[Row]) -> tuple[Ints, Ints]:
     return order, np.minimum(np.append(0, agreed[:, 1:].sum(1)), lengths[order])
 
 
-def merge(rows: Sequence[Row]) -> Tree:
+def merge(rows: Sequence[TokenRow]) -> Tree:
     order, shared = prefix_order(rows)
     tails = [_tail(rows[number], start) for number, start in zip(order, shared.tolist(), strict=True)]
-    nodes = Inputs(
+    nodes = TokenRun(
         np.concatenate([tail.tokens for tail in tails]),
         np.concatenate([tail.positions for tail in tails], axis=1),
         np.concatenate([tail.is_image for tail in tails]),
@@ -84,7 +86,7 @@ def merge(rows: Sequence[Row]) -> Tree:
     return Tree(nodes, paths[back], lengths, shared[back])
 
 
-def _tail(row: Row, start: int) -> Inputs:
+def _tail(row: TokenRow, start: int) -> TokenRun:
     tokens, positions, is_image, images = row.inputs
     skipped = int(row.opens_image.searchsorted(start)) if images else 0
-    return Inputs(tokens[start:], positions[:, start:], is_image[start:], images[skipped:])
+    return TokenRun(tokens[start:], positions[:, start:], is_image[start:], images[skipped:])

@@ -10,7 +10,7 @@ from transformers import DynamicCache
 
 from freshper.policy.attention import Causal, as_rows, pick
 from freshper.policy.network import Policy
-from freshper.policy.tree import Inputs, Ints, Row, merge
+from freshper.policy.tree import Ints, TokenRow, TokenRun, merge
 
 
 class Cache(Protocol):
@@ -22,9 +22,9 @@ class Cache(Protocol):
     def arrange(self, episodes: Ints) -> Ints:
         """Choose the episodes that the next calls extend. Returns the order in which they must be given."""
 
-    def read(self, rows: Sequence[Row]) -> Tensor: ...
+    def read(self, rows: Sequence[TokenRow]) -> Tensor: ...
 
-    def step(self, inputs: Inputs) -> Tensor:
+    def step(self, inputs: TokenRun) -> Tensor:
         """One more token of text for each."""
 
 
@@ -53,7 +53,7 @@ class BatchCache:
             self.episodes[swapped], self.lengths[swapped] = self.episodes[slots], self.lengths[slots]
         return self.episodes[: self.chosen].copy()
 
-    def read(self, rows: Sequence[Row]) -> Tensor:
+    def read(self, rows: Sequence[TokenRow]) -> Tensor:
         tree = merge(rows)
         real = np.arange(tree.paths.shape[1]) < tree.lengths[:, None]
         causal, slots, places = self._extend(real)
@@ -70,7 +70,7 @@ class BatchCache:
         last = tree.paths[np.arange(len(rows)), tree.lengths - 1]
         return self.policy.hidden(tree.nodes, last, attend=attend)
 
-    def step(self, inputs: Inputs) -> Tensor:
+    def step(self, inputs: TokenRun) -> Tensor:
         causal, slots, places = self._extend(np.ones((self.chosen, 1), bool))
 
         def attend(
@@ -124,13 +124,13 @@ class SeparateCaches:
         self.chosen = [self.caches[episode] for episode in episodes]
         return episodes
 
-    def read(self, rows: Sequence[Row]) -> Tensor:
+    def read(self, rows: Sequence[TokenRow]) -> Tensor:
         return self._run([row.inputs for row in rows])
 
-    def step(self, inputs: Inputs) -> Tensor:
+    def step(self, inputs: TokenRun) -> Tensor:
         parts = (np.split(array, len(self.chosen), -1) for array in inputs[:3])
-        return self._run([Inputs(*one) for one in zip(*parts, strict=True)])
+        return self._run([TokenRun(*one) for one in zip(*parts, strict=True)])
 
-    def _run(self, inputs: Sequence[Inputs]) -> Tensor:
+    def _run(self, inputs: Sequence[TokenRun]) -> Tensor:
         pairs = zip(inputs, self.chosen, strict=True)
         return torch.stack([self.policy.hidden(one, past_key_values=cache)[-1] for one, cache in pairs])

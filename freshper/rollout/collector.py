@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from freshper.config.resolve import env_factory
 from freshper.config.spec import RunSpec
+from freshper.envs import env_factory
 from freshper.envs.base import Split
 from freshper.errors import UserError
 from freshper.rollout.chat import Chat
@@ -59,7 +59,7 @@ class Collector:
             replies, texts = zip(*map(self._stopping.cut, completions), strict=True)
             steps = envs[0].step_all(envs, list(texts))
             for episode, reply, step in zip(live.values(), replies, steps, strict=True):
-                episode.say(reply.tokens, reply.logprobs, step)
+                episode.add_response(reply.tokens, reply.logprobs, step)
                 episode.cut_replies += not self._stopping.ends(reply.tokens)
                 if episode.stop is None and not self.chat.image_tokens.isdisjoint(reply.tokens):
                     episode.stop = Stop.IMAGE_TOKEN
@@ -68,9 +68,9 @@ class Collector:
         return [episode.trajectory() for episode in episodes.values()]
 
     def _open(self, task: Task) -> Episode:
-        episode = Episode(self._new_env(), task.group)
+        episode = Episode(self._new_env(), task.group, task.problem)
         observation = episode.env.reset(task.problem, task.split)
-        episode.hear(self.chat.prompt(observation))
+        episode.add_observation(self.chat.prompt(observation))
         if len(episode.tokens) >= self.spec.context:
             raise UserError(
                 f"context: a {task.split} prompt of {self.spec.env} has {len(episode.tokens)} tokens, and "
@@ -82,6 +82,6 @@ class Collector:
     def _continue(self, episode: Episode) -> None:
         prompt = self.chat.prompt(episode.steps[-1].observation, episode.tokens[-1])
         if len(episode.tokens) + len(prompt.tokens) < self.spec.context:
-            episode.hear(prompt)
+            episode.add_observation(prompt)
         else:
             episode.stop = Stop.CONTEXT_FULL

@@ -15,6 +15,7 @@ from freshper.trajectory import Stop, Trajectory
 class Episode:
     env: Env[Any]
     group: int = 0
+    problem: int | None = None
     tokens: list[int] = field(default_factory=list)
     is_action: list[bool] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
@@ -24,12 +25,12 @@ class Episode:
     cut_replies: int = 0
     """Those that ran out of tokens."""
 
-    def hear(self, prompt: Prompt) -> None:
+    def add_observation(self, prompt: Prompt) -> None:
         self.tokens += prompt.tokens
         self.is_action += [False] * len(prompt.tokens)
         self.images += prompt.images
 
-    def say(self, tokens: Sequence[int], logprobs: Sequence[float], step: Step) -> None:
+    def add_response(self, tokens: Sequence[int], logprobs: Sequence[float], step: Step) -> None:
         self.tokens += tokens
         self.is_action += [True] * len(tokens)
         self.logprobs += logprobs
@@ -59,4 +60,5 @@ class Episode:
             }
             | {name: float(value) for name, value in self.steps[-1].measures.items()},
             group=self.group,
+            problem=self.problem,
         )

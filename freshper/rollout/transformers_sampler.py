@@ -9,7 +9,7 @@ from torch import Tensor
 
 from freshper.policy.network import Policy, default_device
 from freshper.policy.shortcuts import speed_up_decoding
-from freshper.policy.tree import Inputs, Row, lay_out
+from freshper.policy.tree import TokenRow, TokenRun, lay_out
 from freshper.rollout.caches import BatchCache, Cache, SeparateCaches
 from freshper.rollout.sampler import Completion, Request, Weights
 from freshper.rollout.stopping import Stopping
@@ -78,14 +78,14 @@ class TransformersSampler:
             tokens = np.array([replies[number].tokens[-1] for number in writing])
             positions = [self._advance(asked[number]) for number in writing]
             hidden = self._cache.step(
-                Inputs(tokens, np.array([positions] * axes), np.zeros(len(tokens), bool))
+                TokenRun(tokens, np.array([positions] * axes), np.zeros(len(tokens), bool))
             )
 
     def _start(self, episodes: list[int]) -> None:
         self._held = {episode: _Held(number) for number, episode in enumerate(episodes)}
         self._cache: Cache = (BatchCache if self.policy.packs else SeparateCaches)(self.policy, len(episodes))
 
-    def _unread(self, requests: Sequence[Request]) -> list[Row]:
+    def _unread(self, requests: Sequence[Request]) -> list[TokenRow]:
         """What the cache lacks of each request, which from now on counts as read."""
         rows = []
         histories: dict[object, int] = {}

@@ -14,7 +14,7 @@ from freshper.documents import RETRAIN, json_rows
 from freshper.errors import UserError
 from freshper.files import write_text
 
-Row = dict[str, float]
+MetricsRow = dict[str, float]
 
 
 class RunFolder:
@@ -55,7 +55,7 @@ class RunFolder:
     def freeze(self, spec: RunSpec) -> None:
         if self.result_file.exists():  # its spec is now a record, of which only what reports read may change
             stored = RunSpec.read(self.spec_file)
-            spec = stored.model_copy(update={"label": spec.label, "swept": spec.swept})
+            spec = stored.model_copy(update={"label": spec.label, "look": spec.look, "swept": spec.swept})
             if spec == stored:
                 return
         text = spec.to_yaml()
@@ -88,9 +88,9 @@ class RunFolder:
             return True
 
     @contextmanager
-    def noting_errors(self, leads: bool = True) -> Iterator[None]:
+    def noting_errors(self, is_main_process: bool = True) -> Iterator[None]:
         """Keep the block's error for `freshper status`: Snakemake wipes a job's log at each attempt."""
-        if leads:
+        if is_main_process:
             self.error_file.unlink(missing_ok=True)
         try:
             yield
@@ -105,20 +105,20 @@ class RunFolder:
         text = self.error_file.read_text(encoding="utf-8").strip() if self.error_file.exists() else ""
         return f"{text.splitlines()[-1]} (see {self.error_file})" if text.startswith("Traceback") else text
 
-    def metrics(self) -> list[Row]:
+    def metrics(self) -> list[MetricsRow]:
         """The rows that were written whole."""
         content = self.metrics_file.read_bytes() if self.metrics_file.exists() else b""
         cure = f"{RETRAIN} If the run is unfinished, resuming it is enough."
         return [row for _, row in json_rows(content.split(b"\n")[:-1], self.metrics_file, cure)]
 
-    def rewrite_metrics(self, rows: Sequence[Row]) -> None:
+    def rewrite_metrics(self, rows: Sequence[MetricsRow]) -> None:
         write_text(self.metrics_file, "".join(json.dumps(row) + "\n" for row in rows))
 
-    def append_metrics(self, row: Row) -> None:
+    def append_metrics(self, row: MetricsRow) -> None:
         with self.metrics_file.open("a") as file:
             file.write(json.dumps(row) + "\n")
 
-    def write_staleness(self, bins: Sequence[Row]) -> None:
+    def write_staleness(self, bins: Sequence[MetricsRow]) -> None:
         write_text(self.staleness_file, json.dumps({"format": 1, "bins": bins}) + "\n")
 
     def write_result(self) -> None:

@@ -28,4 +28,4 @@ def setup_folder(spec: RunSpec) -> Path:
 def warm_start_spec(spec: RunSpec) -> RunSpec:
     """The spec that makes the start weights: plain torch in float32, whatever the run goes on to use."""
     keys = spec.model_dump(include=_DECISIVE | _IF_SET | _PRACTICAL)
-    return RunSpec(**keys, method="on_policy", iterations=1)
+    return RunSpec.model_validate(keys | {"method": "on_policy", "iterations": 1})

@@ -14,8 +14,8 @@ from rich.console import Console
 from rich.style import Style
 from rich.text import Text
 
-from freshper.config.resolve import env_factory
 from freshper.config.spec import RunSpec
+from freshper.envs import env_factory
 
 _PREVIEW_WIDTH = 48
 

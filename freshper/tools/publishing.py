@@ -89,11 +89,6 @@ def _check_alike(files: list[Path]) -> None:
 
 
 def _unplanned_changes(one: RunSpec, other: RunSpec) -> list[str]:
-    """In the keys that both read, beyond what makes them different arms or settings."""
-    planned = {"method", "tau", "seed", *one.swept, *other.swept, *one.unread_keys, *other.unread_keys}
-    if one.scheme.importance_weights != other.scheme.importance_weights:
-        planned.add("importance_weights")
-    if one.env != other.env:
-        planned |= RunSpec.model_fields.keys() - {"scale", "eval_split"}
-    starts = tuple(f"{key}{mark}" for key in planned for mark in ":.")
-    return [change for change in other.changes_from(one) if not change.startswith(starts)]
+    """Two settings need share only their scale and split."""
+    shared = "" if one.env == other.env else ("scale:", "eval_split:")
+    return [change for change in other.unplanned_changes(one) if change.startswith(shared)]

@@ -13,16 +13,15 @@ from pathlib import Path
 from freshper.errors import UserError, check_format
 from freshper.files import checksum, draft_of, publish
 from freshper.learner.storage import load_state, save_state
-from freshper.reuse.drift import Drift
-from freshper.reuse.staleness import ByAge
-from freshper.reuse.stores import Store
-from freshper.runs.folder import Row, RunFolder
-from freshper.training.buffer_files import load_buffer, save_buffer
+from freshper.replay.staleness import ByAge
+from freshper.runs.folder import MetricsRow, RunFolder
+from freshper.training import old_checkpoints
 from freshper.training.counts import Counts
-from freshper.training.loop import Trainer
+from freshper.training.loop import TrainingLoop
+from freshper.training.part_state import TREE, load_parts, save_parts
 
 log = logging.getLogger(__name__)
-FORMAT = 2
+FORMAT = 3
 _KEPT = 2  # the newest, and one to fall back on
 _MANIFEST, _PROGRESS = "manifest.json", "progress.json"
 
@@ -30,42 +29,41 @@ _MANIFEST, _PROGRESS = "manifest.json", "progress.json"
 class Saver:
     """Training waits only while the state is copied. A second thread writes the copy and publishes it."""
 
-    def __init__(self, trainer: Trainer, run: RunFolder) -> None:
-        self.trainer, self.run, self._ranks = trainer, run, trainer.ranks.background
+    def __init__(self, loop: TrainingLoop, run: RunFolder) -> None:
+        self.loop, self.run, self._ranks = loop, run, loop.ranks.background
         self._thread = ThreadPoolExecutor(1)
         self._saving: Future[None] | None = None
         self._last_start = time.monotonic()
-        self.timing: Row = {}
+        self.timing: MetricsRow = {}
         """Of the last save, from its start until it was published."""
 
     def is_due(self) -> bool:
         """By this rank's clock. It also raises the error of a save that has failed meanwhile."""
         if self._saving and self._saving.done():
             self.wait()
-        every, minutes = self.trainer.spec.checkpoint_every, self.trainer.spec.checkpoint_minutes
-        by_count = every is not None and self.trainer.counts.iteration % every == 0
+        every, minutes = self.loop.spec.checkpoint_every, self.loop.spec.checkpoint_minutes
+        by_count = every is not None and self.loop.counts.iteration % every == 0
         return by_count or (minutes is not None and time.monotonic() - self._last_start >= 60 * minutes)
 
-    def start(self, rows: list[Row]) -> None:
+    def start(self, rows: list[MetricsRow]) -> None:
         self.wait()
-        trainer, writes, self._last_start = self.trainer, {}, time.monotonic()
-        folder = self.run.checkpoints / f"{trainer.counts.iteration:06}"
+        loop, writes, self._last_start = self.loop, {}, time.monotonic()
+        folder = self.run.checkpoints / f"{loop.counts.iteration:06}"
         draft = draft_of(folder)
 
         def later(path: Path, write: Callable[[Path], object]) -> None:
             writes[path] = self._thread.submit(write, path)
 
         with _explained(folder):
-            if trainer.ranks.leads:
+            if loop.ranks.is_main_process:
                 for abandoned in self.run.checkpoints.glob(".*"):
                     shutil.rmtree(abandoned)
                 draft.mkdir(parents=True)
-            trainer.ranks.wait()
-            if (store := _lasting_store(trainer)) is not None:
-                save_buffer(store, draft, later)
-            save_state(trainer.learner, draft, later)
-            if trainer.ranks.leads:
-                progress = json.dumps(_progress(trainer) | {"metrics": rows})
+            loop.ranks.wait()
+            save_state(loop.engines.learner, draft, later)
+            if loop.ranks.is_main_process:
+                save_parts(loop.parts._asdict(), draft, later)
+                progress = json.dumps(_progress(loop) | {"metrics": rows})
                 later(draft / _PROGRESS, lambda path: path.write_text(progress))
         self._saving = self._thread.submit(self._publish, folder, writes)
 
@@ -80,7 +78,7 @@ class Saver:
             for error in self._ranks.gather([str(e) for one in writes.values() if (e := one.exception())]):
                 raise OSError(error)
             checksums = dict(self._ranks.gather([(path.name, checksum(path)) for path in writes]))
-            if self._ranks.leads:
+            if self._ranks.is_main_process:
                 (draft_of(folder) / _MANIFEST).write_text(json.dumps({"format": FORMAT, "crc32": checksums}))
                 publish(draft_of(folder), folder)
                 for old in self.run.saved()[_KEPT:]:
@@ -88,8 +86,8 @@ class Saver:
         self.timing = {"time_save": round(time.monotonic() - self._last_start, 6)}
 
 
-def save(trainer: Trainer, rows: list[Row], run: RunFolder) -> None:
-    saver = Saver(trainer, run)
+def save(loop: TrainingLoop, rows: list[MetricsRow], run: RunFolder) -> None:
+    saver = Saver(loop, run)
     saver.start(rows)
     saver.wait()
 
@@ -106,31 +104,26 @@ def _explained(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def resume(trainer: Trainer, run: RunFolder) -> list[Row]:
+def resume(loop: TrainingLoop, run: RunFolder) -> list[MetricsRow]:
     """Load the newest sound checkpoint, and return its metrics. Empty if there is none."""
-    folder: Path | None = trainer.ranks.broadcast(_newest_sound(run) if trainer.ranks.leads else None)
+    folder: Path | None = loop.ranks.broadcast(_newest_sound(run) if loop.ranks.is_main_process else None)
     if folder is None:
         return []
     progress = json.loads((folder / _PROGRESS).read_text())
-    if "staleness" not in progress:  # format 1
-        progress = progress | {"counts": progress["counts"] | {"trained": {}}, "staleness": [], "drift": {}}
-    trainer.counts = Counts(**progress["counts"])
-    trainer.reuse.by_age, trainer.reuse.drift = ByAge(progress["staleness"]), Drift(**progress["drift"])
-    load_state(trainer.learner, folder, trainer.counts.updates)
-    if (store := _lasting_store(trainer)) is not None:
-        load_buffer(store, folder)
-    log.info("Resuming after iteration %d.", trainer.counts.iteration)
+    loop.counts = Counts(**{"trained": {}} | progress["counts"])  # format 1 did not count that
+    loop.by_age = ByAge(progress.get("staleness", []))
+    load_state(loop.engines.learner, folder, loop.counts.updates)
+    if loop.ranks.is_main_process:
+        if (folder / TREE).exists():
+            load_parts(loop.parts._asdict(), folder)
+        else:
+            old_checkpoints.load_method(loop.parts.method, loop.spec, folder, progress)
+    log.info("Resuming after iteration %d.", loop.counts.iteration)
     return progress["metrics"]
 
 
-def _progress(trainer: Trainer) -> dict[str, object]:
-    reuse = trainer.reuse
-    return {"counts": asdict(trainer.counts), "staleness": reuse.by_age.state(), "drift": asdict(reuse.drift)}
-
-
-def _lasting_store(trainer: Trainer) -> Store | None:
-    """A store of the fresh batch alone is filled anew before it is read."""
-    return None if trainer.spec.scheme.reuse == "batch" else trainer.reuse.store
+def _progress(loop: TrainingLoop) -> dict[str, object]:
+    return {"counts": asdict(loop.counts), "staleness": loop.by_age.state()}
 
 
 def _newest_sound(run: RunFolder) -> Path | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
 from freshper.config.spec import RunSpec
-from freshper.runs.folder import Row
+from freshper.runs.folder import MetricsRow
 from freshper.trajectory import Trajectory, sampled_tokens
 
 
@@ -31,7 +31,7 @@ class Counts:
         """The clock that ages are measured on."""
         return self.updates if spec.age_unit == "updates" else self.iteration
 
-    def row(self) -> Row:
+    def row(self) -> MetricsRow:
         totals = asdict(self)
         trained = totals.pop("trained")
         return totals | {f"{name}_trained": total for name, total in trained.items()}

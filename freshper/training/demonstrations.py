@@ -49,9 +49,9 @@ def lesson(env: Env[Any], chat: Chat, seed: int, mistake_rate: float, context: i
         if len(episode.tokens) + len(prompt.tokens) + len(reply) > context:
             break
         if turn.is_mistake:
-            episode.hear(replace(prompt, tokens=prompt.tokens + reply))
+            episode.add_observation(replace(prompt, tokens=prompt.tokens + reply))
         else:
-            episode.hear(prompt)
-            episode.say(reply, [0.0] * len(reply), turn.step)
+            episode.add_observation(prompt)
+            episode.add_response(reply, [0.0] * len(reply), turn.step)
     episode.stop = Stop.FINISHED
     return episode.trajectory() if episode.steps else None

@@ -1,66 +1,107 @@
-"""Builds the learner and the sampler that a spec names."""
+"""The sampler and the learner of every rank, worked as one."""
 
-import torch
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from freshper.config.resolve import env_factory
+import numpy as np
+
 from freshper.config.spec import RunSpec
-from freshper.errors import UserError
-from freshper.learner.engine import Engine
-from freshper.learner.learner import Learner
-from freshper.learner.torch_engine import TorchEngine
-from freshper.policy.bfloat16 import multiply_in_float32
-from freshper.policy.network import Policy
+from freshper.envs.retrieval.pooling import pooled_searches
+from freshper.learner.learner import Update
+from freshper.learner.objective import Objective
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
-from freshper.rollout.chat import Chat
-from freshper.rollout.collector import Collector
-from freshper.rollout.sampler import Sampler
-from freshper.rollout.stopping import Stopping
-from freshper.rollout.transformers_sampler import TransformersSampler
+from freshper.rollout.collector import Task
+from freshper.training.building import build_engines
+from freshper.training.meter import Meter
+from freshper.trajectory import Floats, PolicyOutput, Trajectory
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
-def start_process(spec: RunSpec) -> Ranks:
-    if spec.threads:
-        torch.set_num_threads(spec.threads)
-    if spec.dtype == "bfloat16" and not torch.cuda.is_available():
-        multiply_in_float32()
-    return Ranks.join() if spec.learner == "deepspeed" or spec.sampler == "vllm" else Ranks()
+def _on_every_rank(work: Callable[Concatenate["Engines", P], T]) -> Callable[Concatenate["Engines", P], T]:
+    """A call on the main process makes the other ranks, which are waiting for one, do the same."""
+
+    @wraps(work)
+    def announced(self: "Engines", /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        if self.ranks.is_main_process:
+            self.ranks.broadcast((work.__name__, arguments, keywords))
+        return work(self, *arguments, **keywords)
+
+    return announced
 
 
-def build_engines(spec: RunSpec, source: ModelSource, ranks: Ranks) -> tuple[Collector, Learner]:
-    """Where both would hold the same float32 weights, they hold them once."""
-    if (spec.learner, spec.sampler, spec.dtype) != ("torch", "transformers", "float32"):
-        return build_collector(spec, source), build_learner(spec, source, ranks)
-    learner = build_learner(spec, source, ranks)
-    return build_collector(spec, source, learner.engine.policy), learner
+class Engines:
+    def __init__(self, spec: RunSpec, source: ModelSource, ranks: Ranks) -> None:
+        self.source, self.ranks = source, ranks
+        self.collector, self.learner = build_engines(spec, source, ranks)
+        self.meter = Meter(ranks)
+        self._sampler_sleeps = False
 
+    @contextmanager
+    def led_by_the_main_process(self) -> Iterator[bool]:
+        """Yields whether this rank leads. Any other has by then served the main process's whole block."""
+        call: Any
+        while not self.ranks.is_main_process and (call := self.ranks.broadcast(None)):
+            name, arguments, keywords = call
+            getattr(self, name)(*arguments, **keywords)
+        yield self.ranks.is_main_process
+        if self.ranks.is_main_process:
+            self.ranks.broadcast(None)
 
-def build_learner(spec: RunSpec, source: ModelSource, ranks: Ranks) -> Learner:
-    engine: Engine
-    if spec.learner == "deepspeed":
-        from freshper.learner.deepspeed_engine import DeepSpeedEngine
+    @_on_every_rank
+    def collect(self, tasks: Sequence[Task]) -> list[Trajectory]:
+        if self._sampler_sleeps:
+            self.sync_weights()
+        with self.meter("collect"):
+            return self.play(tasks)
 
-        engine = DeepSpeedEngine(Policy(source, getattr(torch, spec.dtype), spec.has_critic), spec)
-    else:
-        engine = TorchEngine(Policy(source, critic=spec.has_critic), spec)
-    reference = Policy(source, getattr(torch, spec.dtype)) if spec.needs_reference else None
-    return Learner(spec, engine, ranks, reference)
+    @_on_every_rank
+    def score(self, episodes: Sequence[Trajectory]) -> list[PolicyOutput]:
+        with self._learning("score"):
+            return self.learner.score(episodes)
 
+    @_on_every_rank
+    def score_reference(self, episodes: Sequence[Trajectory]) -> list[Floats]:
+        with self._learning("score"):
+            return self.learner.score_reference(episodes)
 
-def build_collector(spec: RunSpec, source: ModelSource, policy: Policy | None = None) -> Collector:
-    if env_factory(spec)().shows_images and source.vision is None:
-        raise UserError(
-            f"model: {spec.env} shows pictures, and '{source.name}' reads only text. "
-            "Name a vision-language model, such as HuggingFaceTB/SmolVLM-256M-Instruct."
-        )
-    chat = Chat(source, spec.chat_template_kwargs)
-    stopping = Stopping(chat, spec.stop_strings)
-    sampler: Sampler
-    if spec.sampler == "vllm":
-        from freshper.rollout.vllm_sampler import VllmSampler
+    @_on_every_rank
+    def keep_proximal(self) -> None:
+        with self._learning("score"):
+            self.learner.keep_proximal(self.source)
 
-        sampler = VllmSampler(source, stopping, spec)
-    else:
-        policy = policy or Policy(source, getattr(torch, spec.dtype))
-        sampler = TransformersSampler(policy, stopping, spec.temperature)
-    return Collector(spec, chat, sampler)
+    @_on_every_rank
+    def update(
+        self,
+        episodes: Sequence[Trajectory],
+        objective: Objective,
+        learning_rate: float,
+        weights: np.ndarray | None,
+        denominator: float | None,
+    ) -> Update:
+        with self._learning("update"):
+            return self.learner.step(episodes, objective, learning_rate, weights, denominator)
+
+    def play(self, tasks: Sequence[Task]) -> list[Trajectory]:
+        """Every rank must call this, and `sync_weights` too."""
+        with pooled_searches(self.ranks.node):
+            mine = self.collector.play(self.ranks.share(tasks))
+        return self.ranks.gather(mine)
+
+    def sync_weights(self) -> None:
+        with self.meter("sync"):
+            self.collector.sampler.load_weights(self.learner.weights())
+        self._sampler_sleeps = False
+
+    @contextmanager
+    def _learning(self, phase: str) -> Iterator[None]:
+        if not self._sampler_sleeps:  # the learner needs its memory
+            with self.meter("collect"):
+                self.collector.sampler.sleep()
+            self._sampler_sleeps = True
+        with self.meter(phase):
+            yield

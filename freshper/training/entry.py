@@ -7,8 +7,8 @@ import time
 from contextlib import nullcontext
 from importlib.util import find_spec
 
-from freshper.config.resolve import env_factory
 from freshper.config.spec import RunSpec
+from freshper.envs import env_factory
 from freshper.errors import UserError
 from freshper.runs import provenance
 from freshper.runs.folder import RunFolder
@@ -26,16 +26,16 @@ def train(spec: RunSpec, folder: RunFolder) -> None:
     """Start, resume or confirm the run."""
     began = time.monotonic()
     _refuse_foreign_files(folder)
-    leads = os.environ.get("RANK", "0") == "0"
-    if leads:
+    is_main_process = os.environ.get("RANK", "0") == "0"
+    if is_main_process:
         folder.check(spec, _CURE)
     if folder.result_file.exists():
         log.info("%s is already finished.", folder.path)
         return
-    with folder.claimed() if leads else nullcontext(), folder.noting_errors(leads):
+    with folder.claimed() if is_main_process else nullcontext(), folder.noting_errors(is_main_process):
         # The policy is published after the last iteration, so with it only the result is left to write.
         if not folder.policy.exists():
-            if leads:
+            if is_main_process:
                 if not folder.saved():  # an earlier attempt left nothing to resume
                     folder.metrics_file.unlink(missing_ok=True)
                 folder.freeze(spec)
@@ -46,7 +46,7 @@ def train(spec: RunSpec, folder: RunFolder) -> None:
             from freshper.training.run import run
 
             run(spec, folder, fingerprints, began)
-        if leads:
+        if is_main_process:
             shutil.rmtree(folder.checkpoints, ignore_errors=True)
             folder.write_result()
 

@@ -1,121 +1,73 @@
-"""The one training loop. A method decides only what `reuse` hands back, and a backbone only the loss."""
+"""The one training loop. The method runs on the main process, and the other ranks do as it says."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-
-import numpy as np
+import math
+from statistics import fmean
 
 from freshper.config.spec import RunSpec
-from freshper.envs.retrieval.pooling import pooled_searches
 from freshper.errors import UserError
-from freshper.learner.learner import Update
-from freshper.objectives.backbones import judged, loss_for
+from freshper.plugins import Part
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
-from freshper.reuse.entries import Batch
-from freshper.rollout.collector import Task
-from freshper.runs.folder import Row
-from freshper.training import schedule
+from freshper.replay import FifoBuffer, ReplayBuffer
+from freshper.replay.staleness import ByAge
+from freshper.runs.folder import MetricsRow
 from freshper.training.counts import Counts
-from freshper.training.engines import build_engines
-from freshper.training.evaluation import summarise
-from freshper.training.meter import Meter
-from freshper.training.reuse import Reuse
-from freshper.training.tasks import evaluation_tasks, final_episodes, training_tasks
-from freshper.trajectory import Seen, Trajectory
+from freshper.training.engines import Engines
+from freshper.training.tasks import evaluation_tasks, final_episodes
+from freshper.training.verbs import Iteration
+from freshper.trajectory import Trajectory
 
-_TRAINING_MEASURES = ("success", "score", "valid", "cut_replies", "cut_episodes")
+_OUR_PREFIXES = ("eval_", "time_", "memory_")
 
 
-class Trainer:
+class TrainingLoop:
     def __init__(self, spec: RunSpec, source: ModelSource, ranks: Ranks) -> None:
         self.spec, self.ranks = spec, ranks
-        self.collector, self.learner = build_engines(spec, source, ranks)
-        self.reuse = Reuse(spec, ranks, self._score)
-        self.loss = loss_for(spec)
-        self.counts, self.meter = Counts(), Meter(ranks)
+        self.engines = Engines(spec, source, ranks)
+        self.counts, self.by_age = Counts(), ByAge()
+        self.parts = spec.parts()
+        for part in self.parts if ranks.is_main_process else ():
+            part.setup()
 
-    def iterate(self) -> Row:
-        """Algorithm 1 of the paper, once round. The sampler holds the learner's weights before and after."""
-        counts, reuse, updates = self.counts, self.reuse, []
-        counts.iteration += 1
-        fresh, seen = self._collect()
-        with self.meter("replay"):
-            reuse.begin(counts)
-        if self.spec.scheme.fresh_update:
-            updates.append(self._update(Batch(fresh)))
-            seen = updates[0].seen
-        metrics = self._fresh_metrics(fresh, seen)
-        with self.meter("replay"):
-            reuse.keep(fresh, seen, counts)
-
-        for _ in range(reuse.updates(counts.iteration)):
-            with self.meter("replay"):
-                batch = reuse.draw(counts)
-            updates.append(self._update(batch))
-            with self.meter("replay"):
-                reuse.review(batch, updates[-1].seen, counts)
-
-        self.sync_weights()
-        first = {"loss": updates[0].loss, "grad_norm": updates[0].grad_norm} if updates else {}
-        return metrics | first | reuse.metrics()
+    def iterate(self) -> MetricsRow:
+        """The main process gets the metrics. The sampler holds the learner's weights before and after."""
+        self.counts.iteration += 1
+        row: MetricsRow = {}
+        with self.engines.led_by_the_main_process() as is_main_process:
+            if is_main_process:
+                row = self._lead()
+        self.counts = self.ranks.broadcast(self.counts)
+        self.engines.sync_weights()
+        return row
 
     def evaluate(self) -> list[Trajectory]:
         spec = self.spec
         episodes = final_episodes(spec) if self.counts.iteration == spec.iterations else spec.eval_episodes
-        with self.meter("evaluate"):
-            return self._play(evaluation_tasks(spec.eval_split, episodes, spec.seed))
+        with self.engines.meter("evaluate"):
+            return self.engines.play(evaluation_tasks(spec.eval_split, episodes, spec.seed))
 
-    def sync_weights(self) -> None:
-        with self.meter("sync"):
-            self.collector.sampler.load_weights(self.learner.weights())
+    def _lead(self) -> MetricsRow:
+        iteration = Iteration(self.spec, self.parts, self.engines, self.counts, self.by_age)
+        with self.engines.meter("replay"):  # what the verbs leave is the method's own work
+            self.parts.method.iterate(iteration)
+            row = iteration.metrics()
+        buffers = [
+            one for one in vars(self.parts.method).values() if isinstance(one, ReplayBuffer | FifoBuffer)
+        ]
+        if buffers and (sample := iteration.seen_at_birth[::8]):
+            row["memory_buffer_gb"] = sum(map(len, buffers)) * fmean(one.nbytes for one in sample) / 1e9
+        for part in self.parts:
+            row |= _own_metrics(part, taken={*row, *self.counts.row()})
+        return row
 
-    def checked_gap(self, episodes: Sequence[Trajectory], seen: Sequence[Seen]) -> float:
-        sampled = np.concatenate([episode.logprobs for episode in episodes])
-        gap = float(np.abs(np.concatenate([one.logprobs for one in seen]) - sampled).mean())
-        if gap > self.spec.max_logprob_gap:
-            raise UserError(
-                f"logprob_gap is {gap:.3g} at iteration {self.counts.iteration}: the sampler and the learner "
-                "disagree on the same tokens, so the weight sync is broken for this model. Try "
-                "sampler=transformers or dtype=float32, or raise max_logprob_gap."
-            )
-        return gap
 
-    def _collect(self) -> tuple[list[Trajectory], list[Seen]]:
-        """A batch with its advantages, and the learner's view of it unless the fresh update's will do."""
-        spec = self.spec
-        with self.meter("collect"):
-            batch = self._play(training_tasks(spec, self.counts.iteration))
-            self.collector.sampler.sleep()
-        self.counts.played(batch)
-        if spec.needs_reference:
-            with self.meter("score"):
-                scored = zip(batch, self.learner.score_reference(batch), strict=True)
-            batch = [replace(episode, reference_logprobs=values.copy()) for episode, values in scored]
-        seen = self._score(batch) if spec.has_critic or not spec.scheme.fresh_update else []
-        with self.meter("collect"):
-            return judged(batch, seen, spec), seen
-
-    def _play(self, tasks: Sequence[Task]) -> list[Trajectory]:
-        with pooled_searches(self.ranks.node):
-            mine = self.collector.play(self.ranks.share(tasks))
-        return self.ranks.gather(mine)
-
-    def _score(self, episodes: Sequence[Trajectory]) -> list[Seen]:
-        with self.meter("score"):
-            return self.learner.score(episodes)
-
-    def _update(self, batch: Batch) -> Update:
-        rate = schedule.learning_rate(self.spec, self.counts.iteration)
-        self.counts.updated(batch.episodes)
-        with self.meter("update"):
-            return self.learner.step(batch.episodes, self.loss, rate, batch.weights, batch.denominator)
-
-    def _fresh_metrics(self, fresh: list[Trajectory], seen: Sequence[Seen]) -> Row:
-        summary = summarise(fresh)
-        return {
-            "logprob_gap": self.checked_gap(fresh, seen),
-            "learning_rate": schedule.learning_rate(self.spec, self.counts.iteration),
-            "surprisal": -float(np.concatenate([one.logprobs for one in seen]).mean()),
-            "entropy": float(np.concatenate([one.entropy for one in seen]).mean()),
-        } | {f"train_{name}": summary[name] for name in _TRAINING_MEASURES}
+def _own_metrics(part: Part, taken: set[str]) -> MetricsRow:
+    row = {}
+    for name, value in part.metrics().items():
+        place = f"{type(part).__name__}.metrics: {name}"
+        if not isinstance(name, str) or name in taken or name.startswith(_OUR_PREFIXES):
+            raise UserError(f"{place} is one of the trainer's own names. Choose another.")
+        if not (hasattr(value, "__float__") and math.isfinite(value)):
+            raise UserError(f"{place} is {value!r}. Give a finite number, or leave the name out for now.")
+        row[name] = float(value)
+    return row

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import torch
 
 from freshper.ranks import Ranks
-from freshper.runs.folder import Row
+from freshper.runs.folder import MetricsRow
 
 
 class Meter:
@@ -19,10 +19,12 @@ class Meter:
     def __init__(self, ranks: Ranks) -> None:
         self._ranks = ranks
         self._gpu_used_gb = 0.0
-        self._seconds: Row = defaultdict(float)
+        self._seconds: MetricsRow = defaultdict(float)
         # By phases that have ended, so that an outer one leaves it out.
-        self._counted: Row = defaultdict(float)
-        self._growth: Row = defaultdict(float, {f"{kind}_start_gb": gb for kind, gb in _peaks().items()})
+        self._counted: MetricsRow = defaultdict(float)
+        self._growth: MetricsRow = defaultdict(
+            float, {f"{kind}_start_gb": gb for kind, gb in _peaks().items()}
+        )
 
     @contextmanager
     def __call__(self, phase: str) -> Iterator[None]:
@@ -36,7 +38,7 @@ class Meter:
             else:
                 self._growth[f"{kind}_{phase}_gb"] += spent
 
-    def _uncounted(self) -> Row:
+    def _uncounted(self) -> MetricsRow:
         if torch.cuda.is_available():
             torch.cuda.synchronize()
             # The driver's own count also holds vLLM's pool, NCCL's buffers and torch's cache.
@@ -45,7 +47,7 @@ class Meter:
         readings = {"time": time.perf_counter()} | _peaks()
         return {kind: amount - self._counted[kind] for kind, amount in readings.items()}
 
-    def read(self) -> Row:
+    def read(self) -> MetricsRow:
         """The seconds since the last reading, and the memory so far. Every rank must call this."""
         seconds, self._seconds = self._seconds, defaultdict(float)
         peaks = {f"{kind}_peak_gb": gb for kind, gb in _peaks().items()}
@@ -62,6 +64,6 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def _peaks() -> Row:
+def _peaks() -> MetricsRow:
     gpu = {"memory_gpu": torch.cuda.max_memory_allocated() / 1e9} if torch.cuda.is_available() else {}
     return {"memory": peak_bytes() / 1e9} | gpu

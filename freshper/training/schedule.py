@@ -13,18 +13,6 @@ def learning_rate(spec: RunSpec, iteration: int) -> float:
     return spec.learning_rate * (1 + math.cos(math.pi * done)) / 2
 
 
-def beta(spec: RunSpec, iteration: int) -> float:
-    return _linear(spec.beta, 1.0, spec, iteration)
-
-
-def alpha(spec: RunSpec, iteration: int) -> float:
-    return spec.alpha if spec.final_alpha is None else _linear(spec.alpha, spec.final_alpha, spec, iteration)
-
-
 def next_evaluation(spec: RunSpec, iteration: int) -> int:
     """The first iteration from this one on that ends in an evaluation."""
     return min(iteration + -iteration % spec.eval_every, spec.iterations)
-
-
-def _linear(first: float, last: float, spec: RunSpec, iteration: int) -> float:
-    return max(0.0, first + (last - first) * (iteration - 1) / max(1, spec.iterations - 1))

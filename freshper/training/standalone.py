@@ -3,8 +3,8 @@
 from freshper.config.spec import RunSpec
 from freshper.policy.source import ModelSource
 from freshper.rollout.collector import Collector
+from freshper.training.building import build_collector, start_process
 from freshper.training.devices import claim_device
-from freshper.training.engines import build_collector, start_process
 from freshper.training.entry import check_engines, prepare_data
 from freshper.training.evaluation import summarise
 from freshper.training.tasks import evaluation_tasks, final_episodes

@@ -1,34 +1,23 @@
-"""Which problems are played, with which random numbers. Each use has a stream of its own."""
+"""Which problems are played, with which random numbers."""
 
 import math
-from enum import IntEnum
+from collections.abc import Sequence
 
-import numpy as np
-
-from freshper.config.resolve import env_factory
 from freshper.config.spec import RunSpec
+from freshper.envs import env_factory
 from freshper.envs.base import Split
 from freshper.rollout.collector import Task
+from freshper.seeds import Stream, seeds
 
 
-class Stream(IntEnum):
-    PROBLEMS = 1
-    TOKENS = 2
-    REPLAY = 3
-    EVALUATION = 4
-    WARM_START = 5
-
-
-def seeds(stream: Stream, *key: int, count: int = 1) -> list[int]:
-    """A function of its arguments alone, so a resumed run needs no saved generator."""
-    return np.random.default_rng([stream, *key]).integers(2**31, size=count).tolist()
-
-
-def training_tasks(spec: RunSpec, iteration: int) -> list[Task]:
-    problems = seeds(Stream.PROBLEMS, spec.seed, iteration, count=spec.batch_size // spec.group_size)
+def training_tasks(
+    seed: int, iteration: int, problems: Sequence[int], group_size: int, played: int = 0, groups: int = 0
+) -> list[Task]:
+    """They follow the `played` episodes and the `groups` that the iteration has had so far."""
+    tokens = seeds(Stream.TOKENS, seed, iteration, count=played + len(problems) * group_size)[played:]
     return [
-        Task(problems[index // spec.group_size], "train", seed, group=index // spec.group_size)
-        for index, seed in enumerate(seeds(Stream.TOKENS, spec.seed, iteration, count=spec.batch_size))
+        Task(int(problems[index // group_size]), "train", own, groups + index // group_size)
+        for index, own in enumerate(tokens)
     ]
 
 

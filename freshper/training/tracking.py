@@ -10,24 +10,26 @@ from itertools import product
 from freshper.config.spec import RunSpec
 from freshper.envs.base import stable_hash
 from freshper.errors import UserError
-from freshper.runs.folder import Row, RunFolder
+from freshper.runs.folder import MetricsRow, RunFolder
 
-Recorder = Callable[[Row], None]
+Recorder = Callable[[MetricsRow], None]
 
 
 @contextmanager
-def tracking(spec: RunSpec, folder: RunFolder, earlier: list[Row], leads: bool) -> Iterator[Recorder]:
+def tracking(
+    spec: RunSpec, folder: RunFolder, earlier: list[MetricsRow], is_main_process: bool
+) -> Iterator[Recorder]:
     """`earlier` rows replace whatever a lost attempt wrote after its last checkpoint."""
     with ExitStack() as stack:
         recorders: list[Recorder] = []
-        if leads:
+        if is_main_process:
             folder.rewrite_metrics(earlier)
             trackers = [stack.enter_context(_TRACKERS[name](spec, folder)) for name in spec.trackers]
             for tracker, row in product(trackers, earlier):
                 tracker(row)
             recorders = [folder.append_metrics, *trackers]
 
-        def record(row: Row) -> None:
+        def record(row: MetricsRow) -> None:
             for recorder in recorders:
                 recorder(row)
 
@@ -41,7 +43,7 @@ def _tensorboard(spec: RunSpec, folder: RunFolder) -> Iterator[Recorder]:
     shutil.rmtree(folder.tensorboard, ignore_errors=True)
     with SummaryWriter(folder.tensorboard) as writer:
 
-        def record(row: Row) -> None:
+        def record(row: MetricsRow) -> None:
             for name, value in row.items():
                 writer.add_scalar(name, value, row["iteration"])
 
@@ -66,7 +68,7 @@ def _wandb(spec: RunSpec, folder: RunFolder) -> Iterator[Recorder]:
     except wandb.Error as error:
         raise UserError(f"trackers: wandb: {error} Run `wandb login`, or set WANDB_MODE=offline.") from None
 
-    def record(row: Row) -> None:
+    def record(row: MetricsRow) -> None:
         if row["iteration"] >= run.step:  # it cannot take a step back
             run.log(row, step=int(row["iteration"]))
 

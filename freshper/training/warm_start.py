@@ -7,22 +7,23 @@ from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
-from freshper.config.resolve import env_factory
 from freshper.config.spec import MINIATURE, RunSpec, WarmStart
+from freshper.envs import env_factory
 from freshper.errors import UserError
 from freshper.files import write_text
 from freshper.learner.learner import Learner
+from freshper.learner.objective import IMITATION
 from freshper.learner.storage import save_model
 from freshper.mini.model import create_miniature
-from freshper.objectives.losses import imitation
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.runs.model_files import locate
 from freshper.runs.start_weights import RECORD, needs_warm_start, setup_folder, warm_start_spec
+from freshper.seeds import Stream, seeds
+from freshper.training.building import build_collector, build_learner
 from freshper.training.demonstrations import demonstrate, lesson
-from freshper.training.engines import build_collector, build_learner
 from freshper.training.evaluation import summarise
-from freshper.training.tasks import Stream, evaluation_tasks, seeds
+from freshper.training.tasks import evaluation_tasks
 
 log = logging.getLogger(__name__)
 _VOCABULARY_EPISODES = 1500
@@ -74,7 +75,7 @@ def _imitate(
                 for seed in seeds(Stream.WARM_START, step, count=plan.batch_size)
             ]
             if batch := [episode for episode in lessons if episode]:
-                learner.step(batch, imitation, plan.learning_rate * min(1, step / _RAMP_STEPS))
+                learner.step(batch, IMITATION, plan.learning_rate * min(1, step / _RAMP_STEPS))
         if step % plan.check_every == 0 or step == plan.max_steps:
             collector.sampler.load_weights(learner.weights())
             figures = summarise(collector.play(evaluation_tasks("validation", plan.check_episodes, seed=0)))

@@ -7,9 +7,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt
 
-from freshper.config.schema import Config
 from freshper.files import write_text
 from freshper.runs.folder import RunFolder
+from freshper.schema import Config
 from freshper.workflow import units
 
 

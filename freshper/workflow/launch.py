@@ -26,7 +26,7 @@ def launch(spec_file: Path) -> NoReturn:
         again = [sys.executable, "-m", "freshper", "launch", str(spec_file)]
         _become("srun", *spread, "--ntasks-per-node=1", "--kill-on-bad-exit", *again)
     python = [sys.executable]
-    with RunFolder(folder).noting_errors(leads=False):
+    with RunFolder(folder).noting_errors(is_main_process=False):
         if job.container:
             python = container.python_in(job.container, RunSpec.read(spec_file), folder, job.gpus > 0)
         if job.shares_machine:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from freshper.config.schema import validate
 from freshper.config.spec import RunSpec
 from freshper.config.study import Study
 from freshper.errors import UserError
+from freshper.schema import validate
 from freshper.workflow import as_typed
 from freshper.workflow.jobs import Cluster, Job, JobKeys
 from freshper.workflow.site import Site, profile

@@ -34,7 +34,7 @@ for number, (way, keys) in enumerate(WAYS_TO_TRAIN.items()):
         # The clipped share hangs on the sign of advantages that are 0 but for rounding.
         for figures in (row, expected):
             figures.pop("replay_clipped", None)
-        assert not ranks.leads or row == pytest.approx(expected, rel=0.02, abs=1e-4), (way, row, expected)
+        assert not ranks.is_main_process or row == pytest.approx(expected, rel=0.02, abs=1e-4), (way, row, expected)
     whole.iterate()
     checkpoints.save(whole, [], RunFolder(scratch / way))
     checkpoints.resume(resumed, RunFolder(scratch / way))

@@ -15,7 +15,7 @@ PASSAGES = {
     "eruption": "The volcano buried Pompeii.",
     "music": "A violin.",
 }
-if ranks.leads:
+if ranks.is_main_process:
     (folder / "corpus.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in PASSAGES.values()))
     (folder / "data.csv").write_text("question,answer\nq,a\nr,b\n")
 ranks.wait()
@@ -28,7 +28,7 @@ with pooled_searches(ranks.node):
     for query in [["insect food"], ["eruption", "music"]][ranks.rank]:
         env.reset()
         assert PASSAGES[query] in env.step(f"<search>{query}</search>").observation.text
-assert scans == ([["insect food", "eruption"], ["music"]] if ranks.leads else [])
+assert scans == ([["insect food", "eruption"], ["music"]] if ranks.is_main_process else [])
 sys.stdout.write("passed\n")
 ranks.wait()
 ranks.leave()

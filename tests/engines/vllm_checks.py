@@ -15,7 +15,7 @@ from freshper.envs import Observation
 from freshper.errors import UserError
 from freshper.policy.source import ModelSource
 from freshper.rollout.sampler import Request
-from freshper.training.engines import build_collector, start_process
+from freshper.training.building import build_collector, start_process
 from freshper.training.tasks import evaluation_tasks
 from freshper.trajectory import Stop
 

@@ -15,7 +15,7 @@ from freshper.objectives.losses import clipped_ratio
 from freshper.policy import head
 from freshper.policy.source import ModelSource
 from freshper.ranks import PATIENCE, Ranks
-from freshper.training.engines import build_collector, build_learner
+from freshper.training.building import build_collector, build_learner
 from freshper.training.tasks import training_tasks
 
 text_model, vision_model, scratch = map(Path, sys.argv[1:])

@@ -24,7 +24,7 @@ from freshper.policy.tree import lay_out, merge
 from freshper.ranks import Ranks
 from freshper.rollout.chat import Chat
 from freshper.rollout.sampler import Request
-from freshper.training.engines import build_engines
+from freshper.training.building import build_engines
 
 SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "initializer_range": 0.1}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "pad_token_id": None}

@@ -11,7 +11,7 @@ from freshper.objectives.losses import Actions, clipped_ratio
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.training import schedule
-from freshper.training.engines import build_collector, build_learner
+from freshper.training.building import build_collector, build_learner
 from freshper.training.tasks import training_tasks
 
 

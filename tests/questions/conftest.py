@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from freshper.config.schema import validate
+from freshper.schema import validate
 from freshper.envs.maths import Maths
 from freshper.envs.search import Search
 

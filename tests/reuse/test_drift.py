@@ -5,7 +5,7 @@ from support import spec_for, trainer_for, trajectory
 from freshper.ranks import Ranks
 from freshper.training.counts import Counts
 from freshper.training.reuse import Reuse
-from freshper.trajectory import Seen
+from freshper.trajectory import PolicyOutput
 
 TOKENS = 10
 
@@ -23,12 +23,12 @@ def automatic_taus(true_taus, seed, age_unit="updates", outlier_at=None):
         counts.played(fresh)
         reuse.begin(counts)
         counts.updated(fresh)
-        reuse.keep(fresh, [Seen(zeros, zeros)] * len(fresh), counts)
+        reuse.keep(fresh, [PolicyOutput(zeros, zeros)] * len(fresh), counts)
         for _ in range(reuse.updates(counts.iteration)):
             batch = reuse.draw(counts)
             variances = [(counts.updates - entry.id // 32 * 3) / true_tau / TOKENS for entry in batch.entries]
             counts.updated(batch.episodes)
-            seen = [Seen(rng.normal(-v / 2, v**0.5, TOKENS), zeros) for v in variances]
+            seen = [PolicyOutput(rng.normal(-v / 2, v**0.5, TOKENS), zeros) for v in variances]
             seen[0].logprobs[0] += 12 * (counts.updates == outlier_at)
             reuse.review(batch, seen, counts)
         taus.append(reuse.metrics().get("replay_tau"))

@@ -7,7 +7,7 @@ from support import metrics, spec_for, train, trainer_for, trajectory
 
 from freshper.reuse.entries import Batch, Entry
 from freshper.reuse.staleness import ByAge, Pool, observe
-from freshper.trajectory import Seen
+from freshper.trajectory import PolicyOutput
 
 
 def observed(rows, now=10):
@@ -19,7 +19,7 @@ def observed(rows, now=10):
         entries.append(
             Entry(trajectory(replies=[(7,) * len(old)], **fields), old, len(entries), birth, uses=birth)
         )
-        seen.append(Seen(new, entropy=np.float32(present)))
+        seen.append(PolicyOutput(new, entropy=np.float32(present)))
     return observe(Batch([entry.episode for entry in entries], entries=entries), seen, now, ratio_clip=0.2)
 
 

@@ -12,7 +12,7 @@ from freshper.envs import Observation
 from freshper.policy.source import ModelSource
 from freshper.rollout.chat import Chat
 from freshper.runs.start_weights import setup_folder
-from freshper.training.engines import build_collector
+from freshper.training.building import build_collector
 
 SPACED = (
     "{% for m in messages %}{% if m.role == 'user' %}<s>[INST] {{ m.content }} [/INST]"

@@ -8,7 +8,7 @@ from freshper.policy.source import ModelSource
 from freshper.rollout.chat import Chat
 from freshper.rollout.collector import Collector, Task
 from freshper.rollout.sampler import Completion
-from freshper.training.engines import build_collector
+from freshper.training.building import build_collector
 from freshper.trajectory import Stop
 
 

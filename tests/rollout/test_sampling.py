@@ -12,7 +12,7 @@ from freshper.objectives.losses import imitation
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.rollout.sampler import Request
-from freshper.training.engines import build_collector, build_learner
+from freshper.training.building import build_collector, build_learner
 from freshper.training.tasks import evaluation_tasks
 
 

@@ -7,7 +7,7 @@ from freshper.policy.source import ModelSource
 from freshper.rollout.chat import Chat
 from freshper.rollout.collector import Collector, Task
 from freshper.rollout.sampler import Completion, Request
-from freshper.training.engines import build_collector
+from freshper.training.building import build_collector
 
 
 class Script:

@@ -22,7 +22,7 @@ from freshper.reuse.priorities import base_priority
 from freshper.training import loop
 from freshper.training.evaluation import summarise
 from freshper.training.tasks import training_tasks
-from freshper.trajectory import Seen
+from freshper.trajectory import PolicyOutput
 
 
 def gain_from_training(model):
@@ -131,7 +131,7 @@ def test_whitening_over_the_replayed_batch_is_an_option(text_model):
 
 def test_base_priorities():
     episode = trajectory(replies=[(1, 2)], rewards=[-2.15], score=-2.0, advantages=np.float32([-0.5, 0.25]))
-    seen = Seen(episode.logprobs, episode.logprobs, values=np.float32([1]))
+    seen = PolicyOutput(episode.logprobs, episode.logprobs, values=np.float32([1]))
     specs = [
         spec_for("any", backbone="ppo", priority=kind) for kind in ("reward", "advantage", "td", "constant")
     ]

@@ -4,7 +4,6 @@ import logging
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from freshper.config.schema import imported
 from freshper.envs.data.answers import ANSWERS, answers_in
 from freshper.envs.data.hub import fetch_splits
 from freshper.envs.data.pictures import IMAGE, picture_in
@@ -13,6 +12,7 @@ from freshper.envs.data.row import Row, is_blank
 from freshper.envs.data.sources import Files, Generated, Hub, Source
 from freshper.envs.data.tables import is_table, rows
 from freshper.errors import UserError
+from freshper.plugins import imported
 
 QUESTION = ("question", "problem", "prompt", "query")
 MAX_QUESTION_LENGTH = 50_000

@@ -7,8 +7,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
 
-from freshper.config.schema import Config
 from freshper.errors import unknown
+from freshper.schema import Config
 
 UserPath = Annotated[Path, AfterValidator(lambda path: Path(expanduser(path)))]  # noqa: PTH111 (never raises)
 

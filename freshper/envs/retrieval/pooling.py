@@ -17,7 +17,7 @@ class Node(Protocol):
     def size(self) -> int: ...
 
     @property
-    def leads(self) -> bool: ...
+    def is_main_process(self) -> bool: ...
 
     def gather(self, items: Sequence[Any]) -> list[Any]: ...
 
@@ -57,7 +57,7 @@ def _exchange(node: Node, asked: list[tuple[Lookup, str]]) -> Found:
     """Empty once no rank has anything left to ask."""
     if not (everyones := node.gather(asked)):
         return {}
-    if not node.leads:
+    if not node.is_main_process:
         return node.broadcast(None)
     from freshper.envs.retrieval.e5 import more_threads
 

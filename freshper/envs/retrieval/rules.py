@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator
 
-from freshper.config.schema import Config
 from freshper.envs.data.sources import Generated, UserPath, path_or
 from freshper.errors import choose
+from freshper.schema import Config
 
 
 class HubFile(Config):

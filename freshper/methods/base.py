@@ -1,0 +1,95 @@
+"""What a method is, and what it may ask of the trainer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Protocol
+
+from freshper.objectives import AdvantageEstimator, Loss
+from freshper.plugins import Part
+from freshper.trajectory import PolicyOutput, Trajectory
+
+
+class Trainer(Protocol):
+    """The verbs that a method works with. Ranks, engines, counting and timing stay behind them."""
+
+    @property
+    def iteration(self) -> int:
+        """From 1 to `run.iterations`."""
+
+    @property
+    def updates(self) -> int:
+        """How many the policy has had, and so the `version` of an episode played now."""
+
+    @property
+    def step(self) -> int:
+        """The clock that ages are measured on: `updates` or `iteration`, as the key `age_unit` says."""
+
+    def next_problems(self, count: int) -> list[int]:
+        """The next problems of the run's stream, which is the same for every method of a seed."""
+
+    def collect(
+        self,
+        problems: Sequence[int] | None = None,
+        group_size: int | None = None,
+        *,
+        advantages: bool = True,
+    ) -> list[Trajectory]:
+        """Play each problem `group_size` times with the present weights.
+
+        By default that is one batch of the stream's next problems. The episodes come back group by group,
+        with their advantages unless you ask for none.
+        """
+
+    def compute_advantages(self, episodes: Iterable[Trajectory]) -> list[Trajectory]:
+        """Copies with advantages from the run's estimator, which groups them by their field `group`."""
+
+    def score(self, episodes: Iterable[Trajectory]) -> list[PolicyOutput]:
+        """What the present weights make of each episode. Nothing is learnt."""
+
+    def update(
+        self,
+        episodes: Iterable[Trajectory],
+        weights: Iterable[float] | None = None,
+        *,
+        denominator: float | None = None,
+        loss: Loss | None = None,
+    ) -> list[PolicyOutput]:
+        """Take one optimizer step, and return the outputs from before it. With no episodes, take none.
+
+        Each episode's token losses are multiplied by its weight. Their sum is divided by `denominator`,
+        or else by the number of sampled tokens. `loss` replaces the run's own for this update.
+        """
+
+
+class Method(Part, ABC):
+    """One paper's algorithm. Name a subclass as `module:Class` wherever a method is named.
+
+    >>> class Twice(Method):
+    ...     def iterate(self, trainer):
+    ...         fresh = trainer.collect()
+    ...         trainer.update(fresh)
+    ...         trainer.update(fresh)
+    """
+
+    title: ClassVar[str | None] = None
+    """Its name in tables and figures. Without one, that of the class."""
+    colour: ClassVar[str | None] = None
+    """As "#rrggbb". Without one, the report picks a free colour."""
+    marker: ClassVar[str | None] = None
+    """One of matplotlib's, which tells curves apart in greyscale."""
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """Values of other keys, such as `loss`. They replace the setting's, and a user's replace them."""
+    needs_proximal: ClassVar[bool] = False
+    """Set it if a loss that the method passes to `update` reads `proximal_logprobs`."""
+
+    estimator: AdvantageEstimator
+    """The run's own."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in {"title", "colour", "marker"} - vars(cls).keys():
+            setattr(cls, name, None)  # or a subclass would pass for its parent in a figure
+
+    @abstractmethod
+    def iterate(self, trainer: Trainer) -> None:
+        """One iteration: collect, update, and store or replay as the method sees fit."""

@@ -1,0 +1,67 @@
+"""The baseline, and controls that tell what helps: more updates, old data, freshness or priority."""
+
+from pydantic import NonNegativeInt
+
+from freshper.methods.base import Method, Trainer
+from freshper.methods.freshper import Prioritized
+from freshper.schema import Tau
+from freshper.trajectory import PolicyOutput, Trajectory
+
+
+class OnPolicy(Method):
+    """One update on each fresh batch."""
+
+    title, colour, marker = "On-policy", "#000000", "o"
+
+    def iterate(self, trainer: Trainer) -> None:
+        trainer.update(trainer.collect())
+
+    def ignored_keys(self) -> set[str]:
+        return {"age_unit"}
+
+
+class Epochs(Method):
+    """As many updates as a replay method makes, all on the fresh batch."""
+
+    title, colour, marker = "Epochs", "#999999", "v"
+
+    class Keys(Method.Keys):
+        replay_updates: NonNegativeInt = 2
+        """The updates that follow the first."""
+
+    keys: Keys
+
+    def iterate(self, trainer: Trainer) -> None:
+        fresh = trainer.collect()
+        for _ in range(1 + self.keys.replay_updates):
+            trainer.update(fresh)
+
+
+class Uniform(Prioritized):
+    """FreshPER with neither priority nor decay."""
+
+    title, colour, marker = "Uniform", "#56B4E9", "P"
+
+    def priority(self, episode: Trajectory, output: PolicyOutput) -> float:
+        return 1.0
+
+    def ignored_keys(self) -> set[str]:
+        return super().ignored_keys() | {"alpha", "final_alpha"}
+
+
+class Recency(Prioritized):
+    """FreshPER with decay, but no priority."""
+
+    title, colour, marker = "Recency", "#009E73", "X"
+
+    class Keys(Prioritized.Keys):
+        tau: Tau
+        """The decay's time constant in age_unit: above 0, or inf. Each setting has a default."""
+
+    keys: Keys
+
+    def priority(self, episode: Trajectory, output: PolicyOutput) -> float:
+        return 1.0
+
+    def time_constant(self) -> float:
+        return self.keys.tau

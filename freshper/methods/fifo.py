@@ -1,0 +1,37 @@
+"""Uniform replay from a first-in, first-out buffer (Arnal et al., arXiv 2604.08706)."""
+
+import math
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from freshper.methods.base import Trainer
+from freshper.methods.freshper import Buffered
+from freshper.replay import FifoBuffer
+
+
+class FIFO(Buffered):
+    """Fresh episodes only enter the buffer, and every update draws from it."""
+
+    title, colour, marker = "FIFO", "#D55E00", "<"
+
+    class Keys(Buffered.Keys):
+        replay_ratio: Annotated[float, Field(ge=0.001)] = 3.0
+        """Episodes trained on for each one played, and so the mean number of updates in an iteration."""
+        positive_bias: Annotated[float, Field(ge=0, lt=1)] = 0.0
+        """The share of the places that is kept for older successes."""
+
+    keys: Keys
+
+    def setup(self) -> None:
+        self.buffer = FifoBuffer(self.keys.capacity, self.keys.positive_bias)
+
+    def iterate(self, trainer: Trainer) -> None:
+        fresh = trainer.collect()
+        trainer.score(fresh)  # which the trainer notes, to measure their staleness later
+        self.buffer.add(fresh)
+        due = math.ceil(round(trainer.iteration * self.keys.replay_ratio, 9))  # or 10 × 0.3 would pass 3
+        while trainer.updates < due:
+            random = np.random.default_rng([self.run.seed, trainer.updates])
+            trainer.update(self.prepared(self.buffer.sample(self.run.batch_size, random)))

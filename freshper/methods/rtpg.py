@@ -1,0 +1,86 @@
+"""RT-PG: a window of batches under a power-mean correction (Montenegro et al., arXiv 2506.06178)."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from freshper.methods.base import Method, Trainer
+from freshper.objectives import ReinforcePlusPlus
+from freshper.replay import FifoBuffer
+from freshper.schema import AnyCase
+from freshper.trajectory import LARGEST_LOG_RATIO
+
+Coefficients = Literal["adaptive", "fixed", "naive"]
+_LOG_CONFIDENCE = np.log(5)  # ln(1/δ) at the authors' δ = 0.2
+
+
+class RTPG(Method):
+    """One unclipped update an iteration, on the last `window` batches."""
+
+    title, colour, marker = "RT-PG", "#882255", ">"
+    defaults = {"loss": "reinforce"}
+
+    class Keys(Method.Keys):
+        window: PositiveInt = 4
+        """How many batches are reused, the fresh one included."""
+        coefficients: Annotated[Coefficients, AnyCase] = "adaptive"
+        """Whether each batch's divergence is measured, taken to be divergence_bound, or ignored."""
+        divergence_bound: Annotated[float, Field(ge=1)] = 2.0
+        """The bound on 1 + χ² that fixed coefficients assume."""
+
+    keys: Keys
+
+    def setup(self) -> None:
+        self.buffer = FifoBuffer(self.keys.window * self.run.batch_size)
+
+    def iterate(self, trainer: Trainer) -> None:
+        fresh = [episode.with_advantages(np.asarray(episode.returns)) for episode in trainer.collect()]
+        trainer.score(fresh)  # which gives them their birth_logprobs
+        self.buffer.add(fresh)
+        window = list(self.buffer)
+        # A weight depends on its whole batch's ratios, so they take a forward pass of their own.
+        log_ratios = np.zeros(len(window))
+        for number, output in enumerate(trainer.score(window[: -len(fresh)])):
+            log_ratios[number] = (output.logprobs - window[number].birth_logprobs).sum(dtype=np.float64)
+        by_batch = log_ratios.reshape(-1, len(fresh))
+        weights = episode_weights(by_batch, self.keys.coefficients, self.keys.divergence_bound)
+        trainer.update(window, weights.ravel(), denominator=1.0)
+
+    def check(self) -> None:
+        if not isinstance(self.estimator, ReinforcePlusPlus):
+            raise ValueError(
+                "backbone: rtpg estimates the plain policy gradient, which rescaled advantages would bias. "
+                "Set backbone=reinforce for it."
+            )
+
+    def ignored_keys(self) -> set[str]:
+        return {"advantage_clip"} | (set() if self.keys.coefficients == "fixed" else {"divergence_bound"})
+
+
+def episode_weights(log_ratios: np.ndarray, kind: Coefficients, divergence_bound: float) -> np.ndarray:
+    """What multiplies each episode's gradient: α / N / ((1 − λ)·p_birth/p_now + λ).
+
+    `log_ratios` is (batches, N), of log p_now − log p_birth over whole episodes.
+    """
+    shares, shrinkage = (column[:, None] for column in coefficients(log_ratios, kind, divergence_bound))
+    with np.errstate(divide="ignore"):
+        logs = -np.logaddexp(np.log1p(-shrinkage) - log_ratios, np.log(shrinkage))
+    return shares / log_ratios.shape[1] * np.exp(np.minimum(logs, LARGEST_LOG_RATIO))
+
+
+def coefficients(
+    log_ratios: np.ndarray, kind: Coefficients, divergence_bound: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each batch's share α and shrinkage λ."""
+    window, size = log_ratios.shape
+    if kind == "naive":
+        return np.full(window, 1 / window), np.zeros(window)
+    divergence = np.full(window, divergence_bound)
+    if kind == "adaptive":
+        # N·Σr²/(Σr)² estimates 1 + χ². The plain mean of r² collapses to 0 on a stale batch.
+        ratios = np.exp(log_ratios - log_ratios.max(1, keepdims=True))
+        divergence = size * (ratios**2).sum(1) / ratios.sum(1) ** 2
+    shares = divergence**-0.5
+    shrinkage = np.sqrt(4 * _LOG_CONFIDENCE / (3 * size * window * divergence))
+    return shares / shares.sum(), np.minimum(shrinkage, 1)

@@ -1,0 +1,147 @@
+"""The parts that a user can replace, and how a short name or an import path leads to one."""
+
+import inspect
+import sys
+import traceback
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from pydantic import ConfigDict
+
+from freshper.errors import UserError, choose
+from freshper.schema import Config
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """What every part is told about its run."""
+
+    seed: int = 0
+    """For the part's own random numbers. It follows from the run's seed."""
+    iterations: int = 1
+    batch_size: int = 1
+    group_size: int = 1
+    age_unit: Literal["updates", "iterations"] = "updates"
+
+
+class Part:
+    """The base of methods, advantage estimators and losses.
+
+    A part declares its keys in `Keys` and reads them from `self.keys`. Whatever it keeps in its
+    attributes goes into checkpoints.
+    """
+
+    class Keys(Config):
+        model_config = ConfigDict(use_attribute_docstrings=True, ser_json_inf_nan="constants")
+
+    keys: Any
+
+    def __init__(self, run: RunInfo = RunInfo(), **keys: Any) -> None:
+        self.run, self.keys = run, self.Keys(**keys)
+
+    def setup(self) -> None:
+        """Create the part's state. It is called once, before training starts or a checkpoint is loaded."""
+
+    def check(self) -> None:
+        """Raise a ValueError if the run cannot work. It is called when the study is planned."""
+
+    def ignored_keys(self) -> set[str]:
+        """The keys that cannot change this run. A sweep of one of them adds no runs."""
+        return set()
+
+    def metrics(self) -> Mapping[str, float]:
+        """Figures for the row of metrics.jsonl, asked for at the end of each iteration."""
+        return {}
+
+
+@dataclass(frozen=True)
+class Kind:
+    """One sort of class that a spec names. Nothing is imported until it is asked for."""
+
+    key: str
+    base: str
+    built_in: Mapping[str, str]
+    local: dict[str, type] = field(default_factory=dict)
+    """Classes that no path leads to, such as one defined inside a test."""
+
+    def name(self, typed: object) -> str:
+        """The built-in name, whatever its case and hyphens, or the import path once it has been tried."""
+        path = str(typed).strip()
+        if self.built_in and not {":", "."} & set(path):
+            try:
+                return choose(self.key, path, self.built_in)
+            except UserError as error:
+                raise UserError(f"{error} For your own, write module:Class.") from None
+        found = self.load(path)
+        return next((name for name in self.built_in if self.load(name) is found), path)
+
+    def load(self, name: str) -> Any:
+        found, base = self.local.get(name) or imported(self.built_in.get(name, name)), imported(self.base)
+        if not (isinstance(found, type) and issubclass(found, base)):
+            raise UserError(f"'{name}' must be a subclass of {self.base.replace(':', '.')}.")
+        if inspect.isabstract(found):
+            raise UserError(f"'{name}' must define {' and '.join(sorted(found.__abstractmethods__))}.")  # type: ignore[attr-defined]
+        for parent in found.__mro__[1:] if issubclass(found, Part) else ():
+            if issubclass(parent, Part) and not issubclass(found.Keys, parent.Keys):
+                raise UserError(
+                    f"'{name}' loses its parent's keys. Write `class Keys({parent.__name__}.Keys):`."
+                )
+        return found
+
+
+ENVIRONMENTS = Kind("environment", "freshper.envs:Env", {})
+METHODS = Kind(
+    "method",
+    "freshper.methods:Method",
+    {
+        "on_policy": "freshper.methods:OnPolicy",
+        "per": "freshper.methods:PER",
+        "freshper": "freshper.methods:FreshPER",
+        "freshper_is": "freshper.methods:FreshPERWithWeights",
+        "epochs": "freshper.methods:Epochs",
+        "uniform": "freshper.methods:Uniform",
+        "recency": "freshper.methods:Recency",
+        "fifo": "freshper.methods:FIFO",
+        "rtpg": "freshper.methods:RTPG",
+        "freshper_auto": "freshper.methods:FreshPERAuto",
+    },
+)
+ESTIMATORS = Kind(
+    "backbone",
+    "freshper.objectives:AdvantageEstimator",
+    {
+        "reinforce": "freshper.objectives:ReinforcePlusPlus",
+        "grpo": "freshper.objectives:GRPO",
+        "ppo": "freshper.objectives:GAE",
+    },
+)
+LOSSES = Kind(
+    "loss",
+    "freshper.objectives:Loss",
+    {"clip": "freshper.objectives:Clip", "reinforce": "freshper.objectives:Reinforce"},
+)
+PARTS = (METHODS, ESTIMATORS, LOSSES)
+
+
+def imported(path: str) -> Any:
+    """The object that an import path such as `package.module:Name` points to."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # a user's own module lies beside their envs/ folder
+    try:
+        return resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(
+            f"cannot import '{path}': {error}. Write it as package.module:Name, "
+            "and install the module or put it in the current folder."
+        ) from None
+    except Exception as error:  # the module's own code failed
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        place = "" if isinstance(error, SyntaxError) else f" ({last.filename}, line {last.lineno})"
+        raise UserError(f"cannot import '{path}': {type(error).__name__}: {error}{place}. Mend it.") from None
+
+
+def declared_keys(parts: Collection[type[Part]]) -> set[str]:
+    return {key for part in parts for key in part.Keys.model_fields}

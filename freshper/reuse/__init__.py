@@ -1,1 +1,0 @@
-"""The parts that a method is made of: what to keep, what to draw, how to weight it, and how stale it was."""

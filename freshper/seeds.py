@@ -1,0 +1,18 @@
+"""Each use of chance has a random stream of its own."""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Stream(IntEnum):
+    PROBLEMS = 1
+    TOKENS = 2
+    REPLAY = 3
+    EVALUATION = 4
+    WARM_START = 5
+
+
+def seeds(stream: Stream, *key: int, count: int = 1) -> list[int]:
+    """A function of its arguments alone, so a resumed run needs no saved generator."""
+    return np.random.default_rng([stream, *key]).integers(2**31, size=count).tolist()

@@ -1,0 +1,202 @@
+"""The verbs of `freshper.methods.Trainer`, for one iteration, on the main process."""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+import numpy as np
+
+from freshper.config.parts import Parts
+from freshper.config.spec import RunSpec
+from freshper.errors import UserError
+from freshper.learner.learner import Update
+from freshper.learner.objective import Objective
+from freshper.objectives import Loss
+from freshper.replay.staleness import ByAge, Pool, measure
+from freshper.runs.folder import MetricsRow
+from freshper.seeds import Stream, seeds
+from freshper.training import schedule
+from freshper.training.counts import Counts
+from freshper.training.engines import Engines
+from freshper.training.evaluation import summarise
+from freshper.training.tasks import training_tasks
+from freshper.trajectory import PolicyOutput, Trajectory
+
+_TRAINING_MEASURES = ("success", "score", "valid", "cut_replies", "cut_episodes")
+
+
+class Iteration:
+    """It does what the method asks, and keeps the accounts that no method should have to."""
+
+    def __init__(self, spec: RunSpec, parts: Parts, engines: Engines, counts: Counts, by_age: ByAge) -> None:
+        self._spec, self._parts, self._engines = spec, parts, engines
+        self._counts, self._by_age = counts, by_age
+        self._problems_taken = self._groups = self._checksum = 0
+        self._fresh: list[Trajectory] = []
+        self._at_birth: list[tuple[Trajectory, PolicyOutput]] = []
+        self._updates: list[Update] = []
+        self._replayed = Pool()
+
+    @property
+    def iteration(self) -> int:
+        return self._counts.iteration
+
+    @property
+    def updates(self) -> int:
+        return self._counts.updates
+
+    @property
+    def step(self) -> int:
+        return self._counts.now(self._spec)
+
+    @property
+    def seen_at_birth(self) -> list[Trajectory]:
+        return [episode for episode, _ in self._at_birth]
+
+    def next_problems(self, count: int) -> list[int]:
+        first, self._problems_taken = self._problems_taken, self._problems_taken + count
+        return seeds(Stream.PROBLEMS, self._spec.seed, self.iteration, count=self._problems_taken)[first:]
+
+    def collect(
+        self, problems: Sequence[int] | None = None, group_size: int | None = None, *, advantages: bool = True
+    ) -> list[Trajectory]:
+        spec = self._spec
+        group_size = spec.group_size if group_size is None else group_size
+        if problems is None:
+            problems = self.next_problems(spec.batch_size // max(1, group_size))
+        if group_size < 1 or not all(isinstance(problem, int | np.integer) for problem in problems):
+            raise self._misuse(
+                "collect", "give whole numbers, such as episode.problem, and a group_size of 1 or more"
+            )
+        tasks = training_tasks(
+            spec.seed, self.iteration, problems, group_size, len(self._fresh), self._groups
+        )
+        played = self._engines.collect(tasks) if tasks else []
+        numbered = enumerate(played, self._counts.episodes)
+        episodes = [replace(one, id=n, version=self.updates, birth=self.step) for n, one in numbered]
+        self._groups += len(problems)
+        self._counts.played(episodes)
+        self._fresh += episodes
+        if episodes and spec.needs_reference:
+            scored = zip(episodes, self._engines.score_reference(episodes), strict=True)
+            episodes = [replace(episode, reference_logprobs=values.copy()) for episode, values in scored]
+        return self.compute_advantages(episodes) if advantages else episodes
+
+    def compute_advantages(self, episodes: Iterable[Trajectory]) -> list[Trajectory]:
+        if not (episodes := self._episodes("compute_advantages", episodes)):
+            return []
+        estimator = self._parts.estimator
+        outputs = self._engines.score(episodes) if estimator.critic_weight else []
+        with self._engines.meter("collect"):
+            done = list(estimator.compute_advantages(episodes, outputs))
+        if len(done) != len(episodes) or any(getattr(one, "advantages", None) is None for one in done):
+            raise UserError(
+                f"{type(estimator).__name__}.compute_advantages must return each episode with its advantages, "
+                "as episode.with_advantages(value) does."
+            )
+        return done
+
+    def score(self, episodes: Iterable[Trajectory]) -> list[PolicyOutput]:
+        episodes = self._episodes("score", episodes)
+        outputs = self._engines.score(episodes) if episodes else []
+        self._note_births(episodes, outputs, self.updates)
+        return outputs
+
+    def update(
+        self,
+        episodes: Iterable[Trajectory],
+        weights: Iterable[float] | None = None,
+        *,
+        denominator: float | None = None,
+        loss: Loss | None = None,
+    ) -> list[PolicyOutput]:
+        if not (episodes := self._episodes("update", episodes)):
+            return []
+        scales = None if weights is None else np.fromiter(weights, np.float64)
+        if scales is not None and (len(scales) != len(episodes) or not np.isfinite(scales).all()):
+            raise self._misuse("update", f"give one finite weight for each of the {len(episodes)} episodes")
+        spec, parts, version, now = self._spec, self._parts, self.updates, self.step
+        loss = loss or parts.loss
+        if not self._updates and (parts.loss.needs_proximal or parts.method.needs_proximal):
+            self._engines.keep_proximal()
+        if loss.needs_proximal and not (parts.loss.needs_proximal or parts.method.needs_proximal):
+            raise self._misuse("update", "set `needs_proximal = True` on the method, as its loss needs that")
+        objective = Objective(loss, spec.kl_loss, spec.entropy_bonus, parts.estimator.critic_weight)
+        rate = schedule.learning_rate(spec, self.iteration)
+        update = self._engines.update(episodes, objective, rate, scales, denominator)
+        self._counts.updated(episodes)
+        self._updates.append(update)
+        loss.after_update(update.metrics)
+        self._note_replays(episodes, update.outputs, version, now)
+        self._note_births(episodes, update.outputs, version)
+        return update.outputs
+
+    def metrics(self) -> MetricsRow:
+        row = {"learning_rate": schedule.learning_rate(self._spec, self.iteration)}
+        if self._fresh:
+            summary = summarise(self._fresh)
+            row |= {f"train_{name}": summary[name] for name in _TRAINING_MEASURES}
+        if self._at_birth:
+            episodes, outputs = zip(*self._at_birth, strict=True)
+            row["logprob_gap"] = checked_gap(episodes, outputs, self._spec, self.iteration)
+            row["surprisal"] = -float(np.concatenate([one.logprobs for one in outputs]).mean())
+            row["entropy"] = float(np.concatenate([one.entropy for one in outputs]).mean())
+        if self._updates:
+            row |= {"loss": self._updates[0].loss, "grad_norm": self._updates[0].grad_norm}
+            for name in dict.fromkeys(name for update in self._updates for name in update.metrics):
+                row[f"loss_{name}"] = fmean(one.metrics[name] for one in self._updates if name in one.metrics)
+        if self._replayed.draws:
+            figures = self._replayed.means() | {"checksum": self._checksum}
+            row |= {f"replay_{name}": value for name, value in figures.items()}
+        return row
+
+    def _note_births(self, episodes: list[Trajectory], outputs: list[PolicyOutput], version: int) -> None:
+        for episode, output in zip(episodes, outputs, strict=True):
+            if episode.version == version and episode.usage.birth_logprobs is None:
+                episode.usage.birth_logprobs = output.logprobs.copy()
+                self._at_birth.append((episode, output))
+
+    def _note_replays(
+        self, episodes: list[Trajectory], outputs: list[PolicyOutput], version: int, now: int
+    ) -> None:
+        """An episode is replayed unless this update is the learner's first sight of it, at its birth."""
+        replayed = [
+            (episode, output)
+            for episode, output in zip(episodes, outputs, strict=True)
+            if episode.version < version or episode.usage.birth_logprobs is not None
+        ]
+        if not replayed:
+            return
+        drawn, seen = zip(*replayed, strict=True)
+        for episode in drawn:
+            episode.usage.replays += 1
+        staleness = measure(drawn, seen, now, self._spec.ratio_clip)
+        self._replayed.add(staleness)
+        self._by_age.add(staleness, schedule.next_evaluation(self._spec, self.iteration))
+        self._checksum = zlib.crc32(
+            np.array([episode.id for episode in drawn], np.int64).tobytes(), self._checksum
+        )
+
+    def _episodes(self, verb: str, given: Iterable[Trajectory]) -> list[Trajectory]:
+        episodes = list(given)
+        for other in (one for one in episodes if not isinstance(one, Trajectory)):
+            raise self._misuse(verb, f"give it episodes from `collect`, not a {type(other).__name__}")
+        return episodes
+
+    def _misuse(self, verb: str, cure: str) -> UserError:
+        return UserError(f"{type(self._parts.method).__name__} called trainer.{verb} wrongly: {cure}.")
+
+
+def checked_gap(
+    episodes: Sequence[Trajectory], outputs: Sequence[PolicyOutput], spec: RunSpec, iteration: int
+) -> float:
+    sampled = np.concatenate([episode.logprobs for episode in episodes])
+    gap = float(np.abs(np.concatenate([one.logprobs for one in outputs]) - sampled).mean())
+    if gap > spec.max_logprob_gap:
+        raise UserError(
+            f"logprob_gap is {gap:.3g} at iteration {iteration}: the sampler and the learner "
+            "disagree on the same tokens, so the weight sync is broken for this model. Try "
+            "sampler=transformers or dtype=float32, or raise max_logprob_gap."
+        )
+    return gap
