@@ -16,10 +16,22 @@ from freshper.config.spec import EXECUTION_KEYS, RunSpec
 from freshper.errors import UserError
 from freshper.files import write_text
 from freshper.runs.folder import RunFolder
+from freshper.runs.own_modules import own_imports
+
+_IMPORTS = "_imports"
 
 
-def check_inputs(folder: RunFolder, fingerprints: dict[str, str]) -> None:
-    """A run must have the model, data and code that it began with, and that its study's other runs had."""
+def comparable(fingerprints: dict[str, str], earlier: dict[str, str]) -> dict[str, str]:
+    """Less those of imports, where `earlier` dates from when only the code's own file was covered."""
+    uncovered = {name + _IMPORTS for name in earlier} - earlier.keys()
+    return {name: value for name, value in fingerprints.items() if name not in uncovered}
+
+
+def check_inputs(folder: RunFolder, fingerprints: dict[str, str]) -> dict[str, str]:
+    """A run must have the model, data and code that it began with, and that its study's other runs had.
+
+    Returns the fingerprints to record, which a report will find equal to theirs.
+    """
     others = list(folder.path.resolve().parents[1].glob("*/*")) if folder.job_file.exists() else []
     for run in (folder, *map(RunFolder, others)):
         if run.provenance_file.exists() and (run.saved() or run.result_file.exists()):
@@ -29,6 +41,8 @@ def check_inputs(folder: RunFolder, fingerprints: dict[str, str]) -> None:
                     f"{run.path}: its {' and '.join(changed)} changed since it began. Put the old files "
                     "back, train in another folder or study, or delete the runs that used them."
                 )
+            fingerprints = comparable(fingerprints, earlier)
+    return fingerprints
 
 
 def record(
@@ -64,11 +78,21 @@ def model_fingerprint(folder: Path) -> str:
     return digest.hexdigest()
 
 
-def code_fingerprint(environment: type) -> dict[str, str]:
-    """Of a user's own environment, which our commit does not cover."""
-    if environment.__module__.startswith("freshper."):
+def code_fingerprint(code: object, name: str = "environment") -> dict[str, str]:
+    """Of a user's class, function or module, which our commit does not cover.
+
+    Its file goes under `name`. The user's own modules that it imports, if any, go under `name_imports`.
+    """
+    module = inspect.getmodule(code)
+    if module is None or module.__name__.startswith("freshper.") or not getattr(module, "__file__", None):
         return {}
-    return {"environment": hashlib.sha256(Path(inspect.getfile(environment)).read_bytes()).hexdigest()}
+    imports = {key: _sha256(path.read_bytes()) for key, path in own_imports(module).items()}
+    own = {name: _sha256(Path(inspect.getfile(module)).read_bytes())}
+    return own | ({name + _IMPORTS: _sha256(json.dumps(imports).encode())} if imports else {})
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _commit() -> str | None:

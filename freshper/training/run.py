@@ -35,7 +35,7 @@ def run(spec: RunSpec, folder: RunFolder, fingerprints: dict[str, str], began: f
     source = ModelSource(weights, spec.image_side)
     if ranks.leads:
         fingerprints = fingerprints | {"model": provenance.model_fingerprint(source.folder)}
-        provenance.check_inputs(folder, fingerprints)
+        fingerprints = provenance.check_inputs(folder, fingerprints)
     trainer = Trainer(spec, source, ranks)
     rows = checkpoints.resume(trainer, folder)
     trainer.sync_weights()

@@ -18,6 +18,7 @@ from freshper.objectives.losses import imitation
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.runs.model_files import locate
+from freshper.runs.provenance import comparable
 from freshper.runs.start_weights import RECORD, needs_warm_start, setup_folder, warm_start_spec
 from freshper.training.demonstrations import demonstrate, lesson
 from freshper.training.engines import build_collector, build_learner
@@ -37,7 +38,8 @@ def start_weights(spec: RunSpec, fingerprints: dict[str, str]) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
         record = folder / RECORD
-        if not record.exists() or json.loads(record.read_text())["fingerprints"] != fingerprints:
+        earlier = json.loads(record.read_text())["fingerprints"] if record.exists() else None
+        if earlier is None or earlier != comparable(fingerprints, earlier):
             figures = _make(warm_start_spec(spec), folder / "model")
             write_text(record, json.dumps({"format": 1, "fingerprints": fingerprints} | figures, indent=1))
     return folder / "model"
