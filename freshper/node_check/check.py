@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,7 +15,7 @@ from freshper.node_check.findings import figures, judge
 from freshper.node_check.models import MODELS
 from freshper.node_check.trial import Trial
 from freshper.training.devices import require_gpu
-from freshper.training.entry import check_engines
+from freshper.training.entry import INSTALL
 
 _TIDYING = 0.05  # the share of the time that is kept for stopping a trainer and deleting its files
 
@@ -26,12 +27,14 @@ def check_node(
     deadline = time.monotonic() + 60 * minutes * (1 - _TIDYING)
     names = list(dict.fromkeys(choose("model", name, MODELS) for name in names) or MODELS)
     if not small:
-        require_gpu()
+        _require_gpu()
     import torch
 
     gpus = torch.cuda.device_count()
     trials = [Trial.plan(name, max(1, gpus), small, keys) for name in names]
-    check_engines(trials[0].spec)
+    for engine in ("deepspeed", "vllm"):
+        if find_spec(engine) is None:
+            raise UserError(f"{engine} is missing. {INSTALL.format('gpu')}")
     hardware = f"{gpus} × {torch.cuda.get_device_name()}" if gpus else "the CPU, where vLLM does not sleep"
     print(f"Random weights at {'small' if small else 'real'} sizes, on {hardware}.", flush=True)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that it tidies up
@@ -43,6 +46,14 @@ def check_node(
             passed += _attempt(trial, Path(folder), max(0, seconds), small)
     print(f"\n{passed} of {len(trials)} passed.")
     return passed == len(trials)
+
+
+def _require_gpu() -> None:
+    try:
+        require_gpu()
+    except UserError as error:
+        cause = str(error).removeprefix("device: ").partition(" To use the CPU")[0]
+        raise UserError(f"{cause} To try the check without a GPU, add --small.") from None
 
 
 def _attempt(trial: Trial, scratch: Path, seconds: float, small: bool) -> bool:

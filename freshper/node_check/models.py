@@ -15,11 +15,11 @@ class Model:
     def shrunk(self) -> Self:
         """The same architecture, at a size for a CPU."""
         width = {"hidden_size": 128, "intermediate_size": 256}
-        text = self.text | width | {"vocab_size": 4096, "num_hidden_layers": 2}
+        text: dict[str, Any] = self.text | width | {"vocab_size": 4096, "num_hidden_layers": 2}
         text |= {"num_attention_heads": 4, "num_key_value_heads": 2}  # vLLM needs heads of 32 or more
         if not self.vision:
             return replace(self, text=text)
-        text["rope_parameters"] = text["rope_parameters"] | {"mrope_section": [4, 6, 6]}
+        text |= {"rope_parameters": _ROPE | {"mrope_section": [4, 6, 6]}}
         tower = {"depth": 2, "num_heads": 4, "fullatt_block_indexes": [1], "out_hidden_size": 128}
         return replace(self, text=text, vision=self.vision | width | tower)
 

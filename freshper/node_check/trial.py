@@ -6,16 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from freshper.config import project, yaml_files
 from freshper.config.resolve import resolve, revise
-from freshper.config.schema import validate
-from freshper.config.spec import RunSpec
+from freshper.config.spec import EXECUTION_KEYS, RunSpec
+from freshper.config.study import Study
+from freshper.errors import UserError, unknown
 from freshper.node_check.models import MODELS, Model
 from freshper.node_check.workload import Workload, WorkloadRules
-from freshper.workflow.jobs import Cluster, Job
+from freshper.workflow import as_typed
+from freshper.workflow.jobs import Job
+from freshper.workflow.site import Site, profile
+from freshper.workflow.sizing import Sizing
 
-_CLUSTER = Path("workflow/profiles/slurm/cluster.yaml")
-_STEP = 0.05
+_USERS_KEYS = EXECUTION_KEYS - {"device"} | {"batch_size", "context", "dtype", "max_logprob_gap"}
+_STEP = 0.02
 """Adam's first step, as a share of a typical weight. It must put stale weights far past max_logprob_gap."""
 _SHORT = {
     "iterations": 2,  # only the second samples from weights that were trained, after a sleep
@@ -38,13 +41,14 @@ class Trial:
     spec: RunSpec
     ranks: int
     job_gpus: int
-    """How many the model's jobs get, on all of their nodes."""
+    """How many the model's job gets, on all of their nodes."""
 
     @classmethod
     def plan(cls, name: str, gpus: int, small: bool, keys: Mapping[str, Any]) -> Self:
         """Each rank gets the share of a batch that it has in the study."""
         model = MODELS[name].shrunk() if small else MODELS[name]
-        paper, job = resolve(model.setting, "freshper", "paper"), _job(model.hub_name)
+        paper = resolve(model.setting, "freshper", "paper")
+        job = _job(paper)
         ranks, job_gpus = min(gpus, job.ranks_per_node), job.nodes * job.ranks_per_node
         groups = 1 if small else math.ceil(paper.batch_size / paper.group_size / job_gpus)
         sizes = {
@@ -52,7 +56,7 @@ class Trial:
             "eval_episodes": ranks,
             "learning_rate": _STEP / math.sqrt(model.text["hidden_size"]),
         }
-        spec = revise(paper, _SHORT | sizes | (_SMALL if small else {}) | dict(keys))
+        spec = revise(paper, _SHORT | sizes | (_SMALL if small else {}) | _allowed(keys))
         picture_side = 0 if not model.vision else 56 if small else 224
         workload = {
             "environment": f"{Workload.__module__}:{Workload.__name__}",
@@ -61,7 +65,13 @@ class Trial:
         return cls(name, model, spec.model_copy(update=workload), ranks, job_gpus)
 
 
-def _job(hub_name: str) -> Job:
-    file = _CLUSTER if _CLUSTER.exists() else project.SHIPPED / _CLUSTER
-    cluster = validate(Cluster, yaml_files.read_mapping(file).get("cluster", {}), file)
-    return validate(Job, cluster.every_job | cluster.by_model.get(hub_name, {}), file)
+def _job(paper: RunSpec) -> Job:
+    sizing = Sizing(Study.load("paper"), as_typed.job_keys(profile() / "cluster.yaml"), Site())
+    return sizing.job("train", Path(), paper)
+
+
+def _allowed(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Any other key could make the check pass without having tested anything."""
+    for key in keys.keys() - _USERS_KEYS:
+        raise UserError(f"check-node: {unknown('key', key, _USERS_KEYS)}")
+    return dict(keys)

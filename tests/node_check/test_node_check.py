@@ -1,0 +1,108 @@
+import re
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+from support import command
+
+from freshper.config.resolve import env_factory, resolve
+from freshper.errors import UserError
+from freshper.node_check import weights
+from freshper.node_check.findings import judge
+from freshper.node_check.models import MODELS
+from freshper.node_check.running import run_trial
+from freshper.node_check.trial import Trial
+from freshper.policy.source import ModelSource
+from freshper.rollout.chat import Chat
+
+PUBLISHED = {"0.5B": 494_032_768, "VL-3B": 3_754_622_976, "7B": 7_615_616_512}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_shapes_have_the_published_number_of_parameters(name):
+    assert weights.skeleton(MODELS[name]).num_parameters() == PUBLISHED[name]
+
+
+@pytest.mark.parametrize(
+    ("name", "gpus", "ranks", "batch"), [("0.5B", 8, 1, 128), ("VL-3B", 8, 4, 128), ("7B", 4, 4, 64)]
+)
+def test_a_trial_has_the_papers_values_and_its_share_of_the_gpus(name, gpus, ranks, batch):
+    trial = Trial.plan(name, gpus, small=False, keys={})
+    paper = resolve(trial.spec.env, "freshper", "paper")
+    assert (trial.ranks, trial.spec.batch_size, paper.model) == (ranks, batch, trial.model.hub_name)
+    kept = {"device", "dtype", "zero_stage", "kl_loss", "context", "micro_batch_tokens", "kv_cache_gb"}
+    assert trial.spec.model_dump(include=kept) == paper.model_dump(include=kept)
+
+
+def test_weights_in_several_shards_load_whole_and_give_uneven_logits(tmp_path, monkeypatch):
+    monkeypatch.setattr(weights, "_SHARD_BYTES", 1 << 18)
+    monkeypatch.setattr(weights, "_POOL", 100_003)
+    weights.write_model(weights.skeleton(MODELS["7B"].shrunk()), tmp_path)
+    network = ModelSource(tmp_path).load_network(torch.float32)
+    assert len(list(tmp_path.glob("*.safetensors"))) > 2
+    assert len(network.lm_head.weight.unique(dim=0)) == network.config.vocab_size
+    assert network(torch.arange(50)[None]).logits.std().item() == pytest.approx(2, rel=0.1)
+
+
+def test_one_episode_of_a_wave_all_but_fills_the_context(tmp_path):
+    trial = Trial.plan("VL-3B", 1, small=False, keys={})
+    weights.write_model(weights.skeleton(trial.model.shrunk()), tmp_path)
+    chat, envs = Chat(ModelSource(tmp_path)), [env_factory(trial.spec)() for _ in range(2)]
+    openings = [chat.prompt(env.reset(7)) for env in envs]
+    steps = envs[0].step_all(envs, ["", ""])
+    long, short = (
+        len(opening.tokens + chat.prompt(step.observation, 99).tokens) + 2 * trial.spec.reply_tokens
+        for opening, step in zip(openings, steps, strict=True)
+    )
+    assert short < 600 and trial.spec.context - 16 < long <= trial.spec.context
+    assert steps[0].reward != steps[1].reward
+
+
+@pytest.mark.parametrize(("fault", "said"), [({"grad_norm": 0}, "gradient"), ({"replay_kl": 0}, "hardly")])
+def test_a_narrow_gap_does_not_pass_unless_the_weights_moved(fault, said):
+    healthy = {"iteration": 1, "logprob_gap": 0.01, "grad_norm": 2.0, "replay_kl": 1.0}
+    judge([{}, healthy, healthy])
+    with pytest.raises(UserError, match=said):
+        judge([{}, healthy | fault, healthy])
+
+
+def test_a_key_that_would_empty_the_check_is_refused():
+    with pytest.raises(UserError, match="unknown key 'iterations'"):
+        Trial.plan("7B", 8, small=False, keys={"iterations": 1})
+
+
+def test_weights_that_would_not_fit_the_disk_are_not_written(tmp_path):
+    trial = Trial.plan("7B", 8, small=False, keys={})
+    huge = replace(trial.model, text=trial.model.text | {"vocab_size": 10**12})
+    with pytest.raises(UserError, match="--scratch"):
+        run_trial(replace(trial, model=huge), tmp_path, tmp_path / "log", 60)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_failure_names_its_cause_and_the_next_model_still_runs(tmp_path, monkeypatch, capsys):
+    from freshper.node_check import check
+
+    trainer = tmp_path / "python"  # stands in for torchrun, whose last argument is the spec
+    trainer.write_text(
+        '#!/bin/sh\nfor spec; do :; done\necho log\necho "out of memory" >"${spec%/*}/error.txt"\nexit 1\n'
+    )
+    trainer.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(trainer))
+    monkeypatch.setattr(check, "find_spec", lambda engine: engine)
+    monkeypatch.setattr(check.signal, "signal", lambda *_: None)
+    monkeypatch.chdir(tmp_path)
+    assert not check.check_node(["0.5b", "7b"], {}, small=True, minutes=10, scratch=tmp_path)
+    assert len(re.findall("FAIL +before the first iteration: out of memory", capsys.readouterr().out)) == 2
+    logs = {path.name: path.read_text() for path in tmp_path.iterdir() if path != trainer}
+    assert logs == {"node-check-0.5B.log": "log\n", "node-check-7B.log": "log\n"}
+
+
+@pytest.mark.engines
+def test_all_three_models_pass_at_small_sizes_and_leave_no_files(tmp_path):
+    words = ("check-node", "--small", "--scratch", tmp_path, "--minutes=60")  # CI's cores are shared
+    printed = command("freshper", *words, cwd=tmp_path)
+    gaps = re.findall(r"log-prob gap .* (\S+) after training", printed)
+    assert len(gaps) == 3 and all(0 < float(gap) < 0.1 for gap in gaps)
+    assert printed.count("peak memory") == printed.count("tokens a second") == 3
+    assert not list(tmp_path.iterdir())
