@@ -1,11 +1,13 @@
 """A first-in, first-out store that draws entries by priority and freshness."""
 
+import copy
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from types import EllipsisType
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,6 +30,13 @@ class Draw(Generic[Item]):
     probabilities: np.ndarray
     weights: np.ndarray  # importance weights; the largest in the draw is 1
     ages: np.ndarray  # the draw's step minus the entry's birth
+
+
+@dataclass(frozen=True)
+class _Rebuild:
+    decay: Decay
+    outcome: Future[tuple[Decay, SumTree]]
+    process: int  # the one whose thread does the work
 
 
 class ReplayBuffer(Generic[Item]):
@@ -55,12 +64,20 @@ class ReplayBuffer(Generic[Item]):
         self._bases = np.zeros(self._capacity)
         self._births = np.zeros(self._capacity, dtype=np.int64)
         self._tree = SumTree(np.zeros(self._capacity))
-        self._rebuild: Future[tuple[Decay, SumTree]] | None = None
+        self._rebuild: _Rebuild | None = None
 
     def __len__(self) -> int:
         return min(self._next_id, self._capacity)
 
-    def add(self, items: Iterable[Item], priorities: ArrayLike, step: int) -> np.ndarray:
+    def __getstate__(self) -> dict[str, Any]:
+        self._join()
+        return vars(self)
+
+    def __copy__(self) -> Self:
+        """An independent buffer that holds the same item objects."""
+        return copy.deepcopy(self, {id(self._items): self._items.copy()})
+
+    def add(self, items: Iterable[Item], priorities: checks.Numbers, step: int) -> np.ndarray:
         """Store items born at `step`, evicting those stored first, and return their ids."""
         self._join()
         items = list(items)
@@ -93,7 +110,7 @@ class ReplayBuffer(Generic[Item]):
             ages=step - self._births[slots],
         )
 
-    def update(self, ids: ArrayLike, priorities: ArrayLike) -> None:
+    def update(self, ids: checks.Numbers, priorities: checks.Numbers) -> None:
         """Replace base priorities and keep ages. Evicted ids are ignored; a repeated id keeps its last."""
         self._join()
         ids = checks.issued_ids(ids, self._next_id)
@@ -125,7 +142,7 @@ class ReplayBuffer(Generic[Item]):
             decay = replace(decay, alpha=checks.non_negative("alpha", alpha))
         if decay != self._decay or (decay.is_old(step) and decay.reference < self._latest_birth):
             thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="replay-refresh")
-            self._rebuild = thread.submit(self._rebuilt, decay)
+            self._rebuild = _Rebuild(decay, thread.submit(self._rebuilt, decay), os.getpid())
             thread.shutdown(wait=False)
 
     def state(self) -> tuple[list[Item], dict[str, np.ndarray], dict[str, Any]]:
@@ -218,5 +235,9 @@ class ReplayBuffer(Generic[Item]):
     def _join(self) -> None:
         """Wait for the background rebuild, and raise what it raised."""
         rebuild, self._rebuild = self._rebuild, None
-        if rebuild is not None:
-            self._decay, self._tree = rebuild.result()
+        if rebuild is None:
+            return
+        if rebuild.process == os.getpid():
+            self._decay, self._tree = rebuild.outcome.result()
+        else:  # a fork leaves the thread behind
+            self._decay, self._tree = self._rebuilt(rebuild.decay)

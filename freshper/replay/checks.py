@@ -1,6 +1,7 @@
 """The buffer's arguments, checked and brought to one form before anything is changed."""
 
 import math
+from collections.abc import Iterable, Mapping, Set
 from numbers import Real
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from freshper.errors import UserError
+
+Numbers = ArrayLike | Iterable[Any]
 
 _NUMBER = (int, float, Real)  # the abstract class alone is slow to check
 
@@ -41,8 +44,12 @@ def time_constant(tau: object) -> float:
     return float(tau)
 
 
-def priorities(values: ArrayLike, count: int) -> np.ndarray:
-    array = np.asarray(values, dtype=np.float64)
+def priorities(values: Numbers, count: int) -> np.ndarray:
+    values = _for_numpy(values)
+    try:
+        array = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"priorities must be a flat sequence of numbers: {error}") from None
     if array.shape != (count,):
         raise UserError(f"give one priority per entry: expected shape ({count},), got {array.shape}.")
     if count and not (least(array) >= 0 and greatest(array) < math.inf):
@@ -51,11 +58,22 @@ def priorities(values: ArrayLike, count: int) -> np.ndarray:
     return array
 
 
-def issued_ids(values: ArrayLike, next_id: int) -> np.ndarray:
-    array = np.asarray(values)
+def issued_ids(values: Numbers, next_id: int) -> np.ndarray:
+    array = np.asarray(_for_numpy(values))
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise UserError("ids must be a flat sequence of integers, as add() and sample() return them.")
     if array.size and not (least(array) >= 0 and greatest(array) < next_id):
         unknown = array[(array < 0) | (array >= next_id)]
         raise UserError(f"this buffer never issued id {unknown[0]}; pass ids from its add() or sample().")
     return array.astype(np.int64, copy=False)
+
+
+def _for_numpy(values: Any) -> Any:
+    """NumPy takes no generator, nor a tensor that is bfloat16, on a GPU or has a gradient. `tolist` does."""
+    if isinstance(values, np.ndarray):
+        return values
+    if hasattr(values, "tolist"):
+        return values.tolist()
+    if isinstance(values, Iterable) and not isinstance(values, str | bytes | Set | Mapping):
+        return [value.tolist() if hasattr(value, "tolist") else value for value in values]
+    return values

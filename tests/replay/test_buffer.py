@@ -1,11 +1,16 @@
+import copy
 import json
 import math
+import multiprocessing
+import os
+import pickle
 import subprocess
 import sys
 import threading
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from freshper.replay import ReplayBuffer
@@ -81,6 +86,7 @@ def test_targets_at_either_end_of_the_tree_find_a_leaf_with_mass(size):
         (lambda buffer: buffer.add("ab", [1, math.nan], step=5), r"priorities\[1\] is nan"),
         (lambda buffer: buffer.add("ab", [1, math.inf], step=5), r"priorities\[1\] is inf"),
         (lambda buffer: buffer.add("ab", [-1, 1], step=5), r"priorities\[0\] is -1"),
+        (lambda buffer: buffer.add("ab", [1, "high"], step=5), "sequence of numbers"),
         (lambda buffer: buffer.add("ab", [1], step=5), "one priority per entry"),
         (lambda buffer: buffer.add("ab", [1, 1], step=5.5), "step must be a whole number"),
         (lambda buffer: buffer.update([0, 1], [9, math.nan]), r"priorities\[1\] is nan"),
@@ -218,6 +224,60 @@ def test_a_restored_buffer_continues_bit_for_bit(stop, tau):
     restored.restore(items, arrays, json.loads(json.dumps(meta, allow_nan=False)))
     assert train(restored, range(stop, 50)) == expected
     assert snapshot(restored) == snapshot(original)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda one: pickle.loads(pickle.dumps(one))])
+def test_a_copy_made_right_after_a_refresh_is_equal_and_independent(duplicate):
+    original, twin = (filled([1, 2, 3], births=[0, 5, 9]) for _ in range(2))
+    for buffer in (original, twin):
+        buffer.refresh(9, tau=3)
+    copied, before = duplicate(original), snapshot(twin)
+    for buffer in (copied, twin):
+        buffer.add(range(7), range(7), step=10)
+    assert copied.sample(20, step=10).items == twin.sample(20, step=10).items
+    assert snapshot(copied) == snapshot(twin)
+    assert snapshot(original) == before
+
+
+def test_only_a_deep_copy_copies_the_items():
+    buffer, item = ReplayBuffer(2), []
+    buffer.add([item], [1], step=0)
+    assert copy.copy(buffer).sample(1, step=0).items[0] is item
+    assert copy.deepcopy(buffer).sample(1, step=0).items[0] is not item
+
+
+def test_a_child_forked_during_a_rebuild_draws_what_its_parent_draws(monkeypatch):
+    buffer, parent, forked, rebased = filled([1, 9], alpha=1.0), os.getpid(), threading.Event(), Decay.rebased
+    monkeypatch.setattr(
+        Decay, "rebased", lambda *given: (os.getpid() != parent or forked.wait(30)) and rebased(*given)
+    )
+    buffer.refresh(0, alpha=0.5)
+    receiver, sender = multiprocessing.Pipe()
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: sender.send(buffer.sample(8, step=0).items), daemon=True
+    )
+    child.start()
+    forked.set()
+    assert receiver.poll(30)
+    assert receiver.recv() == buffer.sample(8, step=0).items == [0] * 2 + [1] * 6
+    child.join()
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        lambda values: (value for value in values),
+        lambda values: torch.tensor(values, dtype=torch.bfloat16),
+        lambda values: torch.tensor(values, requires_grad=True),
+        lambda values: list(torch.tensor(values, dtype=torch.bfloat16, requires_grad=True)),
+    ],
+)
+def test_priorities_may_be_a_generator_or_any_tensor(given):
+    buffer = filled([], alpha=1.0)
+    ids = buffer.add("ab", given([1.0, 3.0]), step=0)
+    assert_allclose(buffer.probabilities(step=0), [0.25, 0.75])
+    buffer.update(torch.from_numpy(ids), given([2.0, 0.5]))
+    assert_allclose(buffer.probabilities(step=0), [0.8, 0.2])
 
 
 def test_importing_the_buffer_does_not_import_torch():
