@@ -1,9 +1,11 @@
-import time
+import os
+import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from freshper.envs.grading import exact_match, final_answer, lenient_match, same_value
+from freshper.envs.grading import Grade, exact_match, final_answer, grade, lenient_match, same_value, symbolic
 
 
 @pytest.mark.parametrize(
@@ -17,6 +19,16 @@ from freshper.envs.grading import exact_match, final_answer, lenient_match, same
         (r"\boxed{\{1, 2\}}", r"\{1, 2\}"),
         ("<answer> </answer>", None),
         ("42", None),
+        ("<think>maybe <answer>8</answer></think>I cannot tell.", None),
+        (r"<think>a <think>b</think> \boxed{8}</think>", None),
+        ("<THINK>so <answer>8</answer>", None),
+        (r"so \boxed{8}</think>I cannot tell.", None),
+        (r"\boxed{7}<think>or <answer>8</answer>", "7"),
+        (r"\boxed{4} and \boxed{9}", "4, 9"),
+        (r"$x = \boxed{1}$, $x = \boxed{4}$, or $x = \boxed{9}$", "1, 4, 9"),
+        (r"\boxed{8} \boxed{8}", "8"),
+        (r"<answer>It is not \boxed{8}</answer>", r"not \boxed{8}"),
+        (r"\boxed{8} or 9", r"\boxed{8} or 9"),
     ],
 )
 def test_the_answer_is_the_last_tag_else_the_last_box(reply, answer):
@@ -40,6 +52,41 @@ def test_the_answer_is_the_last_tag_else_the_last_box(reply, answer):
         (r"\sqrt{12}", "2√3"),
         (r"2\pi", "2π"),
         ("x^2+2x+1", "(x+1)^2"),
+        ("0.666667", "2/3"),
+        ("2/3", "0.6666666666666666"),
+        ("1.414214", r"\sqrt2"),
+        (r"0.1\overline{6}", r"\frac16"),
+        (r"2.5 \times 10^{6}", "2.5e6"),
+        ("10^3", "1e3"),
+        ("8 apples", "8"),
+        ("1 apple", "1"),
+        ("8m", "8"),
+        ("8 cups of flour", "8"),
+        ("The answer is 8.", "8"),
+        ("**Final answer:** $18 per day", "18"),
+        ("3 + 5 = 8", "8"),
+        (r"m\angle ABC = 30°", "30"),
+        ("5 centimetres", r"5\,\mathrm{cm}"),
+        ("50%", "0.5"),
+        ("50", r"50\%"),
+        ("5pi", r"5\pi"),
+        ("pi/3", r"\frac{\pi}{3}"),
+        ("4 sqrt(7)", r"4\sqrt{7}"),
+        ("2 1/2", "2.5"),
+        ("2½", "2.5"),
+        ("x²+1", "x^2+1"),
+        (r"\sin 30^\circ", "1/2"),
+        (r"\log_2 8 + \binom{4}{2} + |-1| + \sqrt[3]{-8}", "8"),
+        (r"\frac{1}{\sqrt{2}-1}", r"1+\sqrt2"),
+        ("(1+i)^2", "2i"),
+        ("yx", "xy"),
+        ("2x - y + 1 = 0", "y = 2x + 1"),
+        (r"1 \pm \sqrt{2}", r"1-\sqrt2, 1+\sqrt2"),
+        ("y = 2, x = 1", "x = 1, y = 2"),
+        ("x < 0 or x >= 1", r"(-\infty, 0) \cup [1, \infty)"),
+        (r"\begin{bmatrix} 0.5 \\ 2 \end{bmatrix}", r"\begin{pmatrix}1/2\\2\end{pmatrix}"),
+        ("Listen", r"\text{listen}"),
+        ("b", r"\text{(B)}"),
     ],
 )
 def test_other_spellings_of_a_value_match(answer, reference):
@@ -62,6 +109,35 @@ def test_other_spellings_of_a_value_match(answer, reference):
         ("9" * 5000, "9"),
         (r"\sqrt{13}", "2√3"),
         ("} \\", "3"),
+        (r"\frac{1}{2024}", r"\frac{1}{2023}"),
+        ("0.000494", "1/2023"),
+        (r"3.2 \times 10^{-19}", r"1.6 \times 10^{-19}"),
+        (r"\pi + 10^{-200}", r"\pi"),
+        ("3000001/3000000", "1"),
+        ("1.0000001", "1"),
+        ("x = 7 or x = 8", "8"),
+        ("not 0", "0"),
+        ("silent", "listen"),
+        ("2**3", "23"),
+        ("1/2x", "x/2"),
+        ("2", "2m"),
+        ("5 m", "5 cm"),
+        ("5 cents", r"\$5"),
+        ("0.5%", "50%"),
+        ("2^2 + 1%", "5"),
+        (r"\sin 30", "1/2"),
+        ("R - r", "r - R"),
+        ("y = 3", "x = 3"),
+        ("4", "4, 9"),
+        ("4, 4", "4, 9"),
+        ("(2, 1)", "(1, 2)"),
+        ("[1, 2)", "[1, 2]"),
+        ("x = 2, y = 1", "x = 1, y = 2"),
+        ("x < 0 and x > 1", "x < 0 or x > 1"),
+        ("B, A", "A, B"),
+        ("2024-02-01", "2024-01-02"),
+        ("2:15", "4:30"),
+        ("(" * 200 + "1" + ")" * 200, "1"),
     ],
     ids=lambda text: text[:12],
 )
@@ -76,15 +152,29 @@ def test_worker_threads_grade_like_the_main_one():
     assert grades == [True, True, False, True]
 
 
-def test_a_power_tower_scores_nothing_within_two_seconds():
-    start = time.monotonic()
-    assert not same_value(final_answer(r"\boxed{5^{5^{5^{5^5}}}}"), "42")
-    assert time.monotonic() - start < 2
+def test_a_power_tower_scores_nothing_without_being_worked_out():
+    assert grade("5^{5^{5^{5^5}}}", ["42"]) == Grade(right=False, timeouts=0)
 
 
-def test_grading_goes_on_after_an_answer_that_never_finishes():
-    assert not same_value("(10^{9})!", "42")
+def test_sigterm_between_and_during_comparisons_changes_no_grade():
     assert same_value(r"\sqrt{49}", "7")
+    group, done = symbolic._server(os.getpid()).pid, threading.Event()
+
+    def keep_terminating():
+        while not done.wait(0.002):
+            os.killpg(group, signal.SIGTERM)
+
+    os.killpg(group, signal.SIGTERM)
+    with ThreadPoolExecutor(1) as pool:
+        sender = pool.submit(keep_terminating)
+        try:
+            grades = [
+                grade(answer, ["9"]) for answer in (r"\sqrt{81}", "(10^{8})!", r"\sqrt{82}", r"3\sqrt9")
+            ]
+        finally:
+            done.set()
+    sender.result()
+    assert grades == [Grade(True, 0), Grade(False, 1), Grade(False, 0), Grade(True, 0)]
 
 
 @pytest.mark.parametrize(

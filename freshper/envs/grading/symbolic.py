@@ -1,40 +1,45 @@
-"""math-verify in a process of its own.
+"""SymPy in a process of its own.
 
-Its time-outs rest on signals, which reach only the main thread and cannot stop every computation.
+A signal reaches only the main thread, and cannot stop every computation.
 So a server imports it once, and forks for each comparison a child that the kernel ends on overrun.
 """
 
 import atexit
 import json
-import logging
 import os
-import re
 import signal
 import subprocess
 import sys
 import threading
 from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
 
 CPU_SECONDS = 1.0
 """CPU time rather than wall time, so that a busy machine gives the same grades."""
 
+_EQUAL, _DIFFERENT, _GAVE_UP = 0, 2, 3
+_VERDICTS = {_EQUAL: True, _DIFFERENT: False, _GAVE_UP: None, -signal.SIGPROF: None}  # by a child's status
 _one_at_a_time = threading.Lock()
 
 
 @lru_cache(maxsize=65_536)
-def equivalent(answer: str, reference: str) -> bool:
+def equivalent(given: tuple[Any, ...], wanted: tuple[Any, ...], rounding: str) -> bool | None:
+    """`algebra.is_equal`, or None if it ran out of time or gave up. The cache keeps that outcome too."""
     with _one_at_a_time:
         server = _server(os.getpid())
         assert server.stdin and server.stdout
         try:
-            print(json.dumps([answer, reference]), file=server.stdin, flush=True)
+            print(json.dumps([given, wanted, rounding]), file=server.stdin, flush=True)
             verdict = server.stdout.readline()
         except BaseException:
             _server.cache_clear()  # After an interrupt, its next verdict would answer this question.
             raise
     if not verdict:
-        raise RuntimeError(f"The math-verify process ended with status {server.wait()}; its error is above.")
-    return bool(json.loads(verdict))
+        raise RuntimeError(
+            f"The grader's SymPy process ended with status {server.wait()}; its error is above."
+        )
+    return _VERDICTS[int(verdict)]
 
 
 @cache
@@ -55,29 +60,24 @@ def _server(owner: int) -> subprocess.Popen[str]:
     return server
 
 
-def _compare(answer: str, reference: str) -> bool:
-    from math_verify import parse, verify
-
-    given, wanted = (parse(_boxed_latex(text), parsing_timeout=None) for text in (answer, reference))
-    return bool(verify(wanted, given, timeout_seconds=None))
-
-
-def _boxed_latex(text: str) -> str:
-    text = re.sub(r"√\s*(\d+(?:\.\d+)?|\w|\([^()]*\))", r"√{\1}", text).replace("√", r"\sqrt")
-    return rf"\boxed{{{text.strip('$ ')}}}"
-
-
 def _serve() -> None:
-    logging.getLogger("math_verify").setLevel(logging.ERROR)  # It warns that its own time-outs are off.
-    _compare(r"\frac{\sqrt{8}}{2} + x^2", r"x^{2} + \sqrt{2}")  # Children inherit warm parsers.
+    sys.path.append(str(Path(__file__).parents[3]))  # The package may be run without being installed.
+    from freshper.envs.grading.algebra import is_equal
+
+    x, one, two = ("name", "x"), ("number", "1"), ("number", "2")
+    # Children inherit what this imports, and so never spend their time on it.
+    is_equal(("+", ("^", ("sin", x), two), ("^", ("cos", x), two)), one, "0")
     for line in sys.stdin:
         if (child := os.fork()) == 0:
             signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-            os._exit(0 if _compare(*json.loads(line)) else 2)
+            try:
+                os._exit(_EQUAL if is_equal(*json.loads(line)) else _DIFFERENT)
+            except Exception:  # SymPy raises many kinds on odd input, and no reply may end a run.
+                os._exit(_GAVE_UP)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        if status not in (0, 2, -signal.SIGPROF):  # a crash or a kill says nothing about the answer
-            sys.exit(f"math-verify ended with status {status} on {line}")
-        print(json.dumps(status == 0), flush=True)
+        if status not in _VERDICTS:  # a crash or a kill says nothing about the answer
+            sys.exit(f"SymPy ended with status {status} on {line}")
+        print(status, flush=True)
 
 
 if __name__ == "__main__":

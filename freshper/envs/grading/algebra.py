@@ -1,0 +1,67 @@
+"""Decide with SymPy whether two trees have the same value. Only the server in `symbolic.py` imports this."""
+
+import operator
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any
+
+import sympy  # type: ignore[import-untyped]
+
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    "+": sympy.Add,
+    "-": operator.neg,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "^": operator.pow,
+    "root": lambda x, degree: (
+        -sympy.root(-x, degree) if x.is_negative and degree.is_odd else x ** (1 / degree)
+    ),
+    "abs": sympy.Abs,
+    "binom": sympy.binomial,
+}
+
+
+def is_equal(given: Sequence[Any], wanted: Sequence[Any], rounding: str) -> bool:
+    """Equality must be proved. Only a decimal may instead lie within `rounding` of an irrational number."""
+    one, other = _built(given), _built(wanted)
+    if any(side.has(sympy.nan, sympy.zoo) for side in (one, other)):
+        return False
+    if one == other:
+        return True
+    gap = one - other
+    if gap.is_Rational or gap.has(sympy.nan, sympy.oo, -sympy.oo):
+        return False
+    if rounding != "0":
+        return bool(gap.is_number and abs(gap.evalf(30)) <= sympy.Rational(rounding))
+    if _differs_at_a_point(gap):
+        return False
+    return any(step(gap) == 0 for step in (sympy.expand, sympy.simplify, _denested))
+
+
+def _built(tree: Sequence[Any]) -> Any:
+    """No text is evaluated: a kind is one of the grammar's own words."""
+    kind, *parts = tree
+    if kind == "number":
+        return sympy.Rational(Fraction(parts[0]))
+    if kind == "name":
+        return sympy.Symbol(parts[0], real=True)
+    if kind == "constant":
+        return getattr(sympy, parts[0])
+    builder = _BUILDERS.get(kind) or getattr(sympy, kind.replace("arc", "a"))
+    values = list(map(_built, parts))
+    return sympy.nan if sympy.zoo in values else builder(*values)  # or 1/(1/0) would be 0
+
+
+def _differs_at_a_point(gap: Any) -> bool:
+    """Most answers are wrong, and this shows it far sooner than a failed proof."""
+    symbols = sorted(gap.free_symbols, key=str)
+    point = {symbol: sympy.Rational(17 + 6 * index, 13) for index, symbol in enumerate(symbols)}
+    try:
+        value = gap.subs(point).evalf(15, strict=True)
+    except sympy.PrecisionExhausted:  # It is too near 0 to tell.
+        return False
+    return bool(value.is_finite and abs(value) > 1e-50)
+
+
+def _denested(gap: Any) -> Any:
+    return sympy.expand(sympy.radsimp(sympy.sqrtdenest(gap)))
