@@ -20,6 +20,7 @@ class Ranks:
     rank: int = 0
     size: int = 1
     _cpu_group: Any = None
+    _node_size: int = 1
 
     @classmethod
     def join(cls) -> Self:
@@ -39,13 +40,13 @@ class Ranks:
             os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
             os.environ.setdefault("MASTER_PORT", "0")
             dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
-        return cls(dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo"))
+        node_size = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))  # which vLLM overwrites on a CPU
+        return cls(dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo"), node_size)
 
     @cached_property
     def node(self) -> "Ranks":
         """Those on this machine. All ranks must first ask for it together."""
-        size = int(os.environ.get("LOCAL_WORLD_SIZE", self.size))
-        if self.size == 1 or size == 1:
+        if (size := self._node_size) == 1:
             return Ranks()
         return Ranks(self.rank % size, size, dist.new_subgroups(size, backend="gloo")[0])
 

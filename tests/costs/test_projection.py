@@ -37,7 +37,7 @@ def test_the_rehearsals_differ_from_the_study_only_where_they_must():
     assert len({spec.env for spec in rehearsal.values()}) == 9 and cpu.keys() == rehearsal.keys()
     assert set().union(*(differing(spec, paper[name]) for name, spec in rehearsal.items())) == PLANNED
     assert set().union(*(differing(spec, rehearsal[name]) for name, spec in cpu.items())) == {
-        *("device", "model", "image_side", "warm_start", "data", "corpus", "retriever"),
+        *("device", "model", "image_side", "warm_start", "data", "corpus", "retriever", "held_out"),
         *("batch_size", "context", "reply_tokens", "eval_every", "eval_episodes", "final_eval"),
         *("micro_batch_tokens", "kv_cache_gb"),
     }

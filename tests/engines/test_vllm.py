@@ -31,6 +31,8 @@ def test_two_ranks_train_with_both_engines_and_both_samplers_load_the_policy(
     printed = torchrun(2, *train_words(kind, model, tmp_path, sampler="vllm", zero_stage=3, kl_loss=0.05))
     assert "Traceback" not in printed  # one at exit leaves the status 0
     rows = metrics(tmp_path)
+    first = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[0])
+    assert first["memory_node_gb"] > 1.5 * first["memory_peak_gb"]  # the two ranks know each other
     assert len(rows) == 5 and max(row["logprob_gap"] for row in rows) < 1e-3
     assert (tmp_path / "policy/model.safetensors").read_bytes() != (model / "model.safetensors").read_bytes()
     words = ("eval", tmp_path / "policy", "--env", SETTINGS[kind], "eval_episodes=8")

@@ -37,9 +37,9 @@ per_env:
   frozenlake: {batch_size: 8, context: 230}
   aime:
     data: {hub: "stand-in:AI-MO/aimo-validation-aime"}
-    batch_size: 32
+    held_out: 0.9  # leaves so few problems that the warm start learns some answers by heart
+    batch_size: 4
     context: 768
-    final_eval: whole
   gsm8k:
     data: {hub: "stand-in:openai/gsm8k", config: main}
     batch_size: 32
