@@ -16,16 +16,22 @@ __all__ = ["collect", "draw"]
 
 
 def draw(study_folder: Path, figures_folder: Path, against: str = "iterations") -> str:
-    """Write tables, figures and `report.html` from what `collect` wrote; return the main table as text.
+    """Write a study's tables, figures and `report.html`, and return its main table as text.
 
-    Learning curves go `against` iterations, episodes, updates, tokens, compute or seconds.
+    It reads only the files that `collect` wrote into `study_folder`, so the runs need not be there. Tables
+    and the page go to `study_folder`, and figures to `figures_folder`. Learning curves are drawn `against`
+    iterations, episodes, updates, tokens, compute or seconds. Damaged files, and runs that cannot be
+    compared, raise `UserError`.
+
+    Example:
+        print(draw(Path("results/quick"), Path("paper_figures/quick"), against="episodes"))
     """
     against = choose("axis", against, EFFORTS)
     settings = load_study(study_folder)
-    judged = [claim.judged(settings) for claim in CLAIMS]
-    tables = write_tables(settings, judged, study_folder / "tables")
+    assessments = [claim.assess(settings) for claim in CLAIMS]
+    tables = write_tables(settings, assessments, study_folder / "tables")
     figures = write_figures(settings, figures_folder, EFFORTS[against])
-    write_page(page_file(study_folder, against), settings, judged, tables, figures)
+    write_page(page_file(study_folder, against), settings, assessments, tables, figures)
     return as_text(tables["main"])
 
 

@@ -7,12 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 
-from freshper.report.methods import BASELINE, METHODS
-from freshper.report.stored.records import Drift, Point, Run, Sample
+from freshper.report.methods import BASELINE, MethodStyle, in_order
+from freshper.report.stored.records import DriftRecord, Point, Run, Sample
 from freshper.swept import short_key
 
 Values = dict[str, str]
@@ -50,16 +49,18 @@ class Arm:
     tau: float | None
     age_unit: str
     swept: Values
+    identifier: str  # the column `arm` of the CSV files
+    style: MethodStyle
     changes: Values  # those of `swept` that the study's unswept run does not have
     planned_seeds: int
     curves: dict[int, list[Point]]  # by seed; complete runs only
-    drifts: list[Drift]
+    drifts: list[DriftRecord]
     samples: list[Sample]
     commits: set[str]
 
     @property
     def name(self) -> str:
-        return METHODS[self.method].name
+        return self.style.title
 
     @property
     def tau_text(self) -> str:
@@ -70,7 +71,7 @@ class Arm:
         return with_values(self.name, ({"τ": self.tau_text} if self.tau else {}) | self.changes)
 
     @property
-    def usable_drifts(self) -> list[Drift]:
+    def usable_drifts(self) -> list[DriftRecord]:
         return [drift for drift in self.drifts if drift.age > 0 and drift.draws >= FEWEST_DRAWS]
 
     @property
@@ -115,6 +116,18 @@ def least_changed(arms: Sequence[Arm]) -> Arm:
     fewest = min(len(arm.changes) for arm in arms)
     nearest = [arm for arm in arms if len(arm.changes) == fewest]
     return nearest[(len(nearest) - 1) // 2]
+
+
+def closest(arm: Arm, others: Sequence[Arm]) -> Arm | None:
+    """The one of `others` to compare `arm` with: it has the same backbone, and most of its other changes.
+
+    One that changes nothing else comes first. Failing that, a method keeps the values that the study gave it,
+    such as a learning rate of its own.
+    """
+    others = [other for other in others if other.changes.get("backbone") == arm.changes.get("backbone")]
+    others = [other for other in others if other.changes.items() <= arm.changes.items()] or others
+    shared = {other: len(other.changes.items() & arm.changes.items()) for other in others}
+    return least_changed([o for o in others if shared[o] == max(shared.values())]) if others else None
 
 
 def plainest(sweeps: Sequence[list[Arm]]) -> list[Arm]:
@@ -174,7 +187,7 @@ class Setting:
         return [self.nearest_default(arms) for arms in grouped(self.arms_of(method), lambda arm: arm.swept)]
 
     def main_arms(self) -> list[Arm]:
-        return [arm for method in METHODS if (arm := self.main_arm(method))]
+        return [arm for method in methods_of([self]) if (arm := self.main_arm(method))]
 
     def main_arm(self, method: str) -> Arm | None:
         return least_changed(arms) if (arms := self.at_default_tau(method)) else None
@@ -198,22 +211,21 @@ class Setting:
         return [plain, pairs[plain]]
 
     def weight_pairs(self) -> list[tuple[Arm, Arm]]:
-        """FreshPER without and with importance weights, at each τ and swept values that both have."""
-        pairs = product(self.arms_of("freshper"), self.arms_of("freshper_is"))
-        return [(one, other) for one, other in pairs if (one.tau, one.changes) == (other.tau, other.changes)]
+        """FreshPER without and with importance weights, at each τ and swept values that both have.
+
+        If they share no swept values, as when each has its own learning rate, the closest arms are paired.
+        """
+        plain, weighted = self.arms_of("freshper"), self.arms_of("freshper_is")
+        nearest = ((one, closest(one, [arm for arm in weighted if arm.tau == one.tau])) for one in plain)
+        pairs = [(one, other) for one, other in nearest if other]
+        return [(one, other) for one, other in pairs if one.changes == other.changes] or pairs
 
     def baseline_of(self, arm: Arm) -> Arm | None:
         return self.counterpart(arm, BASELINE)
 
     def counterpart(self, arm: Arm, method: str) -> Arm | None:
-        """Another method with the same backbone, and with as many as possible of the arm's other changes."""
-        fitting = [
-            other
-            for other in self.at_default_tau(method)
-            if other.changes.items() <= arm.changes.items()
-            and other.changes.get("backbone") == arm.changes.get("backbone")
-        ]
-        return max(fitting, key=lambda other: len(other.changes), default=None)
+        """The arm of another method that `arm` is compared with."""
+        return closest(arm, self.at_default_tau(method))
 
     def beside_baseline(self, arms: Sequence[Arm]) -> list[Arm]:
         """An ablation's arms after their on-policy arms. An ablation without arms stays empty."""
@@ -222,3 +234,7 @@ class Setting:
     def nearest_default(self, arms: Sequence[Arm]) -> Arm:
         """Chosen among planned arms and blind to results: picking the best τ would tune on the test split."""
         return min(arms, key=lambda arm: tau_distance(arm.tau, self.spec.default_tau))
+
+
+def methods_of(settings: Iterable[Setting]) -> list[str]:
+    return in_order(arm.method for setting in settings for arm in setting.arms)

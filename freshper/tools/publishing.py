@@ -12,7 +12,8 @@ from freshper.costs.tables import FILES as COST_FILES
 from freshper.errors import UserError
 from freshper.files import publish
 from freshper.report import draw
-from freshper.report.stored.merging import merge, spec_files
+from freshper.report.stored.merging import merge
+from freshper.report.stored.origins import spec_files
 
 PUBLISHED = "published"
 _STAGE = ".publishing"  # beside published/, so on its disk and out of git's sight

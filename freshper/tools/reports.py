@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from freshper.config.study import FIGURES, RESULTS, results_folder
-from freshper.errors import UserError, choose
+from freshper.errors import choose
 from freshper.report import collect, draw, page_file
 from freshper.report.effort import EFFORTS
+from freshper.report.stored.origins import unpack_specs
 
 
 def report_study(name_or_folder: str, against: str = "iterations") -> str:
@@ -16,10 +17,14 @@ def report_study(name_or_folder: str, against: str = "iterations") -> str:
 
 
 def redraw_published(against: str = "iterations") -> str:
-    folders = [curves.parent for curves in sorted(RESULTS.glob("published/*/curves.csv"))]
-    if not folders:
-        raise UserError(f"{RESULTS}/published holds no curves. Run this in a clone of the project.")
-    return "\n\n".join(_drawn(folder, against) for folder in folders)
+    """Where nothing is published, as in a folder made by `freshper init`, redraw the user's own studies."""
+    curves = sorted(RESULTS.glob("published/*/curves.csv")) or sorted(RESULTS.glob("*/curves.csv"))
+    if not curves:
+        return (
+            f"Nothing to draw yet: no study under {RESULTS}/ has curves. Run one with `snakemake --cores 2`. "
+            "The published results come with a clone of the project."
+        )
+    return "\n\n".join(_drawn(path.parent, against) for path in curves)
 
 
 def _drawn(folder: Path, against: str) -> str:
@@ -30,6 +35,7 @@ def _drawn(folder: Path, against: str) -> str:
     if (against := choose("axis", against, EFFORTS)) != "iterations":
         figures /= f"against_{against}"
     figures.mkdir(parents=True, exist_ok=True)
+    unpack_specs(folder)
     table = draw(folder, figures, against)
     places = f"Report:  {page_file(folder, against)}\nTables:  {folder / 'tables'}\nFigures: {figures}"
     return f"{table}\n\n{places}"

@@ -24,7 +24,13 @@ class Study:
         self, method, successes, *, tau=None, seed=0, env="gsm8k", finished=True, label=(), row=(), **spec
     ):
         """Evaluates every second iteration; the score is 10·success − 5. No successes: not started."""
-        folder = self.folder / "runs" / env / f"{method}-{tau}{self._variant(spec)}" / f"seed{seed}"
+        folder = (
+            self.folder
+            / "runs"
+            / env
+            / f"{method.replace(':', '-')}-{tau}{self._variant(spec)}"
+            / f"seed{seed}"
+        )
         folder.mkdir(parents=True)
         labels = {"title": env.upper(), "metric": "success", "figure": "text", "default_tau": 100.0}
         identity = {"format": 1, "env": env, "method": method, "tau": tau, "seed": seed}

@@ -41,9 +41,9 @@ class Garden:
             if bins:
                 (folder / "staleness.json").write_text(json.dumps({"format": 1, "bins": bins(seed)}))
 
-    def judged(self, key):
+    def assess(self, key):
         collect(self.study.folder)
-        return BY_KEY[key].judged(load_study(self.study.folder))
+        return BY_KEY[key].assess(load_study(self.study.folder))
 
 
 @pytest.fixture
@@ -208,7 +208,7 @@ PLANTED = [
 @pytest.mark.parametrize(("key", "plant"), PLANTED)
 def test_a_planted_effect_gets_its_verdict(garden, key, plant, truth, verdict):
     plant(garden, truth)
-    assert garden.judged(key).verdict == verdict
+    assert garden.assess(key).verdict == verdict
 
 
 def test_every_part_of_every_claim_is_planted_and_in_the_protocol():
@@ -221,20 +221,20 @@ def test_every_part_of_every_claim_is_planted_and_in_the_protocol():
 def test_equal_means_in_much_noise_are_no_match(garden):
     for method in ("freshper_auto", "freshper"):
         garden.plant(method, noise=0.1)
-    assert garden.judged("A1").verdict == "inconclusive"
+    assert garden.assess("A1").verdict == "inconclusive"
 
 
 def test_two_seeds_give_an_effect_and_no_verdict(garden):
     beats("freshper", "on_policy", seeds=2)(garden, 1)
-    judged = garden.judged("P1")
-    assert judged.verdict == "no verdict"
-    assert judged.evidence[0][1].overall.effect == pytest.approx(0.2)
+    assessments = garden.assess("P1")
+    assert assessments.verdict == "no verdict"
+    assert assessments.evidence[0][1].overall.effect == pytest.approx(0.2)
 
 
 def test_the_default_tau_is_judged_however_well_another_does(garden):
     beats("freshper", "on_policy")(garden, -1)
     garden.plant("freshper", 0.9, tau=10)
-    assert garden.judged("P1").verdict == "contradicted"
+    assert garden.assess("P1").verdict == "contradicted"
 
 
 def test_settings_weigh_alike_without_controls_and_those_short_of_seeds(garden):
@@ -242,19 +242,19 @@ def test_settings_weigh_alike_without_controls_and_those_short_of_seeds(garden):
     beats("freshper", "on_policy", env="geoqa", seeds=3)(garden, 0)
     beats("freshper", "on_policy", env="frozenlake", seeds=2)(garden, -1)
     beats("freshper", "on_policy", label={"figure": "controls"})(garden, -1)
-    [(_, (overall, by_setting))] = garden.judged("P1").evidence
+    [(_, (overall, by_setting))] = garden.assess("P1").evidence
     assert overall.effect == pytest.approx(0.1) and len(by_setting) == 4
 
 
 def test_a_setting_without_any_success_shows_no_match(garden):
     for method in ("freshper_auto", "freshper"):
         garden.plant(method, [0.0] * 5, noise=0)
-    assert garden.judged("A1").verdict == "not tested"
+    assert garden.assess("A1").verdict == "not tested"
 
 
 def test_half_the_evidence_supports_nothing(garden):
     corners(garden, 0.3, 0.5, slippery=True)
-    assert garden.judged("S2").verdict == "inconclusive"
+    assert garden.assess("S2").verdict == "inconclusive"
 
 
 @pytest.mark.usefixtures("figures")
@@ -276,5 +276,5 @@ def test_mini_and_reuse_together_test_every_claim(pretend, name, untested):
     pretend(name, seeds=1, eval_every=100)
     collect(Path("results", name))
     settings = load_study(Path("results", name))
-    lacking = [claim.key for claim in CLAIMS if claim.judged(settings).verdict == "not tested"]
+    lacking = [claim.key for claim in CLAIMS if claim.assess(settings).verdict == "not tested"]
     assert lacking == untested.split()

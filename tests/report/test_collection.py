@@ -23,7 +23,8 @@ def test_curves_hold_each_evaluation_with_its_progress_and_measures(study):
     rows = study.rows("curves.csv")
     assert [row["iteration"] for row in rows] == ["0", "2", "4"]
     assert rows[1] == {
-        **{"format": "2", "env": "gsm8k", "method": "freshper", "tau": "inf", "seed": "7", "iteration": "2"},
+        **{"arm": "freshper tau=inf"},
+        **{"format": "3", "env": "gsm8k", "method": "freshper", "tau": "inf", "seed": "7", "iteration": "2"},
         **{"episodes": "16", "updates": "6", "tokens": "200", "seconds": "1.0"},
         **{"success": "0.6", "score": "1.0", "eval_episodes": "64", "problems": "30", "valid": "1.0"},
         **{"first_attempt": "0.125", "eval_tokens": "9.0"},
@@ -53,12 +54,13 @@ def test_only_runs_with_a_result_enter_the_curves_and_torn_lines_do_no_harm(stud
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("spec.yaml", "format: 1", "format: 4", "spec.yaml: format 4 is newer.*Upgrade"),
+        ("spec.yaml", "format: 1", "format: 99", "spec.yaml: format 99 is newer.*Upgrade"),
         ("spec.yaml", "format: 1", "format: [", "spec.yaml is damaged"),
         ("spec.yaml", "metric: success", "metric: loss", "spec.yaml: label.metric: should be 'success' or"),
         ("spec.yaml", "label:", "swept: 3\nlabel:", "spec.yaml: swept should be a mapping"),
         ("spec.yaml", "label:", "labels:", "spec.yaml: label should be a mapping"),
-        ("spec.yaml", "method: per", "method: pre", "spec.yaml: method: .*Did you mean 'per'"),
+        ("spec.yaml", "label:", "look: red\nlabel:", "spec.yaml: look should be a mapping"),
+        ("spec.yaml", "label:", "look: {colour: red}\nlabel:", "spec.yaml: look.colour: "),
         ("spec.yaml", "tau: null", "tau: 0", "spec.yaml: tau: should be greater than 0"),
         ("spec.yaml", "iterations: 4", "iterations: 9", "metrics.jsonl ends at iteration 4.*9 iterations"),
         ("result.json", "1", "3", "result.json: format 3 is newer"),
@@ -77,10 +79,10 @@ def test_a_bad_run_file_is_named_with_its_key(study, name, old, new, message):
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("runs.csv", "\n2,", "\n3,", "runs.csv, row 2: format 3 is newer.*Upgrade"),
-        ("curves.csv", "\n2,", "\n3,", "curves.csv, row 2: format 3 is newer.*Upgrade"),
+        ("runs.csv", "\n3,", "\n4,", "runs.csv, row 2: format 4 is newer.*Upgrade"),
+        ("curves.csv", "\n3,", "\n4,", "curves.csv, row 2: format 4 is newer.*Upgrade"),
         ("curves.csv", "0.6", "high", "curves.csv, row 3: success: should be a valid number"),
-        ("curves.csv", "0.6,", "", "curves.csv, row 3: 18 cells under 19 column names"),
+        ("curves.csv", "0.6,", "", "curves.csv, row 3: 19 cells under 20 column names"),
         ("curves.csv", ",,0,2,", ",,0,0,", "repeat none"),
         ("runs.csv", "complete", "partial", "disagree on whether 'gsm8k per seed=0' ran"),
     ],

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from freshper.report import draw
-from freshper.report.figures.palette import to_palette
+from freshper.report.figures.encoding import to_palette
 
 CURVE = [0.2, 0.6, 0.4]
 
@@ -67,7 +67,7 @@ def test_each_figure_shows_its_arms_and_goes_when_they_do(study, figures):
 
     lines = {name: figure.axes[0].lines for name, figure in figures.items() if name != "gains"}
     assert {name: [line.get_ydata()[-1] for line in drawn] for name, drawn in lines.items()} == {
-        "text": [0.4, 0.01],
+        "text": [0.4, 0.01, 0.7],
         "vision": [0.4],
         "tau": [0.4, 0.1, 0.01, 0],
         "controls": [0.4],
@@ -78,7 +78,7 @@ def test_each_figure_shows_its_arms_and_goes_when_they_do(study, figures):
     text, weights, tau = (
         [to_rgb(line.get_color()) for line in lines[name]] for name in ("text", "importance_weights", "tau")
     )
-    assert text == weights[:2]
+    assert text == weights
     assert len(set(weights)) == 3
     assert sum(tau[1]) > sum(tau[2]) > sum(tau[3])
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 from support import ROOT, command
 
-from freshper.config.spec import RunSpec
 from freshper.errors import UserError
 from freshper.report import collect, draw
 from freshper.tools import publishing
 from freshper.tools.publishing import publish_study
+from freshper.tools.reports import redraw_published
 
 pytestmark = pytest.mark.usefixtures("figures")
 
@@ -28,6 +28,14 @@ def fresh_clone(pretend):
 
 def files(pattern="*/published/**/*"):
     return {path: path.read_bytes() for path in Path().glob(pattern) if path.is_file()}
+
+
+def kept_provenance(study, run):
+    document = json.loads((study / "provenance.json").read_text())
+    provenance = document["runs"][run]["provenance"]
+    for start in provenance["starts"]:
+        start["packages"] = document["packages"][start["packages"]]
+    return provenance
 
 
 def test_a_study_published_in_parts_equals_the_study_reported_whole(fresh_clone, pretend):
@@ -58,14 +66,20 @@ def test_a_study_published_in_parts_equals_the_study_reported_whole(fresh_clone,
 
 def test_specs_and_provenance_are_kept_whole_and_a_repeat_changes_nothing(fresh_clone):
     fresh_clone()
+    run = LOCAL / "runs/frozenlake/on_policy/seed1"
+    provenance = json.loads((run / "provenance.json").read_text())
+    provenance["code"] = {"mine:Mine": {"sha256": "ab", "source": "class Mine: ...\n"}}
+    (run / "provenance.json").write_text(json.dumps(provenance))
     publish_study("quick")
-    before, run = files(), LOCAL / "runs/frozenlake/on_policy/seed1"
-    kept = PUBLISHED / "provenance/frozenlake/on_policy"
-    assert RunSpec.read(kept / "seed1.yaml") == RunSpec.read(run / "spec.yaml")
-    provenance, [packages] = json.loads((kept / "seed1.json").read_text()), PUBLISHED.glob("*/packages-*")
-    assert provenance["starts"][0]["packages"] == packages.name
-    provenance["starts"][0]["packages"] = json.loads(packages.read_text())
-    assert provenance == json.loads((run / "provenance.json").read_text())
+    before = files()
+    assert kept_provenance(PUBLISHED, "frozenlake/on_policy/seed1") == provenance
+    assert len(json.loads((PUBLISHED / "provenance.json").read_text())["packages"]) == 1
+    shutil.rmtree(PUBLISHED / "provenance")  # git does not keep it
+    redraw_published()
+    assert (PUBLISHED / "provenance/frozenlake/on_policy/seed1.yaml").read_text() == (
+        run / "spec.yaml"
+    ).read_text()
+    shutil.rmtree(PUBLISHED / "provenance")
     assert "Added 0" in publish_study("quick") and files() == before
 
 
@@ -149,3 +163,44 @@ def test_a_study_published_under_format_1_takes_new_runs(pretend):
     shutil.copytree(ROOT / "tests/formats/v1/published", "results/published/learning")
     pretend("learning", envs="frozenlake", sweep={"slippery": [True]}, seeds=1)
     assert "now has 2," in publish_study("learning")
+    earlier = json.loads((ROOT / "tests/formats/v1/published/provenance/frozenlake-seed0.json").read_text())
+    assert kept_provenance(Path("results/published/learning"), "frozenlake-seed0") == earlier
+
+
+def test_a_study_with_files_for_each_run_opens_takes_new_runs_and_loses_nothing(pretend):
+    earlier, run = Path(__file__).with_name("earlier_layout"), "frozenlake/on_policy/seed0"
+    study = shutil.copytree(earlier, Path("results/published/learning"))
+    assert "On-policy" in redraw_published()
+    pretend("learning", envs="gsm8k", seeds=1)
+    assert "now has 2," in publish_study("learning")
+    provenance = json.loads((earlier / f"provenance/{run}.json").read_text())
+    for start in provenance["starts"]:
+        start["packages"] = json.loads((earlier / "provenance" / start["packages"]).read_text())
+    assert kept_provenance(study, run) == provenance and not list(study.glob("provenance/**/*.json"))
+    spec = f"provenance/{run}.yaml"
+    assert (study / spec).read_text() == (earlier / spec).read_text()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('{"format": 1,\n', '{"format": 2,\n', "format 2 is newer"),
+        ('"runs": {', '"runs": [', "is damaged"),
+        ('"spec":', '"other":', "is damaged"),
+        ('"frozenlake/on_policy/seed1"', '"../seed1"', "should be a run's SETTING/ARM/seedN"),
+    ],
+)
+def test_a_damaged_provenance_file_is_named(fresh_clone, old, new, message):
+    fresh_clone()
+    publish_study("quick")
+    path = PUBLISHED / "provenance.json"
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(UserError, match=f"published/quick/provenance.json.*{message}"):
+        redraw_published()
+
+
+def test_with_nothing_published_a_redraw_takes_the_users_own_studies(fresh_clone):
+    assert "Nothing to draw yet" in redraw_published()
+    fresh_clone()
+    collect(LOCAL)
+    assert "On-policy" in redraw_published() and Path("paper_figures/quick/text.png").exists()

@@ -2,8 +2,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from freshper.report.bootstrap import bootstrapped, interquartile_mean, probability_of_improvement
-from freshper.report.statistics import estimate, weighted_sum
+from freshper.report.statistics import (
+    bootstrapped,
+    estimate,
+    interquartile_mean,
+    probability_of_improvement,
+    weighted_sum,
+)
 
 TRIALS = 500
 

@@ -6,9 +6,9 @@ from freshper.report.claims import comparisons, measures
 from freshper.report.claims.comparisons import against, buffer_size, importance_weights, saving
 from freshper.report.claims.evidence import contrasted, is_control, pooled, regret_of_one_tau
 from freshper.report.claims.measures import at_equal, final, late_fall
-from freshper.report.claims.verdicts import Allowed, Claim, Part
+from freshper.report.claims.verdicts import Allowed, Claim, ClaimPart
 from freshper.report.effort import EFFORTS, Effort
-from freshper.report.methods import METHODS
+from freshper.report.methods import default_style
 from freshper.report.study import Setting
 
 MARGIN = 0.05  # of the success rate
@@ -23,9 +23,9 @@ WINDOWS = "rtpg with a sweep of window"
 CORNERS = "fifo with a sweep of capacity and replay_ratio"
 
 
-def _final_gap(method: str, other: str, allowed: Allowed) -> list[Part]:
-    effect = f"Final success, {METHODS[method].name} − {METHODS[other].name}"
-    return [Part(effect, allowed, pooled(against(method, other), final))]
+def _final_gap(method: str, other: str, allowed: Allowed) -> list[ClaimPart]:
+    effect = f"Final success, {default_style(method).title} − {default_style(other).title}"
+    return [ClaimPart(effect, allowed, pooled(against(method, other), final))]
 
 
 def _is_slippery(setting: Setting) -> bool:
@@ -60,7 +60,9 @@ CLAIMS = [
         source=PAPER,
         statement="The best τ depends on the task",
         needs="freshper at the same two or more τ in two settings",
-        parts=[Part("Final success lost by one τ for all", Allowed(0, negligible=MARGIN), regret_of_one_tau)],
+        parts=[
+            ClaimPart("Final success lost by one τ for all", Allowed(0, negligible=MARGIN), regret_of_one_tau)
+        ],
         reported="of 500, 1000 and 1500, the best is 500 on Sokoban Simple and 1000 on FrozenLake",
     ),
     Claim(
@@ -69,8 +71,8 @@ CLAIMS = [
         statement="Importance weights steady late training without raising the peak",
         needs="freshper and freshper_is at one τ",
         parts=[
-            Part("Late fall, with − without weights", BELOW, pooled(importance_weights, late_fall)),
-            Part(
+            ClaimPart("Late fall, with − without weights", BELOW, pooled(importance_weights, late_fall)),
+            ClaimPart(
                 "Peak success, with − without weights", NOT_ABOVE, pooled(importance_weights, measures.peak)
             ),
         ],
@@ -82,7 +84,7 @@ CLAIMS = [
         statement="The gain grows with difficulty",
         needs="freshper and on_policy, in a control setting and in another",
         parts=[
-            Part(
+            ClaimPart(
                 "Final gain, main − control settings",
                 ABOVE,
                 contrasted(_GAIN, final, lambda setting: not is_control(setting), is_control),
@@ -96,7 +98,7 @@ CLAIMS = [
         statement="The gain holds for vision",
         needs="freshper and on_policy in a vision setting",
         parts=[
-            Part(
+            ClaimPart(
                 "Final success, FreshPER − On-policy",
                 ABOVE,
                 pooled(_GAIN, final, lambda setting: setting.spec.figure == "vision"),
@@ -110,8 +112,8 @@ CLAIMS = [
         statement="KL grows linearly with age, and ESS falls exponentially",
         needs="freshper, run long enough to replay several ages",
         parts=[
-            Part("Power of age in KL", LINEAR, pooled(comparisons.freshper_alone, measures.kl_exponent)),
-            Part(
+            ClaimPart("Power of age in KL", LINEAR, pooled(comparisons.freshper_alone, measures.kl_exponent)),
+            ClaimPart(
                 "Power of age in −ln ESS/n", LINEAR, pooled(comparisons.freshper_alone, measures.ess_exponent)
             ),
         ],
@@ -143,7 +145,9 @@ CLAIMS = [
         source=OURS,
         statement="The automatic τ matches the best-of-grid τ, picked on these same runs",
         needs="freshper_auto, and freshper at two or more τ",
-        parts=[Part("Final success, auto − best of grid", NOT_BELOW, pooled(comparisons.best_tau, final))],
+        parts=[
+            ClaimPart("Final success, auto − best of grid", NOT_BELOW, pooled(comparisons.best_tau, final))
+        ],
     ),
     Claim(
         key="A3",
@@ -158,7 +162,7 @@ CLAIMS = [
         statement="FIFO replay gets more from the same compute",
         needs="fifo and on_policy",
         parts=[
-            Part(
+            ClaimPart(
                 "Success at equal compute, FIFO − On-policy",
                 ABOVE,
                 pooled(against("fifo", "on_policy"), at_equal(EFFORTS["compute"])),
@@ -172,7 +176,7 @@ CLAIMS = [
         statement="FIFO replay preserves entropy",
         needs="fifo and on_policy",
         parts=[
-            Part(
+            ClaimPart(
                 "ln final surprisal, FIFO − On-policy",
                 Allowed(low=log(0.8)),
                 pooled(against("fifo", "on_policy"), measures.log_surprisal),
@@ -185,8 +189,8 @@ CLAIMS = [
         statement="A larger buffer is slower but steadier",
         needs="fifo with a sweep of capacity",
         parts=[
-            Part("Early success, largest − smallest", BELOW, pooled(buffer_size, measures.early_mean)),
-            Part("Late fall, largest − smallest", BELOW, pooled(buffer_size, late_fall)),
+            ClaimPart("Early success, largest − smallest", BELOW, pooled(buffer_size, measures.early_mean)),
+            ClaimPart("Late fall, largest − smallest", BELOW, pooled(buffer_size, late_fall)),
         ],
     ),
     Claim(
@@ -195,7 +199,9 @@ CLAIMS = [
         statement="A larger window learns from fewer episodes",
         needs=WINDOWS,
         parts=[
-            Part("Mean success, largest − smallest", ABOVE, pooled(comparisons.window_size, measures.mean))
+            ClaimPart(
+                "Mean success, largest − smallest", ABOVE, pooled(comparisons.window_size, measures.mean)
+            )
         ],
         reported="so on Cart Pole, with a linear Gaussian policy",
     ),
@@ -205,7 +211,7 @@ CLAIMS = [
         statement="Each further batch in the window adds less",
         needs=f"{WINDOWS}, of three or more sizes",
         parts=[
-            Part(
+            ClaimPart(
                 "Gain per batch, first − last step", ABOVE, pooled(comparisons.window_returns, measures.mean)
             )
         ],
@@ -215,7 +221,9 @@ CLAIMS = [
         source=RTPG,
         statement="The power-mean correction beats naive reuse",
         needs="rtpg with adaptive and with naive coefficients",
-        parts=[Part("Mean success, adaptive − naive", ABOVE, pooled(comparisons.correction, measures.mean))],
+        parts=[
+            ClaimPart("Mean success, adaptive − naive", ABOVE, pooled(comparisons.correction, measures.mean))
+        ],
     ),
     Claim(
         key="S1",
@@ -223,12 +231,12 @@ CLAIMS = [
         statement="Saving needs less data than streaming, and more compute",
         needs=CORNERS,
         parts=[
-            Part(
+            ClaimPart(
                 "Mean success, saving − streaming",
                 ABOVE,
                 pooled(saving, measures.mean, lambda setting: not _is_slippery(setting)),
             ),
-            Part(
+            ClaimPart(
                 "Success at equal training, saving − streaming",
                 BELOW,
                 pooled(saving, at_equal(TRAINING), lambda setting: not _is_slippery(setting)),
@@ -241,8 +249,12 @@ CLAIMS = [
         statement="Saving overfits lucky outcomes",
         needs=f"{CORNERS}, on slippery and on firm ice",
         parts=[
-            Part("Final success if slippery, saving − streaming", BELOW, pooled(saving, final, _is_slippery)),
-            Part("The same gap, slippery − firm", BELOW, contrasted(saving, final, _is_slippery, _is_firm)),
+            ClaimPart(
+                "Final success if slippery, saving − streaming", BELOW, pooled(saving, final, _is_slippery)
+            ),
+            ClaimPart(
+                "The same gap, slippery − firm", BELOW, contrasted(saving, final, _is_slippery, _is_firm)
+            ),
         ],
     ),
 ]

@@ -16,7 +16,7 @@ Gather = Callable[[Sequence[Setting]], Evidence]
 Among = Callable[[Setting], bool]
 
 
-class Observed(NamedTuple):
+class SeedEffects(NamedTuple):
     setting: Setting
     arms: str
     per_seed: np.ndarray
@@ -78,24 +78,24 @@ def regret_of_one_tau(settings: Sequence[Setting]) -> Evidence:
     return Evidence(Finding([setting for setting, _ in grids], arms, seeds, effect, interval), [])
 
 
-def _observe_all(settings: Sequence[Setting], choose: Chooser, measure: Measure) -> list[Observed]:
+def _observe_all(settings: Sequence[Setting], choose: Chooser, measure: Measure) -> list[SeedEffects]:
     observed = (_observe(s, comparison, measure) for s in settings if (comparison := choose(s)))
     return [one for one in observed if len(one.per_seed)]
 
 
-def _observe(setting: Setting, comparison: Comparison, measure: Measure) -> Observed:
+def _observe(setting: Setting, comparison: Comparison, measure: Measure) -> SeedEffects:
     weights, arms = zip(*comparison.terms, strict=True)
     seeds = shared_seeds(*arms)
     per_seed = np.dot(weights, measure(arms, seeds)) if seeds else np.empty(0)
-    return Observed(setting, comparison.name, per_seed[~np.isnan(per_seed)])
+    return SeedEffects(setting, comparison.name, per_seed[~np.isnan(per_seed)])
 
 
-def _with_seeds_enough(observed: list[Observed]) -> list[Observed]:
+def _with_seeds_enough(observed: list[SeedEffects]) -> list[SeedEffects]:
     """Failing any, all of them: they still give an effect, though no interval."""
     return [one for one in observed if len(one.per_seed) >= SEEDS_FOR_INTERVAL] or observed
 
 
-def _finding(added: Sequence[Observed], taken: Sequence[Observed] = (), looks: int = 1) -> Finding:
+def _finding(added: Sequence[SeedEffects], taken: Sequence[SeedEffects] = (), looks: int = 1) -> Finding:
     observed = [*added, *taken]
     weights = [1 / len(added) for _ in added] + [-1 / len(taken) for _ in taken]
     total = weighted_sum([one.per_seed for one in observed], weights, looks)

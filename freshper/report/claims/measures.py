@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from freshper.report.effort import Effort
-from freshper.report.stored.records import Drift
+from freshper.report.stored.records import DriftRecord
 from freshper.report.study import Arm
 
 Measure = Callable[[Sequence[Arm], list[int]], np.ndarray]
@@ -66,13 +66,13 @@ def kl_exponent(arms: Sequence[Arm], seeds: list[int]) -> np.ndarray:
 
 
 def ess_exponent(arms: Sequence[Arm], seeds: list[int]) -> np.ndarray:
-    def loss(drift: Drift) -> float:
+    def loss(drift: DriftRecord) -> float:
         return -np.log(drift.ess) if drift.kl <= LARGEST_KL_FOR_ESS and drift.ess > 0 else np.nan
 
     return np.array([[_exponent(arm, seed, loss) for seed in seeds] for arm in arms])
 
 
-def _exponent(arm: Arm, seed: int, value: Callable[[Drift], float]) -> float:
+def _exponent(arm: Arm, seed: int, value: Callable[[DriftRecord], float]) -> float:
     """The k of value = c·age^k. Drift slows as the rate falls, so each interval has its own c."""
     intervals = defaultdict(list)
     for drift in arm.usable_drifts:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-METHODS = ("on_policy", "per", "freshper")
+THREE_METHODS = ("on_policy", "per", "freshper")
 # Where it ran its two ablations, and at which τ.
 TAU_SETTINGS, TAUS = ("sokoban_simple", "frozenlake"), (500, 1000, 1500)
 WEIGHTS_SETTINGS, WEIGHTS_TAU = ("frozenlake",), 500
@@ -13,7 +13,7 @@ class Reported(NamedTuple):
     model: str
     iterations: int
     measure: str  # the column of curves.csv that measures the same
-    peaks: tuple[float, float, float]  # of METHODS
+    peaks: tuple[float, float, float]  # of THREE_METHODS
 
     @property
     def relative_gain(self) -> float | None:

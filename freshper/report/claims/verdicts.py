@@ -54,7 +54,7 @@ class Allowed:
 
 
 @dataclass(frozen=True)
-class Part:
+class ClaimPart:
     effect: str
     allowed: Allowed
     gather: Callable[[Sequence[Setting]], Evidence]
@@ -66,17 +66,17 @@ class Claim:
     source: str
     statement: str
     needs: str
-    parts: list[Part]
+    parts: list[ClaimPart]
     reported: str = ""
 
-    def judged(self, settings: Sequence[Setting]) -> "Judged":
+    def assess(self, settings: Sequence[Setting]) -> "Assessment":
         informative = [setting for setting in settings if _ever_succeeded(setting)]
-        return Judged(self, [(part, part.gather(informative)) for part in self.parts])
+        return Assessment(self, [(part, part.gather(informative)) for part in self.parts])
 
 
-class Judged(NamedTuple):
+class Assessment(NamedTuple):
     claim: Claim
-    evidence: list[tuple[Part, Evidence]]
+    evidence: list[tuple[ClaimPart, Evidence]]
 
     @property
     def verdict(self) -> Verdict:

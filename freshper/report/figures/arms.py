@@ -6,7 +6,7 @@ from freshper.report.claims import paper
 from freshper.report.effort import Effort
 from freshper.report.figures.curves import Curves
 from freshper.report.figures.pages import Page, ablation, curves_page
-from freshper.report.methods import BASELINE, CONTROLS
+from freshper.report.methods import BASELINE, CONTROLS, is_users_own
 from freshper.report.study import Arm, Setting, grouped, plainest, tau_distance
 
 MOST_CURVES = 5  # more bands than this hide each other
@@ -16,7 +16,7 @@ Choice = tuple[Setting, list[Arm]]
 
 
 def paper_pages(settings: Sequence[Setting], against: Effort) -> dict[str, Page]:
-    """The paper's five figures, in its order. A study without its arms fills them with what it has."""
+    """The paper's five figures, in its order. Without its three methods, they show what the study has."""
     sweeps = [(s, _central(s, _first_sweep(s))) for s in settings]
     pairs = [(s, s.weight_pair(paper.WEIGHTS_TAU)) for s in settings]
     return {
@@ -40,7 +40,9 @@ def further_pages(settings: Sequence[Setting], drawn: Iterable[Page], against: E
 
     def methods(are_controls: bool) -> Iterator[Choice]:
         for setting in settings:
-            arms = [arm for arm in setting.main_arms() if arm.method not in (*paper.METHODS, "freshper_is")]
+            arms = [
+                arm for arm in setting.main_arms() if arm.method not in (*paper.THREE_METHODS, "freshper_is")
+            ]
             chosen = [arm for arm in arms if (arm.method in CONTROLS) == are_controls]
             yield from ((setting, some) for some in _few_at_a_time(chosen) if is_new(some))
 
@@ -67,15 +69,23 @@ def remaining_page(settings: Sequence[Setting], drawn: Iterable[Page], against: 
 
 def _main(settings: Sequence[Setting], figure: str, against: Effort) -> Page:
     own = [setting for setting in settings if setting.spec.figure == figure]
-    choices = [(s, [arm for arm in s.main_arms() if arm.method in paper.METHODS]) for s in own]
+    choices = [(s, [arm for arm in s.main_arms() if arm.method in paper.THREE_METHODS]) for s in own]
     arms = [arm for _, arms in choices for arm in arms]
-    if all(arm.method == BASELINE for arm in arms) or not any(arm.curves for arm in arms):
-        choices = [(s, _first_with_results(s.main_arms())) for s in own]
-    return curves_page([Curves(setting, arms, against) for setting, arms in choices if arms])
+    if {arm.method for arm in arms} != set(paper.THREE_METHODS) or not any(arm.curves for arm in arms):
+        choices = [(s, _as_many_as_fit(s.main_arms())) for s in own]
+    left_out = [arm for s, arms in choices for arm in s.main_arms() if arm.curves and arm not in arms]
+    titles = ", ".join(dict.fromkeys(arm.name for arm in left_out if is_users_own(arm.method)))
+    remark = f"For {titles}, see the figure other_methods." * bool(titles)
+    return curves_page([Curves(setting, arms, against) for setting, arms in choices if arms], remark)
 
 
-def _first_with_results(arms: list[Arm]) -> list[Arm]:
-    kept = sorted(arms, key=lambda arm: not arm.curves)[:MOST_CURVES]
+def _as_many_as_fit(arms: list[Arm]) -> list[Arm]:
+    """Finished arms first, and among them on-policy, FreshPER and the user's own."""
+
+    def rank(arm: Arm) -> tuple[bool, ...]:
+        return not arm.curves, arm.method not in (BASELINE, "freshper"), not is_users_own(arm.method)
+
+    kept = sorted(arms, key=rank)[:MOST_CURVES]
     return [arm for arm in arms if arm in kept]
 
 

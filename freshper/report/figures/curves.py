@@ -7,8 +7,16 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from freshper.report.effort import Effort
-from freshper.report.figures.panels import DASHES, Panel, Stroke, label_values, lacking_seeds, shade, tau_note
-from freshper.report.methods import METHODS
+from freshper.report.figures.panels import (
+    DASHES,
+    Panel,
+    Stroke,
+    label_values,
+    lacking_seeds,
+    marked_stroke,
+    shade,
+    tau_note,
+)
 from freshper.report.statistics import band
 from freshper.report.study import Arm, grouped, spelled, varied_keys
 
@@ -27,14 +35,14 @@ class Curves(Panel):
         """A label and a stroke per arm. Several arms of a method run from a light to a dark shade of it."""
         strokes = {}
         for arms in self._by_method():
-            look, keys = METHODS[arms[0].method], varied_keys(arms)
+            keys = varied_keys(arms)
             if len(arms) == 1:
-                strokes[look.name] = Stroke(look.colour, look.marker)
+                strokes[arms[0].name] = marked_stroke(arms[0])
                 continue
             for rank, arm in enumerate(arms):
                 label = spelled({key: arm.swept[key] for key in keys}) or f"τ={arm.tau_text}"
                 label = "Reference τ" if arm is self.reference else label
-                colour, dashes = shade(look.colour, rank, len(arms)), DASHES[rank % len(DASHES)]
+                colour, dashes = shade(arm.style.colour, rank, len(arms)), DASHES[rank % len(DASHES)]
                 strokes[f"{arm.name}, {label}" if keys else label] = Stroke(colour, "", dashes, linewidth=1.4)
         return strokes
 

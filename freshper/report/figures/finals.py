@@ -9,7 +9,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.typing import ColorType
 
 from freshper.report.figures.panels import Panel, Stroke, label_values, lacking_seeds
-from freshper.report.methods import BASELINE, METHODS
+from freshper.report.methods import BASELINE
 from freshper.report.numbers import ABSENT, interval, places_for
 from freshper.report.statistics import band, summaries
 from freshper.report.study import Arm, Setting, grouped, shown, spelled, values_of, with_values
@@ -110,7 +110,7 @@ class Finals(Panel):
         strokes = {}
         for rank, (label, arms) in enumerate(self._lines().items()):
             strokes[label] = Stroke(
-                METHODS[arms[0].method].colour, MARKERS[rank % len(MARKERS)], "none", markersize=4.5
+                arms[0].style.colour, MARKERS[rank % len(MARKERS)], "none", markersize=4.5
             )
         return strokes
 
@@ -128,7 +128,7 @@ class Finals(Panel):
                 axes.vlines(x, *band(finals, metric), color=stroke.color, linewidth=0.8)
         for baseline in self.setting.beside_baseline(self.arms):
             if baseline.method == BASELINE and baseline.curves:
-                axes.axhline(final(self.setting, baseline), color=METHODS[BASELINE].colour, linewidth=0.8)
+                axes.axhline(final(self.setting, baseline), color=baseline.style.colour, linewidth=0.8)
         axes.set_xticks(range(len(ticks)), map(shown, ticks))
         axes.set(xlim=(-0.5, len(ticks) - 0.5), xlabel=_axis_label(self.key))
         label_values(axes, f"Final {self.setting.metric_name}")

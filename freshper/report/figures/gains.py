@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from freshper.report.figures.pages import Page
-from freshper.report.figures.panels import Panel, Stroke, label_values, lacking_seeds, tau_note
-from freshper.report.methods import BASELINE, METHODS
+from freshper.report.figures.panels import Panel, Stroke, label_values, lacking_seeds, marked_stroke, tau_note
+from freshper.report.methods import BASELINE
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, estimate, shared_seeds
 from freshper.report.study import Arm, Setting, spelled
 
@@ -37,8 +37,7 @@ class Gains(Panel):
     """One arm of each method."""
 
     def strokes(self) -> dict[str, Stroke]:
-        looks = (METHODS[arm.method] for arm in self.arms)
-        return {look.name: Stroke(look.colour, look.marker, "none", markersize=5) for look in looks}
+        return {arm.name: marked_stroke(arm)._replace(linestyle="none", markersize=5) for arm in self.arms}
 
     def notes(self) -> list[str]:
         changes = [f"{arm.name}: {spelled(arm.changes)}" for arm in self.arms if arm.changes]
@@ -46,7 +45,7 @@ class Gains(Panel):
         return [*super().notes(), tau_note(self.arms), *changes, *lacking]
 
     def draw(self, axes: Axes) -> None:
-        axes.axhline(0, color=METHODS[BASELINE].colour, linewidth=0.8)
+        axes.axhline(0, color="black", linewidth=0.8)
         for place, (arm, stroke) in enumerate(zip(self.arms, self.strokes().values(), strict=True)):
             gains = _gains(self.setting, arm)
             gain = estimate(gains)

@@ -14,9 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from freshper.files import draft_of, publish
-from freshper.report.figures.fonts import font_families
+from freshper.report.figures.encoding import font_families, to_palette
 from freshper.report.figures.pages import Page
-from freshper.report.figures.palette import to_palette
 from freshper.report.figures.panels import Panel, Stroke
 
 STYLE: dict[Any, Any] = {

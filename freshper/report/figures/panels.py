@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.ticker import MaxNLocator
 
+from freshper.report.methods import LINE_MARKERS
 from freshper.report.study import Arm, Setting, spelled, varied_keys
 
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
@@ -24,6 +25,11 @@ class Stroke(NamedTuple):
     linewidth: float = 1.2
     markersize: float = 3.6
     markeredgewidth: float = 0
+
+
+def marked_stroke(arm: Arm) -> Stroke:
+    _, colour, marker = arm.style
+    return Stroke(colour, marker, markeredgewidth=0.8 * (marker in LINE_MARKERS))
 
 
 @dataclass(frozen=True)

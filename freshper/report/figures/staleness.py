@@ -10,7 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from freshper.report.figures.panels import DASHES, Panel, Stroke
-from freshper.report.stored.records import Drift
+from freshper.report.stored.records import DriftRecord
 from freshper.report.study import Arm, with_values
 
 COLOURS = ("#E69F00", "#009E73", "#0072B2")  # early, midway, late
@@ -29,7 +29,7 @@ class Profile:
 
 def profiles(arm: Arm) -> dict[int, Profile]:
     """Of an early, a middle and a late interval. Drift slows as the rate falls, so they are never pooled."""
-    bins: dict[int, dict[int, list[Drift]]] = defaultdict(lambda: defaultdict(list))
+    bins: dict[int, dict[int, list[DriftRecord]]] = defaultdict(lambda: defaultdict(list))
     for drift in arm.usable_drifts:
         bins[drift.iteration][int(drift.age).bit_length()].append(drift)
     ends = sorted(bins)
@@ -39,12 +39,12 @@ def profiles(arm: Arm) -> dict[int, Profile]:
     }
 
 
-def _pooled(drifts: list[Drift]) -> np.ndarray:
+def _pooled(drifts: list[DriftRecord]) -> np.ndarray:
     return np.average([(d.age, d.kl, d.ess) for d in drifts], axis=0, weights=[d.draws for d in drifts])
 
 
 @dataclass(frozen=True)
-class Staleness(Panel):
+class StalenessPanel(Panel):
     """Of one arm."""
 
     @cached_property
@@ -85,7 +85,7 @@ def _label_log_axis(axis: Axis) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-class Divergence(Staleness):
+class Divergence(StalenessPanel):
     def draw(self, axes: Axes) -> None:
         for profile, stroke in self.profiles.values():
             age, kl = profile.age[profile.kl > 0], profile.kl[profile.kl > 0]
@@ -98,7 +98,7 @@ class Divergence(Staleness):
         _label_log_axis(axes.yaxis)
 
 
-class SampleSize(Staleness):
+class SampleSize(StalenessPanel):
     def draw(self, axes: Axes) -> None:
         for profile, stroke in self.profiles.values():
             axes.plot(profile.age, profile.ess, **stroke._asdict())

@@ -1,5 +1,7 @@
 """The figures of a study that sweeps other keys than τ."""
 
+import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,9 +10,18 @@ from freshper.report.effort import EFFORTS, Effort
 from freshper.report.figures.finals import TAU, Finals, HeatMap, lead
 from freshper.report.figures.pages import Page, ablation, curves_page, seed_counts, seeds_text
 from freshper.report.figures.panels import Panel
-from freshper.report.methods import BASELINE, METHODS
+from freshper.report.methods import BASELINE
 from freshper.report.statistics import SEEDS_FOR_INTERVAL
-from freshper.report.study import Arm, Setting, grouped, least_changed, plainest, values_of, varied_keys
+from freshper.report.study import (
+    Arm,
+    Setting,
+    grouped,
+    least_changed,
+    methods_of,
+    plainest,
+    values_of,
+    varied_keys,
+)
 
 NAMED_BY_THE_SWEEP = ("heatmap_", "sweep_")
 IN_THE_WINDOW_FIGURE = ("window", "coefficients")
@@ -18,24 +29,33 @@ AXIS_KEYS = ("backbone", "capacity", "replay_ratio", "priority")  # these come f
 
 
 def sweep_pages(settings: Sequence[Setting], against: Effort) -> dict[str, Page]:
-    keys = {key for setting in settings for arm in setting.arms for key in arm.swept}
-    return {
-        **{f"heatmap_{method}": _heat_maps(settings, method) for method in METHODS},
-        **{
-            f"sweep_{key}": _key_curves(settings, key, against)
-            for key in sorted(keys - {*IN_THE_WINDOW_FIGURE})
-        },
-        "compute": _compute(settings),
-        "window": _window(settings, against),
-    }
+    arms = [arm for setting in settings for arm in setting.arms]
+    pages = {}
+    for method in methods_of(settings):
+        title = next(arm.name for arm in arms if arm.method == method)
+        pages[f"heatmap_{_file_name(method)}"] = replace(
+            _heat_maps(settings, method), title=f"Heat map: {title}"
+        )
+    for key in sorted({key for arm in arms for key in arm.swept}):
+        pages[f"sweep_{_file_name(key)}"] = replace(
+            _key_curves(settings, key, against), title=f"Sweep: {key}"
+        )
+    return pages | {"compute": _compute(settings), "window": _window(settings, against)}
+
+
+def _file_name(text: str) -> str:
+    """`mine:Mine` becomes `mine-Mine`. A digest keeps apart the names that lose more than their colon."""
+    name = re.sub(r"[^\w.]", "-", text)
+    if re.fullmatch(r"[\w.:]{1,60}", text):
+        return name
+    return f"{name[:50]}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
 def _key_curves(settings: Sequence[Setting], key: str, against: Effort) -> Page:
-    choices = []
+    choices, drawn_elsewhere = [], {"rtpg"} if key in IN_THE_WINDOW_FIGURE else set()
     for setting in settings:
-        sweeps = [
-            arms for method in METHODS if method != BASELINE for arms in setting.key_sweeps(method, key)
-        ]
+        methods = [method for method in methods_of([setting]) if method not in (BASELINE, *drawn_elsewhere)]
+        sweeps = [arms for method in methods for arms in setting.key_sweeps(method, key)]
         choices += [(setting, arms) for arms in sweeps or setting.key_sweeps(BASELINE, key)]
     return curves_page(ablation(choices, against))
 

@@ -11,10 +11,10 @@ from PIL import Image
 
 from freshper.files import write_text
 from freshper.report.claims.paper import DIFFERENCE_IN_SCALE
-from freshper.report.claims.verdicts import Judged
+from freshper.report.claims.verdicts import Assessment
 from freshper.report.figures.pages import Page
 from freshper.report.numbers import counted, number
-from freshper.report.stored.records import Sample, Turn
+from freshper.report.stored.records import Sample, SampleTurn
 from freshper.report.study import REHEARSAL, Setting
 from freshper.report.tables import claims
 from freshper.report.tables.markup import Table
@@ -39,7 +39,7 @@ FIGURE_TITLES = {
 SCREEN_PIXELS_PER_DOT = 0.7
 
 
-class Picture(NamedTuple):
+class EmbeddedFigure(NamedTuple):
     title: str
     description: str
     width: int
@@ -49,7 +49,7 @@ class Picture(NamedTuple):
 def write_page(
     path: Path,
     settings: Sequence[Setting],
-    judged: Sequence[Judged],
+    assessments: Sequence[Assessment],
     tables: Mapping[str, Table],
     figures: Mapping[Path, Page],
 ) -> None:
@@ -72,8 +72,8 @@ def write_page(
         commits=sorted(set().union(*(arm.commits for arm in arms))),
         rehearsal=REHEARSAL * settings[0].is_rehearsal,
         difference_in_scale=DIFFERENCE_IN_SCALE,
-        judged=judged,
-        tally=Counter(one.verdict for one in judged),
+        assessments=assessments,
+        tally=Counter(one.verdict for one in assessments),
         tables=tables,
         pictures={file.stem: _picture(file, page) for file, page in figures.items()},
         episodes=[(setting, shown) for setting in settings if (shown := _episodes(setting))],
@@ -81,11 +81,11 @@ def write_page(
     write_text(path, page)
 
 
-def _picture(file: Path, page: Page) -> Picture:
+def _picture(file: Path, page: Page) -> EmbeddedFigure:
     with Image.open(file) as image:
         width = round(image.width * SCREEN_PIXELS_PER_DOT)
-    title = FIGURE_TITLES.get(file.stem) or file.stem.replace("_", ": ", 1).capitalize()
-    return Picture(title, page.caption, width, base64.b64encode(file.read_bytes()).decode())
+    title = page.title or FIGURE_TITLES[file.stem]
+    return EmbeddedFigure(title, page.caption, width, base64.b64encode(file.read_bytes()).decode())
 
 
 def _episodes(setting: Setting) -> list[list[tuple[str, Sample]]]:
@@ -101,7 +101,7 @@ def _episodes(setting: Setting) -> list[list[tuple[str, Sample]]]:
     return list(problems.values())
 
 
-def _with_pictures(sample: Sample) -> list[tuple[Turn, list[str]]]:
+def _with_pictures(sample: Sample) -> list[tuple[SampleTurn, list[str]]]:
     """A run does not record which turn showed a picture. Our settings show one a turn, or one at first."""
     prompts = [n for n, turn in enumerate(sample.turns) if turn.speaker == "environment"]
     one_each = len(sample.images) == len(prompts)

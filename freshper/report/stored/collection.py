@@ -5,14 +5,23 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from freshper.report.stored.csv_files import write_csv
-from freshper.report.stored.records import FORMAT, Drift, Point, R, Record, Run
+from freshper.report.stored.records import FORMAT, DriftRecord, Point, R, Record, Run
 from freshper.report.stored.run_files import StoredRun, read_runs, swept_values
 from freshper.report.stored.samples import exhibited, write_samples
 from freshper.swept import splits_a_setting
 
 
 def collect(study_folder: Path) -> None:
-    """List every planned run in `runs.csv`, and what the complete ones measured in the other files."""
+    """Gather the runs under `study_folder/runs/` into the few small files that `draw` reads.
+
+    `runs.csv` lists every planned run. `curves.csv`, `staleness.csv` and `samples.jsonl` hold what the
+    finished ones measured. A damaged run raises `UserError`, which names its file.
+
+    Example:
+        collect(Path("results/quick"))
+        curves = pandas.read_csv("results/quick/curves.csv")
+        print(curves.groupby(["env", "arm", "iteration"]).success.mean())
+    """
     write_study(study_folder, list(read_runs(study_folder).values()))
 
 
@@ -27,7 +36,7 @@ def write_study(folder: Path, stored: Sequence[StoredRun]) -> None:
     _write(folder / "curves.csv", points, Point)
     _write(folder / "runs.csv", runs, Run)
     if drifts:
-        _write(folder / "staleness.csv", drifts, Drift)
+        _write(folder / "staleness.csv", drifts, DriftRecord)
     else:
         (folder / "staleness.csv").unlink(missing_ok=True)
     write_samples(folder / "samples.jsonl", samples)
@@ -38,7 +47,7 @@ def renamed(records: Sequence[R], swept: dict[str, str]) -> list[R]:
 
 
 def _write(path: Path, records: Sequence[Record], kind: type[Record]) -> None:
-    columns = [name for name in kind.model_fields if name != "swept"]
+    columns = ["format", "env", "arm", *(name for name in kind.model_fields if name != "swept")]
     write_csv(path, [record.as_row() for record in records], columns)
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from freshper.errors import UserError
-from freshper.report.methods import METHODS
+from freshper.report.methods import MethodStyle, default_style, distinct_styles, method_order
 from freshper.report.stored.csv_files import REBUILD, read_csv
-from freshper.report.stored.records import Drift, Point, R, Run, Sample
+from freshper.report.stored.records import DriftRecord, Point, R, Run, Sample
 from freshper.report.stored.samples import read_samples
 from freshper.report.study import Arm, Setting, Values, value_order
 from freshper.swept import splits_a_setting
@@ -36,7 +36,7 @@ class Records(NamedTuple):
 
     runs: list[Run]
     curves: dict[str, list[Point]]
-    drifts: dict[str, list[Drift]]
+    drifts: dict[str, list[DriftRecord]]
     samples: dict[str, list[Sample]]
 
 
@@ -47,7 +47,7 @@ def read_records(folder: Path) -> Records:
     staleness = folder / "staleness.csv"
     in_order = partial(sorted, key=attrgetter("iteration"))
     curves = _by_run(in_order(read_csv(folder / "curves.csv", Point)))
-    drifts = _by_run(in_order(read_csv(staleness, Drift) if staleness.exists() else []))
+    drifts = _by_run(in_order(read_csv(staleness, DriftRecord) if staleness.exists() else []))
     _check_curves(runs, curves, folder)
     return Records(runs, curves, drifts, _by_run(read_samples(folder / "samples.jsonl")))
 
@@ -55,14 +55,20 @@ def read_records(folder: Path) -> Records:
 def load_study(folder: Path) -> list[Setting]:
     records = read_records(folder)
     is_rehearsal = any(run.rehearsal for run in records.runs)
-    settings = []
+    styles, settings = _styles(records.runs), []
     for (_, swept), group in groupby(records.runs, key=lambda run: (run.env, _setting_values(run))):
         own_runs = list(group)
         _check_comparable(own_runs, records.curves, folder)
         by_arm = groupby(own_runs, key=lambda run: (run.method, run.tau, run.swept))
-        arms = [_arm(list(seeds), records) for _, seeds in by_arm]
+        arms = [_arm(list(seeds), records, styles) for _, seeds in by_arm]
         settings.append(Setting(own_runs[0], swept, arms, is_rehearsal))
     return settings
+
+
+def _styles(runs: list[Run]) -> dict[str, MethodStyle]:
+    """One for each method, throughout the study. If its runs differ in their look, the last one's."""
+    defaults = {run.method: default_style(run.method) for run in runs}
+    return distinct_styles(defaults | {run.method: run.style for run in runs if run.style})
 
 
 def _by_run(records: Iterable[R]) -> dict[str, list[R]]:
@@ -86,17 +92,19 @@ def _table_order(run: Run) -> tuple[object, ...]:
         [(key, value_order(value)) for key, value in own(run).items()]
         for own in (_setting_values, _arm_values)
     )
-    return place, run.env, setting, list(METHODS).index(run.method), arm, run.tau or 0, run.seed
+    return place, run.env, setting, method_order(run.method), arm, run.tau or 0, run.seed
 
 
-def _arm(runs: list[Run], records: Records) -> Arm:
+def _arm(runs: list[Run], records: Records, styles: dict[str, MethodStyle]) -> Arm:
     first, complete = runs[0], [run for run in runs if run.is_complete]
     swept = _arm_values(first)
     return Arm(
         first.method,
         first.tau,
-        first.age_unit,
+        first.age_unit or "updates",
         swept,
+        identifier=first.arm,
+        style=styles[first.method],
         changes={key: value for key, value in swept.items() if key in first.changed.split()},
         planned_seeds=len(runs),
         curves={run.seed: records.curves[run.run_name] for run in complete},
@@ -126,7 +134,7 @@ def _check_comparable(runs: list[Run], curves: dict[str, list[Point]], folder: P
     arm_keys = {key for run in runs for key in _arm_values(run)}
     first_seen: dict[str, tuple[str, object]] = {}
     for run in runs:
-        facts = run.model_dump(include=set(SHARED_BY_A_SETTING) - arm_keys)
+        facts = run.model_dump(include=set(SHARED_BY_A_SETTING) - arm_keys, exclude_none=True)
         if run.is_complete:
             facts["the fingerprint of their start weights and data"] = run.inputs
             facts["evaluated iterations"] = [point.iteration for point in curves[run.run_name]]

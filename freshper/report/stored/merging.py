@@ -1,19 +1,24 @@
 """Adds a study's runs to a folder that holds earlier ones without their run folders."""
 
-import hashlib
-import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from freshper.errors import UserError
-from freshper.files import write_text
 from freshper.report.stored.collection import renamed, write_study
 from freshper.report.stored.loading import read_records
-from freshper.report.stored.run_files import StoredRun, planned_run, read_runs, read_spec
-
-PROVENANCE = "provenance"
+from freshper.report.stored.origins import (
+    FILE,
+    RESTORE,
+    SPECS,
+    RunOrigin,
+    origin_of,
+    read_origins,
+    unpack_specs,
+    write_origins,
+)
+from freshper.report.stored.run_files import StoredRun, parse_spec, planned_run, read_runs
 
 
 class Merged(NamedTuple):
@@ -30,7 +35,9 @@ def merge(study_folder: Path, target: Path, *, episodes: bool) -> Merged:
     begun = {folder.parent.parent for folder, one in local.items() if one.run.is_complete}
     if not begun:
         raise UserError(f"{study_folder} has no finished run. See `freshper status {study_folder}`.")
-    merged, added = _read_merged(target) if any(target.iterdir()) else {}, 0
+    is_published = any((target / name).exists() for name in ("runs.csv", "curves.csv", FILE))
+    merged, origins = _read_merged(target) if is_published else ({}, {})
+    added = 0
     for folder, one in local.items():
         earlier = merged.get(one.run.run_name)
         if earlier and earlier.run.is_complete:
@@ -38,30 +45,33 @@ def merge(study_folder: Path, target: Path, *, episodes: bool) -> Merged:
         elif folder.parent.parent in begun:
             merged[one.run.run_name] = one
             added += one.run.is_complete
-            _keep_origin(folder, one, target / PROVENANCE)
+            origins[one.run.run_name] = origin_of(folder, is_complete=one.run.is_complete)
     if not episodes:
         for name in merged.keys() & {one.run.run_name for one in local.values()}:
             merged[name] = replace(merged[name], samples=[])
     write_study(target, [merged[name] for name in sorted(merged)])
+    write_origins(target, origins.values())
+    if (target / SPECS).exists():  # whatever the earlier layout kept there is now in the one file
+        shutil.rmtree(target / SPECS)
+    unpack_specs(target)
     finished = sum(one.run.is_complete for one in merged.values())
     return Merged(added, finished, len(merged) - finished)
 
 
-def spec_files(target: Path) -> list[Path]:
-    return sorted((target / PROVENANCE).rglob("*.yaml"))
-
-
-def _read_merged(target: Path) -> dict[str, StoredRun]:
-    specs = {}
-    for path in spec_files(target):
-        spec = read_spec(path)
-        specs[planned_run(spec, path, {"state": "missing"}).run_name] = spec
+def _read_merged(target: Path) -> tuple[dict[str, StoredRun], dict[str, RunOrigin]]:
+    """Both by `run_name`."""
+    specs, origins = {}, {}
+    for origin in read_origins(target):
+        path = origin.spec_file(target)
+        spec = parse_spec(origin.spec.encode(), path)
+        name = planned_run(spec, path, {"state": "missing"}).run_name
+        specs[name], origins[name] = spec, origin
     records, stored = read_records(target), {}
     for listed in records.runs:
         swept = {key: listed.swept[key] for key in sorted(listed.changed.split())}
         [run], name = renamed([listed], swept), listed.run_name
         if run.run_name not in specs:
-            raise UserError(f"{target / PROVENANCE} lacks the spec of '{name}'. Restore it from git.")
+            raise UserError(f"{target / FILE} lacks the spec of '{name}'. {RESTORE}")
         stored[run.run_name] = StoredRun(
             specs[run.run_name],
             run,
@@ -69,7 +79,7 @@ def _read_merged(target: Path) -> dict[str, StoredRun]:
             renamed(records.drifts[name], swept),
             renamed(records.samples[name], swept),
         )
-    return stored
+    return stored, {name: origins[name] for name in stored}
 
 
 def _check_repeat(one: StoredRun, earlier: StoredRun, folder: Path) -> None:
@@ -82,17 +92,3 @@ def _check_repeat(one: StoredRun, earlier: StoredRun, folder: Path) -> None:
             f"{folder}: '{one.run.run_name}' is already published, with another curve. "
             "Move this run's folder away, or give the study another name."
         )
-
-
-def _keep_origin(folder: Path, one: StoredRun, home: Path) -> None:
-    """The spec as it is, and the provenance with each list of packages stored once."""
-    place = home.joinpath(*folder.parts[-3:-1])
-    place.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(folder / "spec.yaml", place / f"{folder.name}.yaml")
-    if one.run.is_complete and (path := folder / "provenance.json").exists():
-        provenance = json.loads(path.read_bytes())
-        for start in provenance["starts"]:
-            packages = json.dumps(start["packages"], indent=1) + "\n"
-            start["packages"] = f"packages-{hashlib.sha256(packages.encode()).hexdigest()[:12]}.json"
-            write_text(home / start["packages"], packages)
-        write_text(place / f"{folder.name}.json", json.dumps(provenance) + "\n")

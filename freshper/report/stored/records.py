@@ -9,15 +9,14 @@ from pydantic import (
     Field,
     FiniteFloat,
     ValidationError,
-    field_validator,
     model_validator,
 )
 
-from freshper.errors import UserError, complaint, unknown
-from freshper.report.methods import METHODS
+from freshper.errors import UserError, complaint
+from freshper.report.methods import MethodStyle
 from freshper.swept import short_key
 
-FORMAT = 2
+FORMAT = 3
 SWEPT = "swept."  # begins the name of each swept key's column
 Tau = Annotated[float, Field(gt=0)]
 
@@ -27,7 +26,7 @@ class Record(BaseModel):
 
     format: int
     env: str
-    method: str
+    method: Annotated[str, Field(min_length=1)]
     tau: Tau | None = None
     seed: int
     swept: dict[str, str]
@@ -37,21 +36,21 @@ class Record(BaseModel):
     @classmethod
     def _gather_swept(cls, row: dict[str, Any]) -> dict[str, Any]:
         swept = {key.removeprefix(SWEPT): value for key, value in row.items() if key.startswith(SWEPT)}
-        return {"swept": swept} | {key: value for key, value in row.items() if not key.startswith(SWEPT)}
+        return {"swept": swept} | {
+            key: value for key, value in row.items() if not key.startswith(SWEPT) and key != "arm"
+        }
 
-    @field_validator("method")
-    @classmethod
-    def _has_a_look(cls, method: str) -> str:
-        if method not in METHODS:
-            raise ValueError(unknown("method", method, METHODS))
-        return method
+    @property
+    def arm(self) -> str:
+        """What the seeds of an arm share, as one name that is never empty: `freshper tau=30 alpha=0.3`."""
+        tau = "" if self.tau is None else f" tau={self.tau}".removesuffix(".0")
+        swept = "".join(f" {short_key(key)}={value}" for key, value in sorted(self.swept.items()))
+        return f"{self.method}{tau}{swept}"
 
     @property
     def run_name(self) -> str:
         """Unique within a study, and fit for messages."""
-        tau = "" if self.tau is None else f" tau={self.tau}"
-        swept = "".join(f" {short_key(key)}={value}" for key, value in sorted(self.swept.items()))
-        return f"{self.env} {self.method}{tau}{swept} seed={self.seed}"
+        return f"{self.env} {self.arm} seed={self.seed}"
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -59,7 +58,7 @@ class Record(BaseModel):
         return self.model_dump(include=set(Record.model_fields))
 
     def as_row(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"swept"}) | swept_columns(self.swept)
+        return self.model_dump(exclude={"swept"}) | {"arm": self.arm} | swept_columns(self.swept)
 
 
 def swept_columns(swept: Mapping[str, str]) -> dict[str, str]:
@@ -72,7 +71,7 @@ class Run(Record):
     state: Literal["complete", "partial", "missing"]
     scale: str
     iterations: int
-    age_unit: Literal["updates", "iterations"]
+    age_unit: Literal["updates", "iterations"] | None = None  # only some methods have the key
     eval_split: Literal["test", "validation"]
     model: str
     title: str
@@ -84,6 +83,15 @@ class Run(Record):
     changed: str = ""
     """The swept keys, between spaces, in which it differs from the study's unswept run."""
     rehearsal: bool = False
+    # The spec's `look`, if it has one.
+    method_title: str | None = None
+    method_colour: Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")] | None = None
+    method_marker: str | None = None
+
+    @property
+    def style(self) -> MethodStyle | None:
+        parts = [part or "" for part in (self.method_title, self.method_colour, self.method_marker)]
+        return MethodStyle(*parts) if any(parts) else None
 
     @property
     def is_complete(self) -> bool:
@@ -117,7 +125,7 @@ class Point(Record):
         return {"success": self.success, "score": self.score, **self.__pydantic_extra__}
 
 
-class Drift(Record):
+class DriftRecord(Record):
     """Measured on a run's draws of about one age, in the evaluation interval that ends at `iteration`."""
 
     iteration: int
@@ -133,7 +141,7 @@ class Drift(Record):
         return self.model_copy(update={name: float(f"{getattr(self, name):.6g}") for name in names})
 
 
-class Turn(BaseModel):
+class SampleTurn(BaseModel):
     model_config = ConfigDict(frozen=True, serialize_by_alias=True)
 
     speaker: Literal["environment", "policy"] = Field(alias="from")
@@ -147,7 +155,7 @@ class Sample(Record):
     number: int
     success: bool
     score: FiniteFloat
-    turns: list[Turn]
+    turns: list[SampleTurn]
     images: list[str]
     """File names in a run's folder, and PNG in base 64 in a study's."""
     is_cut: bool = False

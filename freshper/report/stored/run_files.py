@@ -3,8 +3,9 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
@@ -14,11 +15,13 @@ import yaml
 
 from freshper.documents import RETRAIN, json_rows, parse_mapping
 from freshper.errors import UserError, check_format
-from freshper.report.stored.records import FORMAT, Drift, Point, Record, Run, Sample, parse
+from freshper.report.stored.records import FORMAT, DriftRecord, Point, Record, Run, Sample, parse
 from freshper.report.stored.samples import EPISODES, abridged, exhibited
 from freshper.swept import value_at, value_text
 
 LABELS = ("title", "metric", "figure", "default_tau")
+LOOK = ("title", "colour", "marker")
+RUN_KEYS = ("env", "method", "tau", "seed", "scale", "iterations", "age_unit", "eval_split", "model")
 COUNTS = ("iteration", "episodes", "updates", "tokens", "episodes_trained", "tokens_trained")
 PROGRESS = {name: name for name in (*COUNTS, "train_seconds")} | {"seconds": "time_total"}
 EVALUATION = {"success": "eval_success", "score": "eval_score", "problems": "eval_problems"}
@@ -41,7 +44,7 @@ class StoredRun:
     spec: dict[str, Any]
     run: Run
     points: list[Point]
-    drifts: list[Drift]
+    drifts: list[DriftRecord]
     samples: list[Sample]
 
 
@@ -71,11 +74,20 @@ def read_runs(study_folder: Path) -> dict[Path, StoredRun]:
 
 
 def read_spec(path: Path) -> dict[str, Any]:
-    spec: dict[str, Any] = ADDED_SINCE_FORMAT_1 | _document(
-        path, "spec", lambda text: yaml.load(text, YAML_LOADER)
+    return parse_spec(_read(path), path)
+
+
+def parse_spec(text: bytes, path: Path) -> dict[str, Any]:
+    spec: dict[str, Any] = ADDED_SINCE_FORMAT_1 | parse_mapping(
+        text, partial(yaml.load, Loader=YAML_LOADER), str(path), RETRAIN
     )
-    for key, parts in (("label", ", ".join(LABELS)), ("swept", "keys to values")):
-        if not isinstance(spec.get(key), dict):
+    check_format(path, spec.get("format"), NEWEST_FORMATS["spec"], RETRAIN)
+    for key, parts in {
+        "label": ", ".join(LABELS),
+        "look": ", ".join(LOOK),
+        "swept": "keys to values",
+    }.items():
+        if not isinstance(({"look": {}} | spec).get(key), dict):
             raise UserError(f"{path}: {key} should be a mapping of {parts}. {RETRAIN}")
     return spec | {"label": {"rehearsal": False} | spec["label"]}
 
@@ -83,11 +95,16 @@ def read_spec(path: Path) -> dict[str, Any]:
 def planned_run(spec: dict[str, Any], path: Path, progress: Mapping[str, object]) -> Run:
     swept = swept_values(spec, map(str, spec["swept"]))
     own = {"format": FORMAT, "swept": swept, "changed": " ".join(swept)}
-    labels = {name: f"label.{name}" for name in (*LABELS, "rehearsal")}
-    return parse(Run, {**spec, **spec["label"], **own, **progress}, str(path), RETRAIN, labels)
+    places = {name: name for name in RUN_KEYS if name in spec}
+    places |= {name: f"label.{name}" for name in (*LABELS, "rehearsal")}
+    places |= {f"method_{name}": f"look.{name}" for name in LOOK}
+    values = {name: value_at(spec, place) for name, place in places.items()}
+    return parse(Run, {**values, **own, **progress}, str(path), RETRAIN, places)
 
 
 def swept_values(spec: dict[str, Any], keys: Iterable[str]) -> dict[str, str]:
+    # Before `loss` was a key, the method decided it.
+    spec = {"loss": "reinforce" if spec.get("method") == "rtpg" else "clip"} | spec
     return {key: value_text(value_at(spec, key)) for key in sorted(keys)}
 
 
@@ -134,14 +151,14 @@ def _number(row: dict[str, Any], key: str) -> float:
     return row[key] if isinstance(row.get(key), int | float) else math.nan
 
 
-def _read_drifts(path: Path, run: Run) -> list[Drift]:
+def _read_drifts(path: Path, run: Run) -> list[DriftRecord]:
     if not path.exists():  # the run replayed nothing
         return []
     bins = _document(path, "staleness").get("bins")
     if not (isinstance(bins, list) and all(isinstance(values, dict) for values in bins)):
         raise UserError(f"{path}: bins should be a list of mappings. {RETRAIN}")
     return [
-        parse(Drift, values | run.identity, f"{path}, bin {n}", RETRAIN, {}).rounded()
+        parse(DriftRecord, values | run.identity, f"{path}, bin {n}", RETRAIN, {}).rounded()
         for n, values in enumerate(bins, 1)
     ]
 
@@ -159,7 +176,7 @@ def _read_samples(folder: Path, run: Run) -> Iterator[Sample]:
 def _column(key: str) -> str:
     """A measure drops its prefix unless the bare name is taken, as with `eval_episodes`."""
     name = key.removeprefix("eval_")
-    return key if name in (*PROGRESS, "surprisal") or name in Record.model_fields else name
+    return key if name in (*PROGRESS, "surprisal", "arm") or name in Record.model_fields else name
 
 
 def _rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -169,8 +186,8 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     return json_rows(lines, path, RETRAIN)
 
 
-def _document(path: Path, kind: str, load: Callable[[bytes], object] = json.loads) -> dict[str, Any]:
-    values = parse_mapping(_read(path), load, str(path), RETRAIN)
+def _document(path: Path, kind: str) -> dict[str, Any]:
+    values = parse_mapping(_read(path), json.loads, str(path), RETRAIN)
     check_format(path, values.get("format"), NEWEST_FORMATS[kind], RETRAIN)
     return values
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from freshper.errors import UserError, check_format
 from freshper.files import write_text
-from freshper.report.methods import BASELINE, METHODS
+from freshper.report.methods import BASELINE, method_order
 from freshper.report.stored.csv_files import REBUILD
 from freshper.report.stored.records import FORMAT, Run, Sample, parse
 from freshper.report.study import tau_distance
@@ -25,7 +25,7 @@ def exhibited(runs: Iterable[Run]) -> list[Run]:
 
     def plainness(run: Run) -> tuple[object, ...]:
         distance = tau_distance(run.tau, run.default_tau)
-        preference = [BASELINE, "freshper", *METHODS].index(run.method)
+        preference = run.method not in (BASELINE, "freshper"), method_order(run.method)
         return preference, len(run.swept), distance, run.seed, run.run_name
 
     by_setting: dict[object, dict[str, Run]] = defaultdict(dict)

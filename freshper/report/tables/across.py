@@ -4,11 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from freshper.report.bootstrap import bootstrapped, interquartile_mean, probability_of_improvement
-from freshper.report.methods import BASELINE, METHODS
+from freshper.report.methods import BASELINE
 from freshper.report.numbers import counted, estimate_columns, interval
-from freshper.report.statistics import Estimate, shared_seeds
-from freshper.report.study import Arm, Setting
+from freshper.report.statistics import (
+    Estimate,
+    bootstrapped,
+    interquartile_mean,
+    probability_of_improvement,
+    shared_seeds,
+)
+from freshper.report.study import Arm, Setting, methods_of
 from freshper.report.tables.markup import Section, Table
 
 COLUMNS = {
@@ -30,18 +35,20 @@ NOTES = [
 def across_table(settings: Sequence[Setting]) -> Table | None:
     """A section for each set of settings that some method ran in, so that its rows can be compared."""
     finished = [{arm.method: arm for arm in setting.main_arms() if arm.curves} for setting in settings]
-    places = {method: [n for n, arms in enumerate(finished) if method in arms] for method in METHODS}
+    places = {
+        method: [n for n, arms in enumerate(finished) if method in arms] for method in methods_of(settings)
+    }
     shared = dict.fromkeys(
         tuple(own) for method, own in places.items() if len(own) > 1 and method != BASELINE
     )
     sections, records = [], []
     for chosen in sorted(shared, key=len, reverse=True):
         titles, rows = "; ".join(settings[n].full_title for n in chosen), []
-        for method in (method for method in METHODS if set(chosen) <= set(places[method])):
+        for method in (method for method in places if set(chosen) <= set(places[method])):
             arms = [(settings[n], finished[n][method]) for n in chosen]
             values, runs = _estimates(arms), sum(len(arm.curves) for _, arm in arms)
             cells = [interval(values.get(name), 3, "+" * (name == "iqm_gain")) for name in COLUMNS]
-            rows.append([METHODS[method].name, str(runs), *cells])
+            rows.append([arms[0][1].name, str(runs), *cells])
             records.append(
                 {"settings": titles, "method": method, "runs": runs} | estimate_columns(values, COLUMNS)
             )

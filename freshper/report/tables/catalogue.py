@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from freshper.files import write_text
-from freshper.report.claims.verdicts import Judged
+from freshper.report.claims.verdicts import Assessment
 from freshper.report.stored.csv_files import write_csv
 from freshper.report.study import REHEARSAL, Setting
 from freshper.report.tables.across import across_table
@@ -20,7 +20,9 @@ from freshper.report.tables.results import result_tables
 FORMAT = 1
 
 
-def write_tables(settings: Sequence[Setting], judged: Sequence[Judged], folder: Path) -> dict[str, Table]:
+def write_tables(
+    settings: Sequence[Setting], assessments: Sequence[Assessment], folder: Path
+) -> dict[str, Table]:
     """Write those that have something to show as Markdown, LaTeX and CSV, and return them by name."""
     tables = {
         "peaks": peaks_table(settings),
@@ -29,7 +31,7 @@ def write_tables(settings: Sequence[Setting], judged: Sequence[Judged], folder: 
         "reaching": reaching_table(settings),
         "paper": paper_table(settings),
         "cut_short": cut_short_table(settings),
-        **claim_tables(judged),
+        **claim_tables(assessments),
     }
     if settings[0].is_rehearsal:
         tables = {name: table and _as_rehearsal(table) for name, table in tables.items()}

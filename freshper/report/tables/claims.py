@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import isinf
 
 from freshper.report.claims.paper import DIFFERENCE_IN_SCALE
-from freshper.report.claims.verdicts import Allowed, Claim, Finding, Judged, Part, Verdict
+from freshper.report.claims.verdicts import Allowed, Assessment, Claim, ClaimPart, Finding, Verdict
 from freshper.report.numbers import ABSENT, number, rounded
 from freshper.report.statistics import SEEDS_FOR_INTERVAL
 from freshper.report.tables.markup import Section, Table
@@ -17,18 +17,18 @@ RULE = (
 )
 
 
-def claim_tables(judged: Sequence[Judged]) -> dict[str, Table | None]:
-    return {"claims": _overall(judged), "claims_by_setting": _by_setting(judged)}
+def claim_tables(assessments: Sequence[Assessment]) -> dict[str, Table | None]:
+    return {"claims": _overall(assessments), "claims_by_setting": _by_setting(assessments)}
 
 
-def remark(one: Judged) -> str:
+def remark(one: Assessment) -> str:
     """What its source reports, and what an untested part lacks."""
     lacking = any(evidence.overall is None for _, evidence in one.evidence)
     reported = f"Reported: {one.claim.reported}." * bool(one.claim.reported)
     return f"{reported} {f'Needs finished runs of {one.claim.needs}.' * lacking}".strip()
 
 
-def cells(part: Part, finding: Finding | None) -> list[str]:
+def cells(part: ClaimPart, finding: Finding | None) -> list[str]:
     """Under COLUMNS."""
     ends = finding and finding.interval
     return [
@@ -40,9 +40,9 @@ def cells(part: Part, finding: Finding | None) -> list[str]:
     ]
 
 
-def _overall(judged: Sequence[Judged]) -> Table:
+def _overall(assessments: Sequence[Assessment]) -> Table:
     sections, records = [], []
-    for one in judged:
+    for one in assessments:
         findings = [(part, evidence.overall) for part, evidence in one.evidence]
         rows = [[part.effect, str(len(f.where) if f else 0), *cells(part, f)] for part, f in findings]
         details = f"{one.verdict}. Source: {one.claim.source}. {remark(one)}".strip()
@@ -54,9 +54,9 @@ def _overall(judged: Sequence[Judged]) -> Table:
     )
 
 
-def _by_setting(judged: Sequence[Judged]) -> Table | None:
+def _by_setting(assessments: Sequence[Assessment]) -> Table | None:
     sections, records = [], []
-    for claim, parts in judged:
+    for claim, parts in assessments:
         for part, (_, findings) in parts:
             names = dict.fromkeys(finding.arms for finding in findings)
             rows = [[_place(f, len(names) > 1), *cells(part, f)] for f in findings]
@@ -80,7 +80,7 @@ def _range(allowed: Allowed) -> str:
     return f"< {high}" if isinf(allowed.low) else f"> {low}" if isinf(allowed.high) else f"{low} to {high}"
 
 
-def _record(claim: Claim, part: Part, finding: Finding | None) -> dict[str, object]:
+def _record(claim: Claim, part: ClaimPart, finding: Finding | None) -> dict[str, object]:
     low, high = finding.interval if finding and finding.interval else (None, None)
     return {
         "claim": claim.key,

@@ -31,9 +31,9 @@ def cut_short_table(settings: Sequence[Setting]) -> Table | None:
             seeds, shares = len(_recording_seeds(arm)), _shares(arm)
             cells = [f"{shares[column]:.1%}" if shares else ABSENT for column in columns]
             rows.append([arm.full_name, str(seeds), *cells])
-            identity = {"env": setting.spec.env, "method": arm.method, "tau": arm.tau, "seeds": seeds}
+            identity = {"env": setting.spec.env, "arm": arm.identifier, "method": arm.method, "tau": arm.tau}
             values = {column: rounded(shares.get(column)) for column in columns}
-            records.append({**identity, **values, **swept_columns(setting.swept | arm.swept)})
+            records.append({**identity, "seeds": seeds, **values, **swept_columns(setting.swept | arm.swept)})
         details = [f"{setting.spec.eval_split} split", setting.problems_text]
         details += [f"τ in {setting.age_unit}"] * bool(setting.age_unit)
         sections.append(Section(setting.full_title, ", ".join(details), rows))

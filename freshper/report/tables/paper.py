@@ -1,13 +1,14 @@
 """The paper's peaks beside this study's."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from freshper.report.claims import paper
-from freshper.report.methods import METHODS
-from freshper.report.numbers import estimate_columns, interval, number
+from freshper.report.methods import default_style, is_users_own
+from freshper.report.numbers import ABSENT, estimate_columns, interval, number
 from freshper.report.statistics import Estimate, summaries
 from freshper.report.stored.records import swept_columns
-from freshper.report.study import Arm, Setting
+from freshper.report.study import Arm, Setting, methods_of
 from freshper.report.tables.cut_short import cut_short_notes
 from freshper.report.tables.markup import Section, Table
 
@@ -17,15 +18,17 @@ HEADER = ("Method", "Paper's peak (reference)", "Seeds here", "Peak here", "Fina
 def paper_table(settings: Sequence[Setting]) -> Table | None:
     sections, records, shown = [], [], []
     for setting in settings:
-        spec, arms = setting.spec, [setting.main_arm(method) for method in paper.METHODS]
+        methods = [*paper.THREE_METHODS, *filter(is_users_own, methods_of([setting]))]
+        spec, arms = setting.spec, [setting.main_arm(method) for method in methods]
         reported = paper.REPORTED.get(spec.env)
         if not reported or not any(arm and arm.curves for arm in arms):
             continue
         rows = []
-        for method, arm, peak in zip(paper.METHODS, arms, reported.peaks, strict=True):
+        for method, arm, peak in zip_longest(methods, arms, reported.peaks):
             ours, seeds = _measured(arm, reported.measure), len(arm.curves) if arm else 0
             cells = [interval(ours.get(name), 3) for name in ("peak", "final")]
-            rows.append([arm.full_name if arm else METHODS[method].name, number(peak, 3), str(seeds), *cells])
+            title = arm.full_name if arm else default_style(method).title
+            rows.append([title, ABSENT if peak is None else number(peak, 3), str(seeds), *cells])
             records.append(
                 {"env": spec.env, "method": method, "measure": reported.measure, "paper_peak": peak}
                 | {"paper_model": reported.model, "scale": spec.scale, "seeds": seeds}

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 
 from freshper.report.claims import paper
-from freshper.report.methods import METHODS
-from freshper.report.numbers import estimate_columns, interval, number, percent, places_for, rounded
+from freshper.report.methods import default_style, is_users_own
+from freshper.report.numbers import ABSENT, estimate_columns, interval, number, percent, places_for, rounded
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, gain, summaries
 from freshper.report.stored.records import swept_columns
-from freshper.report.study import Setting
+from freshper.report.study import Setting, methods_of
 from freshper.report.tables.cut_short import cut_short_notes
 from freshper.report.tables.markup import Section, Table
 
-HEADER = ("Setting", "Measure", "τ", "Seeds", *(METHODS[method].name for method in paper.METHODS), "Gain")
 NOTES = [
     "A peak is each seed's best evaluation, averaged. ± gives the Student-t 95% interval over seeds, from "
     f"{SEEDS_FOR_INTERVAL} seeds up.",
@@ -22,22 +21,32 @@ NOTES = [
 
 
 def peaks_table(settings: Sequence[Setting]) -> Table | None:
-    shown = [s for s in settings if any(arm.curves for arm in s.main_arms() if arm.method in paper.METHODS)]
+    own = [*filter(is_users_own, methods_of(settings))]
+    methods = [*paper.THREE_METHODS, *own]
+    shown = [s for s in settings if any(arm.curves for arm in s.main_arms() if arm.method in methods)]
     if not shown:
         return None
-    rows, records = zip(*map(_row, shown), strict=True)
+    rows, records = zip(*(_row(setting, own) for setting in shown), strict=True)
     sections = [Section("This study", _details(shown), [*rows])]
-    if references := [_reference(env) for env in paper.REPORTED if any(s.spec.env == env for s in shown)]:
+    if references := [
+        _reference(env) + [ABSENT] * len(own)
+        for env in paper.REPORTED
+        if any(s.spec.env == env for s in shown)
+    ]:
         sections.append(Section("The paper", "reference values, not measured here", references))
     swept = [
         f"On {setting.full_title}, the arm is {arm.full_name}."
         for setting in shown
         for arm in setting.main_arms()
-        if arm.method in paper.METHODS and arm.changes
+        if arm.method in methods and arm.changes
     ]
     counts = [f"{s.full_title}: {s.problems_text}." for s in shown if s.ends_on_other_problems]
     notes = [*cut_short_notes(shown), *swept, *[" ".join(counts)] * bool(counts), *NOTES]
-    return Table("Peaks, as in the paper's table", HEADER, sections, notes, [*records])
+    titles = {method: default_style(method).title for method in methods}
+    titles |= {arm.method: arm.name for setting in settings for arm in setting.arms}
+    header = ["Setting", "Measure", "τ", "Seeds", *(titles[method] for method in paper.THREE_METHODS), "Gain"]
+    header += [titles[method] for method in own]
+    return Table("Peaks, as in the paper's table", header, sections, notes, [*records])
 
 
 def _details(settings: Sequence[Setting]) -> str:
@@ -45,9 +54,11 @@ def _details(settings: Sequence[Setting]) -> str:
     return ", ".join(dict.fromkeys(facts + [f"τ in {s.age_unit}" for s in settings if s.age_unit]))
 
 
-def _row(setting: Setting) -> tuple[list[str], dict[str, object]]:
+def _row(setting: Setting, own: list[str]) -> tuple[list[str], dict[str, object]]:
+    """The user's `own` methods follow the paper's columns."""
+    methods = [*paper.THREE_METHODS, *own]
     spec, reported = setting.spec, paper.REPORTED.get(setting.spec.env)
-    arms = {arm.method: arm for arm in setting.main_arms() if arm.method in paper.METHODS}
+    arms = {arm.method: arm for arm in setting.main_arms() if arm.method in methods}
     finished = {method: arm for method, arm in arms.items() if arm.curves}
     has_papers = reported and all(arm.has_recorded(reported.measure) for arm in finished.values())
     measure = reported.measure if reported and has_papers else spec.metric
@@ -56,21 +67,23 @@ def _row(setting: Setting) -> tuple[list[str], dict[str, object]]:
     if freshper and baseline and setting.baseline_of(freshper) is baseline:
         relative = gain(freshper, baseline, measure).relative_peak
     seeds = sorted({len(arm.curves) for arm in arms.values()})
+    places = places_for([*peaks.values()])
     cells = [
         setting.full_title,
         measure.replace("_", " "),
         freshper.tau_text if freshper else "",
         " to ".join(map(str, dict.fromkeys([seeds[0], seeds[-1]]))),
-        *(interval(peaks.get(method), places_for([*peaks.values()])) for method in paper.METHODS),
+        *(interval(peaks.get(method), places) for method in paper.THREE_METHODS),
         percent(relative),
+        *(interval(peaks.get(method), places) for method in own),
     ]
-    references = reported.peaks if reported else [None] * len(paper.METHODS)
+    references = reported.peaks if reported else [None] * len(paper.THREE_METHODS)
     record: dict[str, object] = {
         **{"env": spec.env, "title": setting.title, "measure": measure, "scale": spec.scale},
         **{"tau": freshper and freshper.tau, "age_unit": setting.age_unit, "seeds": seeds[0]},
-        **estimate_columns(peaks, paper.METHODS),
+        **estimate_columns(peaks, methods),
         "relative_peak_gain": rounded(relative),
-        **{f"paper_{method}": peak for method, peak in zip(paper.METHODS, references, strict=True)},
+        **{f"paper_{method}": peak for method, peak in zip(paper.THREE_METHODS, references, strict=True)},
         "paper_relative_peak_gain": reported and rounded(reported.relative_gain),
         **swept_columns(setting.swept),
     }

@@ -49,7 +49,13 @@ def _row(setting: Setting, arm: Arm, baseline: Arm) -> tuple[list[str], dict[str
     }
     cells = [ABSENT if m is None else "never" if isinf(m) else f"{m:,.0f}" for m in medians.values()]
     record: dict[str, object] = {
-        **{"env": setting.spec.env, "method": arm.method, "tau": arm.tau, "metric": metric},
+        **{
+            "env": setting.spec.env,
+            "arm": arm.identifier,
+            "method": arm.method,
+            "tau": arm.tau,
+            "metric": metric,
+        },
         **{"target": rounded(target), "seeds": seeds, "reached": reached},
         **{name: rounded(median) for name, median in medians.items()},
         **swept_columns(setting.swept | arm.swept),

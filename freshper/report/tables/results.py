@@ -18,7 +18,7 @@ SWEEP_HEADER = ("Method", "τ", "Seeds", "Final", "Mean", "Δ final", "Δ mean")
 
 
 @dataclass(frozen=True)
-class Row:
+class ArmResults:
     arm: Arm
     summaries: dict[str, Estimate]
     finals: dict[str, Estimate]
@@ -26,7 +26,7 @@ class Row:
     weights_effect: Gain | None  # over the same τ without importance weights
 
 
-Block = tuple[Setting, list[Row]]
+SettingResults = tuple[Setting, list[ArmResults]]
 
 
 def result_tables(settings: Sequence[Setting]) -> dict[str, Table | None]:
@@ -49,34 +49,35 @@ def result_tables(settings: Sequence[Setting]) -> dict[str, Table | None]:
     return tables
 
 
-def _tau_rows(setting: Setting) -> list[Row]:
+def _tau_rows(setting: Setting) -> list[ArmResults]:
     return [_row(setting, arm) for arm in setting.beside_baseline([*chain(*setting.tau_sweeps())])]
 
 
-def _weight_rows(setting: Setting) -> list[Row]:
+def _weight_rows(setting: Setting) -> list[ArmResults]:
     pairs = setting.weight_pairs()
     effects = {arm: gain(arm, plain, setting.spec.metric) for plain, arm in pairs}
     arms = setting.beside_baseline([*chain(*pairs)])
     return [_row(setting, arm, effects.get(arm)) for arm in arms]
 
 
-def _sweep_rows(setting: Setting) -> list[Row]:
+def _sweep_rows(setting: Setting) -> list[ArmResults]:
     is_swept = setting.swept or any(arm.swept for arm in setting.arms)
     return [_row(setting, arm) for arm in setting.arms] if is_swept else []
 
 
-def _row(setting: Setting, arm: Arm, weights_effect: Gain | None = None) -> Row:
+def _row(setting: Setting, arm: Arm, weights_effect: Gain | None = None) -> ArmResults:
     metric, baseline = setting.spec.metric, setting.baseline_of(arm)
     over_baseline = gain(arm, baseline, metric) if baseline and arm.method != BASELINE else None
-    return Row(arm, summaries(arm, metric), final_measures(arm), over_baseline, weights_effect)
+    return ArmResults(arm, summaries(arm, metric), final_measures(arm), over_baseline, weights_effect)
 
 
-def _record(setting: Setting, row: Row) -> dict[str, object]:
+def _record(setting: Setting, row: ArmResults) -> dict[str, object]:
     shared = ("metric", "eval_split", "scale", "iterations")
     compared = ("final", "peak", "mean")
     record = {
         "env": setting.spec.env,
         "title": setting.title,
+        "arm": row.arm.identifier,
         "method": row.arm.method,
         "tau": row.arm.tau,
         **{name: getattr(setting.spec, name) for name in shared},
@@ -96,7 +97,7 @@ def _record(setting: Setting, row: Row) -> dict[str, object]:
     return record | swept_columns(setting.swept | row.arm.swept)
 
 
-def _table(caption: str, header: Sequence[str], blocks: list[Block], remarks: list[str]) -> Table:
+def _table(caption: str, header: Sequence[str], blocks: list[SettingResults], remarks: list[str]) -> Table:
     sections = []
     for setting, rows in blocks:
         lines = [[cells.get(column, "") for column in header] for cells in _cells(setting, rows)]
@@ -105,7 +106,7 @@ def _table(caption: str, header: Sequence[str], blocks: list[Block], remarks: li
     return Table(caption, header, sections, [*remarks, *_notes(blocks, header)], records)
 
 
-def _details(setting: Setting, rows: list[Row]) -> str:
+def _details(setting: Setting, rows: list[ArmResults]) -> str:
     spec = setting.spec
     details = [setting.metric_name, f"{spec.scale} scale", f"{spec.iterations} iterations"]
     if setting.problems_text:
@@ -119,7 +120,7 @@ def _details(setting: Setting, rows: list[Row]) -> str:
     return "; ".join([", ".join(details), *held])
 
 
-def _cells(setting: Setting, rows: list[Row]) -> Iterator[dict[str, str]]:
+def _cells(setting: Setting, rows: list[ArmResults]) -> Iterator[dict[str, str]]:
     """Each line of a setting's table, by column."""
     beside = "score" if setting.spec.metric == "success" else "success"
     places = places_for([value for row in rows for value in row.summaries.values()])
@@ -157,7 +158,7 @@ def _gain_cells(over_baseline: Gain, places: int) -> dict[str, str]:
     }
 
 
-def _further_measures(blocks: list[Block]) -> Iterator[str]:
+def _further_measures(blocks: list[SettingResults]) -> Iterator[str]:
     for setting, rows in blocks:
         by_measure = defaultdict(list)
         for row in rows:
@@ -168,7 +169,7 @@ def _further_measures(blocks: list[Block]) -> Iterator[str]:
             yield f"Final {name.replace('_', ' ')} on {setting.full_title}: {', '.join(values)}."
 
 
-def _notes(blocks: list[Block], header: Sequence[str]) -> Iterator[str]:
+def _notes(blocks: list[SettingResults], header: Sequence[str]) -> Iterator[str]:
     rows = [row for _, rows in blocks for row in rows]
     if "Peak" in header:
         yield "Start is iteration 0. Peak and Mean are taken over each seed's evaluations, then averaged."
@@ -181,6 +182,11 @@ def _notes(blocks: list[Block], header: Sequence[str]) -> Iterator[str]:
         yield f"Δ is the gain over on-policy, paired by seed{relative}."
     if any(row.arm.changes for row in rows):
         yield "Δ needs on-policy with the same backbone, and takes the arm that shares most swept values."
+    for setting, own in blocks:
+        for row in own:
+            baseline = setting.baseline_of(row.arm)
+            if row.gain and baseline and not baseline.changes.items() <= row.arm.changes.items():
+                yield f"On {setting.full_title}, {row.arm.full_name} is compared with {baseline.full_name}."
     if any(row.weights_effect for row in rows):
         yield "Effect of IS is FreshPER with importance weights minus FreshPER without, paired by seed."
     if any(len(row.arm.curves) >= SEEDS_FOR_INTERVAL for row in rows):

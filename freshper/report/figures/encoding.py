@@ -1,23 +1,26 @@
-"""A trimmed copy of matplotlib's font.
-
-Every PDF embeds the glyphs that it uses. Cutting them out of this copy saves 12 to 30% of a redraw's time.
-"""
+"""Makes a figure's PDF quick to write, and its PNG small."""
 
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 from fontTools import subset
 from matplotlib import font_manager, get_data_path
 from matplotlib.ft2font import FT2Font
+from PIL import Image
 
+EXACT = 64  # of 256 places: the commonest colours, which are those of bands, lines and cells
 _TRIMMED = "DejaVu Sans, trimmed"
 _LETTERS = "".join(map(chr, range(0x20, 0x7F))) + "±×τμ–…−∝∞"
 
 
 def font_families() -> list[str]:
-    """The whole font supplies any other letter."""
+    """A trimmed copy of matplotlib's font, and then the whole font for any other letter.
+
+    Every PDF embeds the glyphs that it uses. Cutting them out of the copy saves 12 to 30% of a redraw's time.
+    """
     _install()
     return [_TRIMMED, "DejaVu Sans"]
 
@@ -38,3 +41,18 @@ def _install() -> TemporaryDirectory[str]:
         entry = font_manager.ttfFontProperty(FT2Font(whole))
         font_manager.fontManager.ttflist.append(replace(entry, fname=trimmed, name=_TRIMMED))
     return folder
+
+
+def to_palette(png: Path) -> None:
+    """Halves the file. Only soft edges are approximated: quantizing everything would tint the faint bands."""
+    with Image.open(png) as opened:
+        image, dots_per_inch = opened.convert("RGBA"), opened.info.get("dpi")
+    rough = image.convert("RGB").quantize(256 - EXACT, Image.Quantize.MAXCOVERAGE)
+    pixels = np.asarray(image).view(np.uint32)[..., 0]
+    colours, counts = np.unique(pixels, return_counts=True)
+    common = np.sort(colours[np.argsort(-counts, kind="stable")[:EXACT]])
+    places = np.searchsorted(common, pixels).clip(max=len(common) - 1)
+    indices = np.where(common[places] == pixels, places, np.asarray(rough) + len(common))
+    paletted = Image.fromarray(indices.astype(np.uint8))
+    paletted.putpalette([*common.view(np.uint8).reshape(-1, 4)[:, :3].flat, *(rough.getpalette() or [])])
+    paletted.save(png, "PNG", dpi=dots_per_inch)

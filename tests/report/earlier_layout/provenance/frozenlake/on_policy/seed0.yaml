@@ -1,0 +1,81 @@
+format: 2
+env: frozenlake
+method: on_policy
+tau: null
+seed: 0
+scale: mini
+label:
+  title: FrozenLake
+  metric: success
+  figure: text
+  default_tau: 30.0
+swept: {}
+environment: freshper.envs.frozenlake:FrozenLake
+rules:
+  max_turns: 5
+  format_penalty: 0.15
+  size: 4
+  hole_chance: 0.2
+  slippery: false
+  cell_pixels: null
+model: miniature
+image_side: null
+warm_start:
+  until: success
+  reaches: 0.3
+  learning_rate: 0.003
+  batch_size: 32
+  max_steps: 3000
+  check_every: 10
+  check_episodes: 128
+  mistake_rate: 0.2
+iterations: 200
+batch_size: 32
+group_size: 2
+context: 2048
+reply_tokens: 6
+temperature: 0.99
+backbone: reinforce
+learning_rate: 0.0005
+warmup_iterations: 10
+max_grad_norm: 1.0
+gamma: 1.0
+ratio_clip: 0.2
+advantage_clip: 0.2
+kl_loss: 0.0
+kl_reward: 0.0
+entropy_bonus: 0.0
+gae_lambda: 0.95
+value_loss: 0.05
+replay_updates: 2
+capacity: 5000
+alpha: 0.6
+final_alpha: null
+beta: 0.4
+epsilon: 1.0e-06
+priority: reward
+td_steps: 1
+importance_weights: false
+age_unit: updates
+whiten_replay: false
+replay_ratio: 3.0
+positive_bias: 0.0
+window: 4
+coefficients: adaptive
+divergence_bound: 2.0
+eval_every: 20
+eval_episodes: 256
+eval_split: test
+learner: torch
+sampler: transformers
+dtype: float32
+zero_stage: 2
+cpu_offload: false
+gradient_checkpointing: false
+micro_batch_tokens: 4096
+parallel_episodes: 128
+kv_cache_gb: 1.0
+max_logprob_gap: 0.25
+threads: 1
+checkpoint_every: 50
+trackers: []
