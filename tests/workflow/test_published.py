@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -9,13 +11,31 @@ import pytest
 from scipy import stats
 from support import ROOT, command
 
+from freshper.config.spec import RunSpec
 from freshper.config.study import Study
+from freshper.report.claims.catalogue import CLAIMS
+from freshper.report.stored.loading import load_study
+from freshper.report.tables.claims import claim_tables
 from freshper.tools.scaffold import lay_out
 
 MINI = ROOT / "results/published/mini"
 REUSE = ROOT / "results/published/reuse"
 PAGES = ["README.md", "docs/results.md"]
 CONTROLS = ["gsm8k", "cliffwalking"]
+
+
+@cache
+def claims_of(study):
+    """What `tables/claims.csv` holds after a redraw."""
+    settings = load_study(study)
+    return pd.DataFrame(claim_tables([claim.assess(settings) for claim in CLAIMS])["claims"].records)
+
+
+def committed():
+    if not (ROOT / ".git").exists():
+        pytest.skip("needs a clone")
+    listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard", "results", "paper_figures"]
+    return [ROOT / name for name in subprocess.check_output(listing, cwd=ROOT, text=True).splitlines()]
 
 
 def finals(arm):
@@ -55,7 +75,7 @@ def test_every_quoted_difference_follows_from_the_curves(page):
 @pytest.mark.parametrize("page", PAGES)
 def test_every_quoted_verdict_and_count_is_the_published_one(page):
     text = " ".join((ROOT / page).read_text().split())
-    claims = pd.concat(pd.read_csv(study / "tables/claims.csv") for study in (MINI, REUSE))
+    claims = pd.concat(claims_of(study) for study in (MINI, REUSE))
     verdicts = claims.query("claim_verdict != 'not tested'").groupby("claim").claim_verdict.first()
     quoted = re.findall(r"\b([A-Z]\d): \**(supported|contradicted|inconclusive)", text)
     assert quoted and all(verdicts[claim] == verdict for claim, verdict in quoted)
@@ -66,8 +86,8 @@ def test_every_quoted_verdict_and_count_is_the_published_one(page):
 
 def test_the_manual_quotes_every_effect_that_only_reuse_tests():
     page = (ROOT / "docs/results.md").read_text().replace("−", "-")
-    left_open = pd.read_csv(MINI / "tables/claims.csv").query("claim_verdict == 'not tested'").claim
-    effects = pd.read_csv(REUSE / "tables/claims.csv").dropna(subset="effect")
+    left_open = claims_of(MINI).query("claim_verdict == 'not tested'").claim
+    effects = claims_of(REUSE).dropna(subset="effect")
     expected = [
         (row.measure.replace("−", "-"), f"{row.effect:+.3f}", f"{row.low:+.3f} to {row.high:+.3f}")
         for row in effects[effects.claim.isin(left_open)].itertuples()
@@ -96,7 +116,7 @@ def test_the_manuals_demonstration_follows_from_the_curves_and_has_no_verdict():
         last = run.iloc[-1]
         cells = [last.updates, *run.success * 128, last.lenient_match * 128, last.seconds / 60]
         assert f"| `{method}` | {' | '.join(f'{cell:.0f}' for cell in cells)} |" in page
-    assert set(pd.read_csv(study / "tables/claims.csv").claim_verdict) == {"no verdict", "not tested"}
+    assert set(claims_of(study).claim_verdict) == {"no verdict", "not tested"}
 
 
 @pytest.mark.slow
@@ -105,31 +125,37 @@ def test_the_published_tables_follow_from_the_published_curves(tmp_path):
     shutil.copytree(
         ROOT / "results/published",
         tmp_path / "results/published",
-        ignore=shutil.ignore_patterns("tables", "report.html"),
+        ignore=shutil.ignore_patterns("tables", "report*.html", "provenance"),
     )
     command("snakemake", "--cores", 1, "figures", cwd=tmp_path)
-    tables = list(ROOT.glob("results/published/*/tables/*"))
-    assert tables and [path.name for path in (tmp_path / "results").iterdir() if path.is_dir()] == [
-        "published"
-    ]
-    assert {path.relative_to(tmp_path) for path in tmp_path.glob("results/published/*/tables/*")} == {
-        table.relative_to(ROOT) for table in tables
+    assert [path.name for path in (tmp_path / "results").iterdir() if path.is_dir()] == ["published"]
+    for path in committed():
+        redrawn = (tmp_path / path.relative_to(ROOT)).read_bytes()
+        assert path.suffix == ".png" or redrawn == path.read_bytes(), path  # pictures vary with the renderer
+    [spec] = re.findall(r"freshper train (results/\S+)", (ROOT / "docs/results.md").read_text())
+    assert RunSpec.read(tmp_path / spec).tau == 30
+
+
+def test_what_can_be_redrawn_is_committed_only_if_the_docs_link_to_it():
+    files = committed()
+    linked = {
+        (page.parent / link).resolve()
+        for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+        for link in re.findall(
+            r"\]\(([^)]*(?:results|paper_figures)/published/[^)#]*\.\w+)", page.read_text()
+        )
     }
-    for table in tables:
-        assert (tmp_path / table.relative_to(ROOT)).read_text() == table.read_text()
-    for figure in ROOT.glob("paper_figures/published/*/*"):
-        assert (tmp_path / figure.relative_to(ROOT)).exists()
-    for page in tmp_path.glob("results/published/*/report.html"):  # pictures vary with the fonts' renderer
-        texts = [
-            re.sub("<img .*?>", "", (top / page.relative_to(tmp_path)).read_text())
-            for top in (ROOT, tmp_path)
-        ]
-        assert texts[0] == texts[1]
-
-
-def test_everything_published_fits_in_15_megabytes():
-    files = [path for top in ("results", "paper_figures") for path in (ROOT / top / "published").rglob("*.*")]
-    assert 0 < sum(path.stat().st_size for path in files) <= 15e6
+    kept = {
+        "runs.csv",
+        "curves.csv",
+        "staleness.csv",
+        "samples.jsonl",
+        "provenance.json",
+        "cost.md",
+        "cost.csv",
+    }
+    assert {path for path in files if path.name not in kept} <= linked <= set(files)
+    assert sum(path.stat().st_size for path in files) <= 15e6
 
 
 def test_the_manuals_method_figures_follow_from_the_published_curves():
@@ -148,3 +174,10 @@ def test_the_manuals_learning_figures_follow_from_the_published_curves():
     for env, runs in curves.pivot_table("success", ["env", "seed"], "iteration").groupby("env"):
         gain = with_interval(runs[200] - runs[0], 3)
         assert f"| `{env}` | {runs[0].mean():.3f} | {runs[200].mean():.3f} | {gain} |" in page
+
+
+@pytest.mark.slow
+def test_figures_succeeds_in_a_new_folder_and_says_what_to_run(tmp_path):
+    lay_out(tmp_path)
+    command("snakemake", "--cores", 1, "figures", cwd=tmp_path)
+    assert "snakemake --cores 2" in (tmp_path / "results/figures.log").read_text()
