@@ -1,7 +1,7 @@
 """A run's spec, built from layers: method, setting, scale, the setting at that scale, the user's keys."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from freshper.config.methods import METHODS
 from freshper.config.schema import imported, validate
 from freshper.config.spec import Label, RunSpec
 from freshper.envs.base import Env
+from freshper.envs.tasks import default_environment
 from freshper.errors import UserError, choose, unknown
 
 Values = dict[str, Any]
@@ -75,7 +76,7 @@ def parse_assignments(assignments: Sequence[str]) -> Values:
 
 
 def rule_keys(env: str, scale: str) -> set[str]:
-    return set(resolve(env, scale=scale).rules)
+    return set(env_class(resolve(env, scale=scale).environment).rules_type.model_fields)
 
 
 def env_class(path: str) -> type[Env[Any]]:
@@ -87,14 +88,22 @@ def env_class(path: str) -> type[Env[Any]]:
 
 def env_factory(spec: RunSpec) -> Callable[[], Env[Any]]:
     kind = env_class(spec.environment)
-    return partial(kind, validate(kind.rules_type, spec.rules, spec.env))
+    rules = validate(kind.rules_type, spec.rules, spec.env)
+
+    def new() -> Env[Any]:
+        env = kind(rules)
+        env.trains_on_validation = spec.warm_start is None and spec.eval_split != "validation"
+        return env
+
+    return new
 
 
 def _defaults(setting: Path, scale: Path) -> Values:
     own = dict(_read(setting))
+    own.setdefault("environment", default_environment(own))
     by_scale = own.pop("scales", None) or {}
     if not isinstance(own.get("environment"), str):
-        raise UserError(f"{setting}: add 'environment: package.module:Class'.")
+        raise UserError(f"{setting}: add 'data: FILE', 'reasoning_gym: TASK' or 'environment: module:Class'.")
     if not isinstance(by_scale, dict) or not all(isinstance(v, dict) for v in by_scale.values()):
         raise UserError(f"{setting}: scales: expected a block of keys under each scale's name.")
     for name in by_scale.keys() - scales().keys():

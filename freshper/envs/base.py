@@ -2,36 +2,28 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import ClassVar, Generic, Literal, Self, TypeVar, get_args
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial, wraps
+from inspect import isfunction
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar, get_args
 
 import numpy as np
-from PIL.Image import Image
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from freshper.config.schema import Config
+from freshper.envs import checks
+from freshper.envs.steps import Observation, Step
 from freshper.errors import choose
+
+__all__ = ["Env", "Observation", "R", "Rules", "Split", "Step", "added", "split_of", "stable_hash"]
 
 Split = Literal["train", "validation", "test"]
 
 
-@dataclass(frozen=True)
-class Observation:
-    text: str
-    images: tuple[Image, ...] = ()
-
-
-@dataclass(frozen=True)
-class Step:
-    observation: Observation
-    reward: float
-    terminated: bool = False
-    truncated: bool = False
-    success: bool = False
-    valid: bool = True
-    measures: Mapping[str, float] = field(default_factory=dict)
-    """Further figures to report. Those of an episode's last step count."""
+def added(default: Any, **bounds: Any) -> Any:
+    """A rule that is newer than stored runs. Specs leave out its default, so theirs stay as they were."""
+    return Field(default, exclude_if=lambda value: value == default, **bounds)
 
 
 class Rules(Config):
@@ -51,6 +43,20 @@ class Env(ABC, Generic[R]):
     """The fixed text that opens every episode."""
     turn_cost: float = 0.0
     """What each unused turn costs an episode that runs out of context."""
+    trains_on_validation: bool = False
+    """Set for a run that never validates. Data then keeps its validation problems in `train`."""
+    reply_ids: Sequence[int] | None = None
+    """The tokens of the reply that `step` is given, where a model wrote it."""
+
+    def __init_subclass__(cls, **keys: Any) -> None:
+        """An override skips the checks in `reset` and `step`, so its result is checked too."""
+        super().__init_subclass__(**keys)
+        for name in _RESULTS.keys() & vars(cls).keys():
+            method = vars(cls)[name]
+            if isinstance(method, classmethod | staticmethod):
+                setattr(cls, name, type(method)(_checking(method.__func__, cls, name)))
+            elif isfunction(method):
+                setattr(cls, name, _checking(method, cls, name))
 
     def __init__(self, rules: R) -> None:
         self.rules = rules
@@ -67,13 +73,17 @@ class Env(ABC, Generic[R]):
     def reset(self, seed: int = 0, split: Split = "train") -> Observation:
         self.turns_left = self.rules.max_turns
         first = self.start(seed, choose("split", split, get_args(Split)))  # type: ignore[arg-type]
-        return Observation(self.instructions + first.text, first.images)
+        name = type(self).__name__
+        first = checks.checked(f"{name}.start", first, checks.observation)
+        checks.checked(name, self.turn_cost, partial(checks.reward, what="turn_cost"))
+        instructions = checks.checked(name, self.instructions, partial(checks.text, what="instructions"))
+        return replace(first, text=instructions + first.text)
 
     def step(self, reply: str) -> Step:
         if self.turns_left == 0:
             raise RuntimeError("No episode is under way: call reset() first.")
         self.turns_left -= 1
-        step = self.act(reply)
+        step = checks.checked(f"{type(self).__name__}.act", self.act(reply), checks.step)
         if step.terminated or step.truncated:
             self.turns_left = 0
         elif self.turns_left == 0:
@@ -104,6 +114,35 @@ class Env(ABC, Generic[R]):
     def guess(self, rng: np.random.Generator) -> str | None:
         """A well-formed but arbitrary reply, so that a warm start also sees what follows a mistake."""
         return None
+
+
+_RESULTS: dict[str, Callable[[Any], object]] = {
+    "reset": checks.observation,
+    "step": checks.step,
+    "step_all": lambda steps: [checks.step(step) for step in checks.items(steps)],
+    "prepare": checks.fingerprints,
+    "count_problems": checks.count,
+    "solve": checks.reply,
+    "guess": checks.reply,
+}
+
+
+def _checking(method: Callable[..., object], owner: type, name: str) -> Callable[..., object]:
+    @wraps(method)
+    def call(*arguments: Any, **keys: Any) -> object:
+        who = f"{owner.__name__}.{name}"
+        result = checks.checked(who, method(*arguments, **keys), _RESULTS[name])
+        if name == "step_all" and not keys:  # its last argument is the replies
+            checks.checked(who, result, partial(checks.items, count=len(arguments[-1])))
+        return result
+
+    return call
+
+
+def split_of(problem: str) -> Split:
+    """A problem's own hash decides, so no seed can lead a test problem into training."""
+    tenth = stable_hash(problem) % 10
+    return "test" if tenth == 0 else "validation" if tenth == 1 else "train"
 
 
 def stable_hash(text: str) -> int:

@@ -11,7 +11,8 @@ from typing import TypeVar
 import numpy as np
 from PIL.Image import Image
 
-from freshper.envs.base import Env, Observation, R, Split, Step, stable_hash
+from freshper.envs.base import Env, Observation, R, Split, Step, split_of
+from freshper.envs.grading import without_drafts
 from freshper.errors import UserError
 
 Cell = tuple[int, int]
@@ -19,6 +20,7 @@ MOVES: dict[str, Cell] = {"Up": (-1, 0), "Down": (1, 0), "Left": (0, -1), "Right
 HOW_TO_MOVE = "Reply with one move: Up, Down, Left or Right, as in <answer>Right</answer>.\n"
 _ANSWER = re.compile(r"<\s*answer\s*>(.*?)<\s*/\s*answer\s*>", re.IGNORECASE | re.DOTALL)
 _BOARD_DRAWS = 20_000
+MAX_POSITIONS = 200_000
 
 State = TypeVar("State", bound=Hashable)
 
@@ -39,13 +41,15 @@ class Grid(Env[R]):
     def plan(self) -> list[str] | None:
         """The fewest moves that win from here."""
 
+    @property
+    def board_draws(self) -> int:
+        return _BOARD_DRAWS
+
     def picture(self) -> Image:
         raise NotImplementedError
 
     def belongs_to(self, split: Split) -> bool:
-        # A board's own hash decides, so no seed can lead a test board into training.
-        tenth = stable_hash(self.board()) % 10
-        return split == {0: "test", 1: "validation"}.get(tenth, "train")
+        return split == split_of(self.board())
 
     def start(self, seed: int, split: Split) -> Observation:
         if type(self).__module__.startswith("freshper."):
@@ -58,13 +62,13 @@ class Grid(Env[R]):
 
     def lay_out(self, seed: int, split: Split) -> None:
         rng = random.Random(f"{split} {seed}")
-        if not any(self.set_up(rng) and self.belongs_to(split) for _ in range(_BOARD_DRAWS)):
+        if not any(self.set_up(rng) and self.belongs_to(split) for _ in range(self.board_draws)):
             raise UserError(
                 f"no solvable {split} board fits the rules ({self.rules}). Raise size or max_turns."
             )
 
     def act(self, reply: str) -> Step:
-        move = parse_move(reply)
+        move = parse_move(without_drafts(reply))
         reward, over, won = self.move(move) if move else (0.0 - self.turn_cost, False, False)  # not -0
         news = ("" if move else "Invalid reply.\n") + f"Reward: {reward:g}\n"
         return Step(self._observe(news), reward, terminated=over, success=won, valid=move is not None)
@@ -110,6 +114,11 @@ def shortest_plan(
         state = frontier.popleft()
         if is_goal(state):
             return plans[state]
+        if len(plans) > MAX_POSITIONS:
+            raise UserError(
+                f"warm_start: the solver reached its limit of {MAX_POSITIONS:,} positions on one board. "
+                "Lower size or boxes, or name a pretrained model and set 'warm_start: null'."
+            )
         for move, reached in successors(state):
             if reached not in plans:
                 plans[reached] = [*plans[state], move]

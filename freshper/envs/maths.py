@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from freshper.envs.base import Observation, Split, Step
-from freshper.envs.grading import final_answer, same_value
+from freshper.envs.grading import Grade, final_answer, grade
 from freshper.envs.questions import QuestionRules, Questions
 
 
@@ -22,21 +22,21 @@ class Maths(Questions[MathsRules]):
         return self.rules.pictures
 
     def start(self, seed: int, split: Split) -> Observation:
-        self.pick(seed, split)
-        image = self.problem.image
-        return Observation(self.problem.question, (image(),) if image and self.shows_images else ())
+        return self.pose(seed, split)
 
     def act(self, reply: str) -> Step:
         answer = final_answer(reply)
-        right = answer is not None and any(same_value(answer, wanted) for wanted in self.problem.answers)
-        misses = self.rules.max_turns - self.turns_left - 1
+        graded = Grade(right=False, timeouts=0) if answer is None else grade(answer, self.problem.answers)
+        right, misses = graded.right, self.rules.max_turns - self.turns_left - 1
+        # Only the last step's measures count, so each carries the whole episode's sum.
+        self._timeouts: int = graded.timeouts + (self._timeouts if misses else 0)
         return Step(
             Observation("Correct." if right else "Wrong. Try again."),
             reward=0.5**misses if right else 0.0,
             terminated=right,
             success=right,
             valid=answer is not None,
-            measures={"first_attempt": float(right and misses == 0)},
+            measures={"first_attempt": float(right and misses == 0), "grading_timeouts": self._timeouts},
         )
 
     def solve(self) -> str:

@@ -1,17 +1,21 @@
 """The base of the environments whose problems come from data."""
 
+import json
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, TypeVar
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from freshper.envs.base import Env, Rules, Split
-from freshper.envs.data import Problem
+from freshper.envs.base import Env, Observation, Rules, Split, added
+from freshper.envs.data import Problem, templates
+from freshper.envs.data.layout import Columns, Layout
 from freshper.envs.data.loading import load
 from freshper.envs.data.pictures import Picture
+from freshper.envs.data.problem import as_json
+from freshper.envs.data.prompts import MAX_QUESTION_LENGTH
 from freshper.envs.data.reading import read
-from freshper.envs.data.sources import Source
+from freshper.envs.data.sources import Generated, Source
 from freshper.envs.data.splits import Splits
 
 
@@ -19,6 +23,16 @@ class QuestionRules(Rules):
     data: Source
     held_out: float = Field(default=0.2, gt=0, lt=1)
     """The share kept for testing, where the source has no test split."""
+    columns: Columns = added(Columns())
+    system_prompt: str | None = added(None, max_length=MAX_QUESTION_LENGTH)
+    prompt_template: str | None = added(None, max_length=MAX_QUESTION_LENGTH)
+
+    @field_validator("prompt_template")
+    @classmethod
+    def _fills_a_column(cls, template: str | None) -> str | None:
+        if template is not None and not templates.fields(template):
+            raise ValueError("names no column, so every prompt would be the same. Add one, as in {question}")
+        return template
 
 
 R = TypeVar("R", bound=QuestionRules)
@@ -28,14 +42,27 @@ class Questions(Env[R]):
     problem: Problem
     split: Split
 
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.shows_images, self.rules.columns, self.rules.prompt_template)
+
     def problems(self, split: Split) -> list[Problem]:
-        """The first call for `validation` takes those problems out of `train` for the whole process,
-        so a run that validates should ask before it trains. Generated data has them out from the start."""
+        if self.trains_on_validation and not isinstance(self.rules.data, Generated):
+            return self._splits.without_validation(split)
         return self._splits[split]
 
     def pick(self, seed: int, split: Split) -> None:
         problems = self.problems(split)
         self.problem, self.split = problems[seed % len(problems)], split
+
+    def pose(self, seed: int, split: Split) -> Observation:
+        self.pick(seed, split)
+        problem = self.problem
+        images = (problem.image(),) if problem.image and self.shows_images else ()
+        return Observation(problem.question, images, self.system_message(problem), problem.history)
+
+    def system_message(self, problem: Problem) -> str:
+        return "\n\n".join(filter(None, dict.fromkeys([self.rules.system_prompt, problem.system])))
 
     def count_problems(self, split: Split) -> int:
         return len(self.problems(split))
@@ -45,14 +72,20 @@ class Questions(Env[R]):
 
     @cached_property
     def _splits(self) -> Splits:
-        return load(self.rules.data, self.shows_images, self.rules.held_out)
+        return load(self.rules.data, self.layout, self.rules.held_out)
 
 
 def describe(env: Questions[Any]) -> Iterator[dict[str, object]]:
     """Every row of the source as it was understood, in the source's order."""
-    train, test = read(env.rules.data, env.shows_images)
+    train, test = read(env.rules.data, env.layout)
     for problem in train + test:
-        row: dict[str, object] = {"question": problem.question, "answers": list(problem.answers)}
+        before = {"system": env.system_message(problem), "history": problem.history}
+        row: dict[str, object] = {key: value for key, value in before.items() if value}
+        row["question"] = problem.question
+        if problem.row is None:
+            row["answers"] = list(problem.answers)
+        else:
+            row |= {"ground_truth": json.loads(as_json(problem.ground_truth)), "columns": list(problem.row)}
         if problem.image:
             row["image"] = (
                 problem.image.name if isinstance(problem.image, Picture) else problem.key or "generated"

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Self
 
-from pydantic import PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from freshper.envs.base import Observation, Split, Step
-from freshper.envs.grading import exact_match, lenient_match, tagged
+from freshper.envs.grading import answers, exact_match, lenient_match, tagged
 from freshper.envs.questions import QuestionRules, Questions
 from freshper.envs.retrieval.base import Passage
 from freshper.envs.retrieval.loading import load_retriever
@@ -18,7 +18,7 @@ class SearchRules(QuestionRules):
     max_turns: PositiveInt = 5
     corpus: CorpusSource | None = None
     retriever: RetrieverRules = Bm25()
-    top_k: PositiveInt = 3
+    top_k: int = Field(3, gt=0, le=1000)
 
     @model_validator(mode="after")
     def _check_corpus(self) -> Self:
@@ -35,15 +35,14 @@ class Search(Questions[SearchRules]):
     )
 
     def start(self, seed: int, split: Split) -> Observation:
-        self.pick(seed, split)
         self._searched = False
         self._found: list[Passage] | None = None
-        return Observation(self.problem.question)
+        return self.pose(seed, split)
 
     def act(self, reply: str) -> Step:
-        if answers := tagged("answer", reply):
-            right = exact_match(answers[0], self.problem.answers)
-            measures = {"lenient_match": float(lenient_match(answers[0], self.problem.answers))}
+        if given := answers(reply):
+            right = exact_match(given[0], self.problem.answers)
+            measures = {"lenient_match": float(lenient_match(given[0], self.problem.answers))}
             return Step(Observation(""), float(right), terminated=True, success=right, measures=measures)
         measures = {"lenient_match": 0.0}
         if query := _query(reply):
@@ -81,4 +80,4 @@ class Search(Questions[SearchRules]):
 def _query(reply: str) -> str | None:
     """An answer beats a search in the same reply."""
     queries = tagged("search", reply)
-    return queries[0] if queries and not tagged("answer", reply) else None
+    return queries[0] if queries and not answers(reply) else None

@@ -3,8 +3,9 @@
 import random
 from functools import cache
 from itertools import product
+from typing import Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from freshper.envs.base import Rules
 from freshper.envs.grid import HOW_TO_MOVE, MOVES, Cell, Grid, shifted, shortest_plan
@@ -12,12 +13,22 @@ from freshper.envs.grid import HOW_TO_MOVE, MOVES, Cell, Grid, shifted, shortest
 Position = tuple[Cell, frozenset[Cell]]  # the player and the boxes
 _INNER_WALL_CHANCE = 0.15
 _SOLVED_REWARD = 10.0
+_MOST_UNDONE_MOVES = 600_000  # in the search for one room, so that hopeless rules are refused in seconds
 
 
 class SokobanRules(Rules):
     size: int = Field(ge=5, le=16, description="the room's side, with its outer wall")
     boxes: PositiveInt
+    max_turns: int = Field(gt=0, le=1000)
     format_penalty: NonNegativeFloat = 0.15
+
+    @model_validator(mode="after")
+    def _boxes_fit(self) -> Self:
+        if self.boxes > (most := (self.size - 2) ** 2 // 2):  # each needs a cell, and so does its target
+            raise ValueError(
+                f"boxes: a room of size {self.size} takes at most {most}. Lower it, or raise size"
+            )
+        return self
 
 
 class Sokoban(Grid[SokobanRules]):
@@ -33,6 +44,10 @@ class Sokoban(Grid[SokobanRules]):
     floor: frozenset[Cell]
     targets: frozenset[Cell]
     position: Position
+
+    @property
+    def board_draws(self) -> int:
+        return min(super().board_draws, _MOST_UNDONE_MOVES // self.rules.max_turns)
 
     def set_up(self, rng: random.Random) -> bool:
         inside = product(range(1, self.rules.size - 1), repeat=2)

@@ -57,6 +57,8 @@ class Collector:
             )
             envs = [episode.env for episode in live.values()]
             replies, texts = zip(*map(self._stopping.cut, completions), strict=True)
+            for env, reply in zip(envs, replies, strict=True):
+                env.reply_ids = reply.tokens
             steps = envs[0].step_all(envs, list(texts))
             for episode, reply, step in zip(live.values(), replies, steps, strict=True):
                 episode.say(reply.tokens, reply.logprobs, step)

@@ -1,10 +1,15 @@
+import os
 import subprocess
 import sys
 
 import pytest
 
-from freshper.envs.data.cache import cached
+from freshper.envs.data import cache
+from freshper.envs.data.cache import SEAL, cached, is_whole, seal
+from freshper.envs.retrieval.bm25 import Bm25Retriever
+from freshper.envs.retrieval.corpus import open_corpus
 from freshper.errors import UserError
+from freshper.files import checksum
 
 
 def test_processes_that_start_together_build_once(tmp_path):
@@ -29,6 +34,51 @@ def test_a_failed_build_leaves_nothing_behind():
 
     with pytest.raises(UserError, match=r"No space left.*FRESHPER_CACHE"):
         cached("kind", "key", fail)
-    assert [file.name for file in cached("kind", "key", lambda path: (path / "all").touch()).iterdir()] == [
-        "all"
-    ]
+    folder = cached("kind", "key", lambda path: (path / "all").touch())
+    assert [file.name for file in folder.glob("[!.]*")] == ["all"]
+
+
+DAMAGE = {
+    "cut": lambda file: file.write_bytes(file.read_bytes()[:-9]),
+    "zeroed": lambda file: file.write_bytes(bytes(file.stat().st_size)),
+    "deleted": lambda file: file.unlink(),
+}
+
+
+@pytest.mark.parametrize("sealed", [True, False])
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damage_to_any_file_of_a_bm25_index_or_its_corpus_is_repaired(
+    jsonl, passages, tmp_path, damage, sealed
+):
+    corpus = jsonl(passages)
+    fingerprint = Bm25Retriever(open_corpus(corpus)).prepare()
+    files = [file for kind in ("bm25", "corpus") for file in (tmp_path / "cache").glob(f"{kind}-*/*")]
+    assert len(files) > 6
+    for file in files:
+        if not sealed:  # as the last release left it
+            if file.name == SEAL:
+                continue
+            (file.parent / SEAL).unlink()
+        DAMAGE[damage](file)
+        retriever = Bm25Retriever(open_corpus(corpus))
+        assert retriever.search(["volcano"], 1)[0][0].contents == passages[2]["contents"], file
+        assert retriever.prepare() == fingerprint
+
+
+def test_a_large_file_is_read_only_once_after_its_time_changes(tmp_path, monkeypatch):
+    (index := tmp_path / "index").write_bytes(b"whole")
+    seal(tmp_path)
+    read = []
+    monkeypatch.setattr(cache, "ALWAYS_READ_BYTES", 2)
+    monkeypatch.setattr(cache, "checksum", lambda path: read.append(path) or checksum(path))
+    assert is_whole(tmp_path) and read == []
+    os.utime(index, (1, 1))
+    assert is_whole(tmp_path) and is_whole(tmp_path) and read == [index]
+    index.write_bytes(b"wrong")
+    assert not is_whole(tmp_path)
+
+
+def test_a_download_of_the_last_release_is_kept():
+    folder = cached("kind", "key", lambda path: (path / "file").write_text("first"))
+    (folder / SEAL).unlink()
+    assert (cached("kind", "key", lambda path: 1 / 0) / "file").read_text() == "first"

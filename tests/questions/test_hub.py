@@ -66,7 +66,7 @@ def test_aime_holds_out_a_third(maths, repository):
     ]
     copy = repository({"default": {"train": ("data/train-00000-of-00001.parquet", rows)}})
     env = maths({"hub": copy}, held_out=0.3333)
-    assert (len(env.problems("train")), len(env.problems("test"))) == (60, 30)
+    assert [len(env.problems(split)) for split in ("train", "validation", "test")] == [54, 6, 30]
     env.reset()
     assert env.step(f"<answer>{env.problem.question[1:]}</answer>").success
 
@@ -116,7 +116,7 @@ def test_unusable_rows_of_a_hub_source_are_left_out_with_one_warning(maths, repo
     rows = [{"problem": f"p{n}", "answer": "" if n % 10 == 3 else str(n)} for n in range(50)]
     copy = repository({"default": {"train": ("data/train-00000-of-00001.parquet", rows)}})
     env = maths({"hub": copy})
-    assert len(env.problems("train")) + len(env.problems("test")) == 45
+    assert sum(len(env.problems(split)) for split in ("train", "validation", "test")) == 45
     assert [record.getMessage().count("5 of 50 rows") for record in caplog.records] == [1]
     with pytest.raises(UserError, match="line 4"):
         maths(jsonl(rows)).prepare()

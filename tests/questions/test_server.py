@@ -67,6 +67,14 @@ def test_passing_faults_are_retried(search, server, lookup):
     assert len(server.requests) == 4
 
 
+def test_a_run_outlasts_an_outage_until_its_patience_ends(search, server, lookup):
+    server.faults += [503] * 20
+    assert lookup(search(retriever=server.rules, top_k=1), "a") == "a 0"
+    server.faults += [503] * 20
+    with pytest.raises(UserError, match="no answer from the retriever"):
+        lookup(search(retriever=server.rules | {"patience": 0}), "a")
+
+
 @pytest.mark.parametrize(
     ("faults", "requests", "message"),
     [
@@ -74,6 +82,11 @@ def test_passing_faults_are_retried(search, server, lookup):
         ([404], 1, "check the address"),
         ([b"<html>"], 1, "Search-R1 server"),
         ([b'{"result": []}'], 1, "one list of documents for each query"),
+        (
+            [b'{"result": [[{"document": {"id": 1, "contents": null}}]]}'],
+            1,
+            "contents of passage '1' is None",
+        ),
     ],
 )
 def test_lasting_faults_are_explained(search, server, faults, requests, message):

@@ -1,5 +1,7 @@
 import pytest
 
+from freshper.config.resolve import env_factory, resolve
+from freshper.envs import make
 from freshper.errors import UserError
 
 ROWS = [{"question": f"Question {n}", "answer": n} for n in range(100)]
@@ -11,7 +13,6 @@ def questions(env, split):
 
 def test_splits_partition_the_data_whatever_its_order(maths, jsonl):
     env, backwards = maths(jsonl(ROWS)), maths(jsonl(ROWS[::-1], "backwards.jsonl"))
-    assert len(env.problems("train")) == 80
     splits = {split: questions(env, split) for split in ("validation", "train", "test")}
     assert [len(split) for split in splits.values()] == [8, 72, 20]
     assert {question for split in splits.values() for question in split} == {row["question"] for row in ROWS}
@@ -34,10 +35,24 @@ def test_validation_stays_out_of_training_for_every_environment(maths, jsonl):
     assert earlier.prepare() == fingerprint
 
 
+def test_asking_for_validation_changes_no_split(jsonl):
+    def of_run(**keys):
+        return env_factory(resolve("gsm8k", overrides={"data": str(path), "warm_start": None} | keys))()
+
+    path = jsonl(ROWS)
+    whole, by_hand = questions(of_run(), "train"), make("gsm8k", data=str(path))
+    kept = questions(by_hand, "train")
+    assert sorted(kept + questions(by_hand, "validation")) == sorted(whole) and len(whole) == 80
+    assert (questions(by_hand, "train"), questions(of_run(), "train")) == (kept, whole)
+    assert questions(of_run(eval_split="validation"), "train") == kept
+    with pytest.raises(UserError, match="trains on its validation problems"):
+        of_run().reset(0, "validation")
+
+
 def test_repeats_of_a_problem_stay_on_one_side(maths, jsonl):
     env = maths(jsonl(ROWS + [row | {"question": row["question"].upper()} for row in ROWS]), held_out=0.3333)
     train, test = ({question.lower() for question in questions(env, split)} for split in ("train", "test"))
-    assert (len(train), len(test), train & test, len(env.problems("test"))) == (67, 33, set(), 66)
+    assert (len(train), len(test), train & test, len(env.problems("test"))) == (60, 33, set(), 66)
 
 
 def test_one_row_serves_every_split_with_a_warning(maths, jsonl, caplog):

@@ -4,10 +4,16 @@ import ast
 import json
 import re
 
-from freshper.envs.data.row import Row, is_blank
-from freshper.envs.grading import MAX_ANSWER_LENGTH, final_answer
+from freshper.envs.data.marks import marked_answer
+from freshper.envs.data.row import Row, is_blank, plain
+from freshper.envs.grading import MAX_ANSWER_LENGTH
+from freshper.errors import UserError
 
-ANSWERS = ("answer", "answers", "golden_answers", "solution")
+_USUAL = ("answer", "answers", "golden_answers")
+_GROUND_TRUTH = ("reward_model.ground_truth", "ground_truth")
+_DEFINITE = (*_GROUND_TRUTH, "final_answer")
+ANSWERS = (*_USUAL, "solution", *_DEFINITE, "label")
+_CHOOSE = "Choose with 'columns: {answer: NAME}'."
 
 _QUOTED = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
 _ITEM = rf"{_QUOTED}|-?\d+(?:\.\d+)?(?![\d.])"
@@ -15,8 +21,58 @@ _MANGLED_LATEX = re.compile("\boxed|\frac|\text|\times")  # Not raw: these are w
 _SPREADSHEET_ERROR = re.compile(r"#+|#(N/A|NAME\?|[A-Z/0]+!)")
 
 
-def answers_in(row: Row) -> tuple[str, ...]:
-    name, cell = row.require(ANSWERS)
+def answers_in(row: Row, chosen: str | None = None) -> tuple[str, ...]:
+    """`chosen` is the column that the setting names."""
+    return _parsed(row, *_answer_cell(row, chosen))
+
+
+def ground_truth_in(row: Row, chosen: str | None, needed: bool) -> object:
+    """For a reward function: verl's column as it is. In another, a worked solution stands for its answer."""
+    found = None if chosen else row.find(_GROUND_TRUTH)
+    found = found or (_answer_cell(row, chosen) if needed else row.find((chosen,) if chosen else ANSWERS))
+    name, cell = found or ("", None)
+    if plain(name).endswith("ground_truth") or not isinstance(cell, str):
+        return row.restored(cell) if str(cell).startswith("{") else cell
+    return marked_answer(cell) or cell
+
+
+def _answer_cell(row: Row, chosen: str | None) -> tuple[str, object]:
+    """The preferred column. Another that disagrees with it is an error if it is as likely to be meant."""
+    if chosen:
+        return row.require((chosen,), key="answer")
+    cells = row.find_all(ANSWERS)
+    if any(name in _DEFINITE for name, _ in cells):
+        cells = [(name, cell) for name, cell in cells if name != "solution" or _has_answer(cell)]
+    name, cell = row.require((cells[0][0],) if cells else ANSWERS, key="answer")
+    for other, value in cells[1:]:
+        # Beside a column of answers, a solution is the working.
+        if (
+            other == "solution"
+            or is_blank(value)
+            or _spellings(row, name, cell) & _spellings(row, other, value)
+        ):
+            continue
+        if other in _DEFINITE and name not in _USUAL:
+            raise row.fault(f"'{name}' and '{other}' disagree, and either could be the answer. {_CHOOSE}")
+        row.doubt(f"'{name}' is taken as the answer, though '{other}' disagrees. {_CHOOSE}")
+    return name, cell
+
+
+def _has_answer(solution: object) -> bool:
+    text = str(solution).strip()
+    is_prose = "\n" in text or len(re.findall(r"(?<![\\\w])[^\W\d]{2,}", text)) > 2
+    return not is_blank(solution) and (marked_answer(text) is not None or not is_prose)
+
+
+def _spellings(row: Row, name: str, cell: object) -> set[str]:
+    try:
+        answers = _parsed(row, name, cell)
+    except UserError:  # Then the two agree only if they are the same.
+        answers = (str(cell),)
+    return {re.sub(r"[\s$]|(?<=\\)[dt](?=frac)|,(?=\d{3})|\.0*$", "", answer.lower()) for answer in answers}
+
+
+def _parsed(row: Row, name: str, cell: object) -> tuple[str, ...]:
     items = cell if isinstance(cell, list) else _written_list(row, name, row.text(name, cell))
     if any(isinstance(text, str) and _MANGLED_LATEX.search(text) for text in [cell, *items]):
         raise row.fault(rf"'{name}' has a control character. In JSON, write \frac as \\frac.")
@@ -28,7 +84,7 @@ def answers_in(row: Row) -> tuple[str, ...]:
 
 def _written_list(row: Row, name: str, text: str) -> list[str]:
     """A list as JSON, Python or NumPy prints it. Under a singular name, [0, 1] is an interval."""
-    plural = name.endswith("answers")
+    plural = plain(name).endswith("answers")
     item = _ITEM if plural else _QUOTED
     if re.fullmatch(rf"\[\s*(?:(?:{item})[\s,]*)*\]", text):
         try:
@@ -50,7 +106,7 @@ def _final(row: Row, name: str, text: str) -> str:
     """A worked solution stands for the answer that it marks."""
     if _SPREADSHEET_ERROR.fullmatch(text) and text != "#":
         raise row.fault(f"'{name}' holds the spreadsheet error {text}. Put the answer in its place.")
-    marked = text.rpartition("####")[2].strip() if "####" in text else final_answer(text)
+    marked = marked_answer(text)
     answer = text if marked is None else marked
     if not answer or "\n" in answer or len(answer) > MAX_ANSWER_LENGTH or re.search("</?answer>", answer):
         raise row.fault(

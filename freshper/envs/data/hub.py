@@ -23,8 +23,15 @@ def fetch_splits(source: Hub) -> dict[str, Path]:
         for name, split in splits.items():
             split.to_parquet(folder / f"{name}.parquet")
 
-    folder = cached("problems", (version(source.hub), source.config), export)
+    folder = cached("problems", (version(source.hub), source.config), export, _open)
     return {path.stem: path for path in sorted(folder.glob("*.parquet"))}
+
+
+def _open(folder: Path) -> None:
+    from pyarrow import parquet
+
+    for path in folder.glob("*.parquet"):
+        parquet.read_metadata(path)
 
 
 def fetch_file(repository: str, name: str) -> Path:

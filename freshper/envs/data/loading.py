@@ -5,33 +5,31 @@ from functools import cache
 from pathlib import Path
 
 from freshper.envs.data.cache import stamp
+from freshper.envs.data.layout import Layout
 from freshper.envs.data.problem import Problem
 from freshper.envs.data.reading import read
-from freshper.envs.data.sources import Files, Generated, Hub, Source
+from freshper.envs.data.sources import Files, Hub, Source
 from freshper.envs.data.splits import Splits, divided
 from freshper.errors import UserError
 
 logger = logging.getLogger(__name__)
 
 
-def load(source: Source, pictures: bool, held_out: float) -> Splits:
+def load(source: Source, layout: Layout, held_out: float) -> Splits:
     files = (source.train, source.test) if isinstance(source, Files) else (source,)
-    return _load(source, pictures, held_out, tuple(stamp(file) for file in files if isinstance(file, Path)))
+    return _load(source, layout, held_out, tuple(stamp(file) for file in files if isinstance(file, Path)))
 
 
 @cache
-def _load(source: Source, pictures: bool, held_out: float, _stamps: object) -> Splits:
-    train, test = read(source, pictures)
+def _load(source: Source, layout: Layout, held_out: float, _stamps: object) -> Splits:
+    train, test = read(source, layout)
     if test:
         train = _without_test_problems(train, test, editable=not isinstance(source, Hub))
     else:
         train, test = divided(train, held_out)
         if train is test:
             logger.warning("The data has one problem, so it is tested on as well as trained on. Add more.")
-    splits = Splits(train, test)
-    if isinstance(source, Generated):
-        splits.carve_validation()
-    return splits
+    return Splits(train, test)
 
 
 def _without_test_problems(train: list[Problem], test: list[Problem], editable: bool) -> list[Problem]:

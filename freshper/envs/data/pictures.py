@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image, ImageOps
 
-from freshper.envs.data.row import Row
+from freshper.envs.data.row import Column, Row
 
 IMAGE = ("image", "images", "image_path", "file_name")
 MAX_BYTES = 20_000_000
@@ -31,9 +31,9 @@ class Picture:
         return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
 
 
-def picture_in(row: Row, folder: Path) -> Picture:
+def picture_in(row: Row, folder: Path, names: Column) -> Picture:
     """The cell is a path from `folder`, or an image as `datasets` embeds it."""
-    column, cell = row.require(IMAGE)
+    column, cell = row.require(names, key="image")
     if isinstance(cell, list):
         if len(cell) > 1:
             raise row.fault(f"'{column}' holds {len(cell)} images. Join them into one.")

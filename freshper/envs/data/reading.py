@@ -1,21 +1,26 @@
 """From a source to its problems, in the source's order."""
 
 import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from freshper.config.schema import imported
-from freshper.envs.data.answers import ANSWERS, answers_in
+from freshper.envs import checks
+from freshper.envs.data import folders, templates
+from freshper.envs.data.answers import ANSWERS, answers_in, ground_truth_in
 from freshper.envs.data.hub import fetch_splits
+from freshper.envs.data.layout import Layout
 from freshper.envs.data.pictures import IMAGE, picture_in
 from freshper.envs.data.problem import Problem
-from freshper.envs.data.row import Row, is_blank
+from freshper.envs.data.prompts import prompt_in
+from freshper.envs.data.row import Column, Row, is_blank
 from freshper.envs.data.sources import Files, Generated, Hub, Source
-from freshper.envs.data.tables import is_table, rows
+from freshper.envs.data.tables import rows
+from freshper.envs.data.totals import totals_among
 from freshper.errors import UserError
-
-QUESTION = ("question", "problem", "prompt", "query")
-MAX_QUESTION_LENGTH = 50_000
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
@@ -27,44 +32,56 @@ class Parts(NamedTuple):
     """Empty if the source has no test split."""
 
 
-def read(source: Source, pictures: bool) -> Parts:
+def read(source: Source, layout: Layout) -> Parts:
     match source:
         case Generated():
-            return Parts(_generated_problems(source, pictures), [])
+            return Parts(_generated_problems(source, layout), [])
         case Hub():
-            return _hub_parts(source, pictures)
+            return _hub_parts(source, layout)
         case Files():
-            return Parts(_problems(source.train, pictures), _problems(source.test, pictures))
-    if source.is_dir() and (train := _named(source, "train")) and (test := _named(source, "test")):
-        return read(Files(train=train, test=test), pictures)
-    return Parts(_problems(source, pictures), [])
+            train, test = folders.files(source.train), folders.files(source.test)
+        case _:
+            train, test = folders.split_files(source)
+    return Parts(_problems(train, layout), _problems(test, layout))
 
 
-def generate(source: Generated, kind: type[T]) -> list[T]:
+def generate(source: Generated, kind: type[T], check: Callable[[T], T]) -> list[T]:
     generator = imported(source.generator)
     items = generator() if callable(generator) else None
     if not (isinstance(items, list) and items and all(isinstance(item, kind) for item in items)):
         raise UserError(f"'{source.generator}' should be a function that returns a list of {kind.__name__}s.")
-    return items
+    who = f"{source.generator}, {kind.__name__.lower()}"
+    return [checks.checked(f"{who} {number}", item, check) for number, item in enumerate(items, 1)]
 
 
-def _generated_problems(source: Generated, pictures: bool) -> list[Problem]:
-    problems = generate(source, Problem)
-    for number, problem in enumerate(problems, 1):
-        if isinstance(problem.answers, str) or not problem.answers:
-            raise UserError(f"{source.generator}, problem {number}: give its answers as a tuple of strings.")
-        if pictures and problem.image is None:
-            raise UserError(
-                f"{source.generator}, problem {number}: give it an image, or set pictures: false."
-            )
-    return problems
+def _generated_problems(source: Generated, layout: Layout) -> list[Problem]:
+    problems = generate(source, Problem, partial(_whole_problem, pictures=layout.pictures))
+    if not (layout.template or layout.reward_takes):
+        return problems
+    laid_out = []
+    for problem in problems:
+        row = Row(source.generator, [("question", problem.question), ("answer", problem.answers[0])])
+        asked = prompt_in(row, layout)
+        kept = {"row": dict(row.cells), "ground_truth": problem.answers[0]} if layout.reward_takes else {}
+        laid_out.append(replace(problem, question=asked.question, bare=asked.bare, **kept))  # type: ignore[arg-type]
+    return laid_out
 
 
-def _hub_parts(source: Hub, pictures: bool) -> Parts:
+def _whole_problem(problem: Problem, pictures: bool) -> Problem:
+    checks.text(problem.question, "its question")
+    answers = problem.answers
+    if not (isinstance(answers, tuple | list) and answers and all(isinstance(one, str) for one in answers)):
+        raise checks.Unfit("give its answers as a tuple of strings.")
+    if pictures and not callable(problem.image):
+        raise checks.Unfit("give it an image, as a function that draws it, or set pictures: false.")
+    return problem
+
+
+def _hub_parts(source: Hub, layout: Layout) -> Parts:
     files = fetch_splits(source)
 
     def problems(split: str) -> list[Problem]:
-        return _problems(files[split], pictures, f"{source.hub} ({split})", editable=False)
+        return _problems([files[split]], layout, f"{source.hub} ({split})", editable=False)
 
     if len(files) == 1:
         return Parts(problems(*files), [])
@@ -73,56 +90,56 @@ def _hub_parts(source: Hub, pictures: bool) -> Parts:
     return Parts(problems("train"), problems("test") if "test" in files else [])
 
 
-def _named(folder: Path, stem: str) -> Path | None:
-    found = [path for path in folder.glob(f"{stem}.*") if is_table(path)] + list(folder.glob(f"{stem}/"))
-    return found[0] if len(found) == 1 else None
-
-
-def _table_in(folder: Path) -> Path:
-    tables = sorted(path for path in folder.glob("[!.]*") if is_table(path) and path.suffix != ".txt")
-    table = tables[0] if len(tables) == 1 else _named(folder, "metadata")
-    if table is None:
-        raise UserError(
-            f"{folder}: expected one table of problems, such as metadata.jsonl, but found "
-            f"{', '.join(path.name for path in tables) or 'none':.200}. Give the path of the file."
-        )
-    return table
-
-
-def _problems(path: Path, pictures: bool, name: str | None = None, editable: bool = True) -> list[Problem]:
+def _problems(
+    tables: Sequence[Path], layout: Layout, name: str | None = None, editable: bool = True
+) -> list[Problem]:
     """A bad row is an error where the user can mend it, and is otherwise left out."""
-    table = _table_in(path) if path.is_dir() else path
-    problems, faults, unseen_images = [], [], 0
-    for row in rows(table, (QUESTION, ANSWERS), name):
-        try:
-            problems.append(_problem_in(row, table.parent, pictures))
-        except UserError as fault:
-            if editable:
-                raise
-            faults.append(str(fault))
-        unseen_images += not pictures and (cell := row.find(IMAGE)) is not None and not is_blank(cell[1])
+    problems, faults = [], []
+    doubts: dict[str, list[str]] = {}  # the places of each
+    for table in tables:
+        for row in rows(table, _required(layout), name):
+            try:
+                problems.append(_problem_in(row, table.parent, layout))
+            except UserError as fault:
+                if editable:
+                    raise
+                faults.append(str(fault))
+            for doubt in row.doubts:
+                doubts.setdefault(doubt, []).append(row.place)
     if faults:
         count = f"{len(faults):,} of {len(faults) + len(problems):,} rows cannot be used"
         if len(faults) > len(problems):  # then the source is not what it was taken for
             raise UserError(f"{name}: {count}. The first is {faults[0]}")
         logger.warning("Warning: %s: %s, and are left out. The first is %s", name, count, faults[0])
-    if unseen_images:
-        logger.warning(
-            "%s: %d rows have an image that is not shown. To show them, use a setting with pictures: true.",
-            name or table,
-            unseen_images,
-        )
+    for total in totals_among(problems) if problems and editable else []:
+        doubt = f"'{total.bare or total.question}' looks like a row of totals, but is read as a problem."
+        doubts.setdefault(f"{doubt} If it is none, delete the row.", []).append(total.place)
+    for doubt, places in doubts.items():
+        more = f" and {len(places) - 1:,} more" if len(places) > 1 else ""
+        logger.warning("Warning: %s%s: %s", places[0], more, doubt)
     return problems
 
 
-def _problem_in(row: Row, folder: Path, pictures: bool) -> Problem:
-    question, answers = _question_in(row), answers_in(row)
-    picture = picture_in(row, folder) if pictures else None
-    return Problem(question, answers, picture, picture.digest if picture else None, place=row.place)
+def _required(layout: Layout) -> list[Column]:
+    """The columns by which a header is known."""
+    asked = templates.fields(layout.template or "")
+    question = (*layout.question, *asked)
+    answer = (layout.columns.answer,) if layout.columns.answer else ANSWERS
+    return [question] if layout.reward_takes == "row" else [question, answer]
 
 
-def _question_in(row: Row) -> str:
-    question = row.text(*row.require(QUESTION))
-    if len(question) > MAX_QUESTION_LENGTH:
-        raise row.fault(f"the question is over the limit of {MAX_QUESTION_LENGTH:,} characters. Shorten it.")
-    return question
+def _problem_in(row: Row, folder: Path, layout: Layout) -> Problem:
+    problem = replace(prompt_in(row, layout), place=row.place)
+    if layout.reward_takes:
+        truth = ground_truth_in(row, layout.columns.answer, needed=layout.reward_takes == "ground_truth")
+        answers = (str(truth),) if isinstance(truth, str | int | float) else ()
+        problem = replace(problem, answers=answers, ground_truth=truth, row=row.whole())
+    else:
+        problem = replace(problem, answers=answers_in(row, layout.columns.answer))
+    image = (layout.columns.image,) if layout.columns.image else IMAGE
+    if layout.pictures:
+        picture = picture_in(row, folder, image)
+        return replace(problem, image=picture, key=picture.digest)
+    if (cell := row.find(image)) and not is_blank(cell[1]):
+        row.doubt("the row's image is not shown. To show it, use a setting with pictures: true.")
+    return problem

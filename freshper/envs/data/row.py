@@ -1,12 +1,18 @@
 """One row of any table, with its place for messages."""
 
+import ast
+import json
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from warnings import catch_warnings, simplefilter
 
 from freshper.errors import UserError
+
+MAX_NESTING = 32
 
 Column = tuple[str, ...]
 """The names that a column may have, the preferred one first."""
@@ -18,22 +24,50 @@ class Row:
     cells: Sequence[tuple[str, object]]
     delimiter: str | None = None
     """That of a CSV or TSV file. It hints at how the spreadsheet wrote its numbers."""
+    doubts: list[str] = field(default_factory=list)
+    """What the reader warns of, once for all the rows that share it."""
+
+    @property
+    def headings(self) -> str:
+        return f"{', '.join(heading for heading, _ in self.cells):.200}"
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[object]]:
+        found: dict[str, list[object]] = {}
+        for heading, value in self.cells:
+            found.setdefault(plain(heading), []).append(value)
+        return found
 
     def find(self, column: Column) -> tuple[str, object] | None:
-        """The column's name and value, if the row has it."""
+        """The column's name and value, if the row has it. `a.b` is also the field `b` of the column `a`."""
         for name in column:
-            values = [value for heading, value in self.cells if plain(heading) == name]
+            values = self._by_name.get(plain(name), [])
             if len(values) > 1:
                 raise self.fault(f"{len(values)} columns are named '{name}'. Rename all but one.")
             if values:
                 return name, values[0]
+            outer, _, inner = name.partition(".")
+            if inner and (holder := self.find((outer,))):
+                fields = written_value(holder[1]) if isinstance(holder[1], str) else holder[1]
+                if isinstance(fields, dict) and (found := Row(self.place, [*fields.items()]).find((inner,))):
+                    return name, found[1]
         return None
 
-    def require(self, column: Column) -> tuple[str, object]:
+    def find_all(self, column: Column) -> list[tuple[str, object]]:
+        """Less any name that comes twice, after the first."""
+        first = self.find(column)
+        later = column[column.index(first[0]) + 1 :] if first else ()
+        others = (self.find((name,)) for name in later if len(self._by_name.get(plain(name), [])) < 2)
+        return [found for found in (first, *others) if found]
+
+    def require(self, column: Column, key: str | None = None) -> tuple[str, object]:
+        """`key` is the one under `columns` that would name it."""
         found = self.find(column)
         if found is None:
-            headings = ", ".join(heading for heading, _ in self.cells)
-            raise self.fault(f"no '{column[0]}' among {headings:.200}. Name a column {listed(column)}.")
+            choose = f", or choose one with 'columns: {{{key}: NAME}}'" if key else ""
+            raise self.fault(
+                f"no '{column[0]}' among {self.headings}. Name a column {listed(column)}{choose}."
+            )
         if is_blank(found[1]):
             raise self.fault(f"'{found[0]}' is empty. Fill it in, or delete the row.")
         return found
@@ -50,8 +84,41 @@ class Row:
             raise self.fault(f"'{name}' has bytes that are not UTF-8. Save the file as UTF-8.")
         return text
 
+    def whole(self) -> dict[str, object]:
+        """Every cell by its heading."""
+        return {heading.strip(): self.restored(value) for heading, value in self.cells if heading.strip()}
+
+    def restored(self, value: object) -> object:
+        """In a CSV file a mapping or a list is text, which is read back."""
+        return written_value(value) if self.delimiter and isinstance(value, str) else value
+
+    def doubt(self, message: str) -> None:
+        self.doubts.append(message)
+
     def fault(self, message: str) -> UserError:
         return UserError(f"{self.place}: {message}")
+
+
+def written_value(text: str) -> object:
+    """The list or mapping that `text` spells as JSON, Python or NumPy prints it, or else the text."""
+    if not text.lstrip().startswith(("[", "{")):
+        return text
+    value: object = text
+    try:
+        value = json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), catch_warnings():
+            simplefilter("error")  # Python only warns of a bad escape.
+            commas = re.sub(r"\}\s*\n\s*\{", "}, {", text.strip())  # NumPy leaves them out.
+            value = json.loads(json.dumps(ast.literal_eval(commas)))
+    return text if nests_too_deep(value) else value
+
+
+def nests_too_deep(value: object, room: int = MAX_NESTING) -> bool:
+    if not isinstance(value, list | dict):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return room == 0 or any(nests_too_deep(item, room - 1) for item in inner)
 
 
 def is_blank(value: object) -> bool:
@@ -64,7 +131,7 @@ def is_blank(value: object) -> bool:
 
 def has_all(columns: Iterable[Column], headings: Iterable[str]) -> bool:
     names = set(map(plain, headings))
-    return all(names.intersection(column) for column in columns)
+    return all(any(names & {plain(name), plain(name.partition(".")[0])} for name in one) for one in columns)
 
 
 @lru_cache(maxsize=1024)

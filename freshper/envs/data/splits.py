@@ -3,34 +3,41 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import groupby
 
 from freshper.envs.base import Split, stable_hash
 from freshper.envs.data.problem import Problem
+from freshper.errors import UserError
 
 VALIDATION_SHARE = 0.1
 
 
 class Splits:
     def __init__(self, train: list[Problem], test: list[Problem]) -> None:
-        self._problems = {"train": _shuffled(train), "test": _shuffled(test)}
-        self._whole = self._problems["train"], self._problems["test"]
+        self._whole = {"train": _shuffled(train), "test": _shuffled(test)}
 
     def __getitem__(self, split: Split) -> list[Problem]:
-        if split == "validation":
-            self.carve_validation()
-        return self._problems[split]
+        return self._whole["test"] if split == "test" else self._carved[split]
 
-    def carve_validation(self) -> None:
-        """Take the validation problems out of training, for good."""
-        if "validation" not in self._problems:
-            train, validation = divided(self._problems["train"], VALIDATION_SHARE)
-            self._problems |= {"train": _shuffled(train), "validation": _shuffled(validation)}
+    def all_problems(self) -> list[Problem]:
+        return self._whole["train"] + self._whole["test"]
+
+    def without_validation(self, split: Split) -> list[Problem]:
+        """For a run that never validates, and so can train on those problems too."""
+        if split == "validation":
+            raise UserError("this run trains on its validation problems. Set eval_split: validation.")
+        return self._whole[split]
+
+    @cached_property
+    def _carved(self) -> dict[str, list[Problem]]:
+        train, validation = divided(self._whole["train"], VALIDATION_SHARE)
+        return {"train": _shuffled(train), "validation": _shuffled(validation)}
 
     def fingerprint(self) -> str:
         content = [
-            [(problem.identity, problem.question, problem.answers) for problem in part]
-            for part in self._whole
+            [(problem.identity, problem.question, problem.answers, *problem.extras) for problem in part]
+            for part in self._whole.values()
         ]
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
@@ -51,4 +58,4 @@ def _shuffled(problems: Iterable[Problem]) -> list[Problem]:
 
 
 def _ranked(problems: Iterable[Problem], salt: str) -> list[Problem]:
-    return sorted(problems, key=lambda problem: (stable_hash(salt + problem.identity), problem.answers))
+    return sorted(problems, key=lambda one: (stable_hash(salt + one.identity), one.answers, one.extras))

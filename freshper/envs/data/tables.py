@@ -1,4 +1,4 @@
-"""The rows of a JSONL, JSON, CSV, TSV or Parquet file, which may be gzipped or in a tar."""
+"""The rows of a JSONL, JSON, CSV, TSV, Parquet or Arrow file, which may be gzipped or in a tar."""
 
 import codecs
 import csv
@@ -8,17 +8,18 @@ import json
 import re
 import tarfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
-from freshper.envs.data.row import Column, Row, has_all, is_blank, listed
+from freshper.envs.data.row import MAX_NESTING, Column, Row, has_all, is_blank, listed, nests_too_deep
 from freshper.errors import UserError
 
 MAX_ROW_LENGTH = 1_000_000
 MAX_JSON_LENGTH = 200_000_000
 HEADER_SEARCH_LINES = 50
+_TOO_DEEP = f"over the limit of {MAX_NESTING} levels of nesting. Flatten it."
 
 Reader = Callable[[IO[bytes], str, Sequence[Column]], Iterator[Row]]
 
@@ -32,6 +33,8 @@ def rows(path: Path, required: Sequence[Column], name: str | None = None) -> Ite
             if reader is None:
                 raise UserError(f"{name}: unknown kind of file. Save it as one of {', '.join(READERS)}.")
             for row in reader(stream, name, required):
+                if any(nests_too_deep(value) for _, value in row.cells):
+                    raise row.fault(_TOO_DEEP)
                 if not all(is_blank(value) for _, value in row.cells):
                     empty = False
                     yield row
@@ -109,7 +112,12 @@ def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return record
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_unique, parse_int=str, strict=False)
+def _integer(digits: str) -> int | str:
+    """Text, where Python would not print the number back as it was written."""
+    return digits if len(digits) > 640 or digits == "-0" else int(digits)
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_unique, parse_int=_integer, strict=False)
 _VALUE_START = re.compile(r"[^\s,]")
 
 
@@ -128,20 +136,22 @@ def _json_values(text: str, name: str, first_line: int) -> Iterator[object]:
         yield value
 
 
-def _records(value: object, place: str, required: Sequence[Column]) -> Iterator[Row]:
+def _records(value: object, place: str, required: Sequence[Column], depth: int = 0) -> Iterator[Row]:
+    if depth > MAX_NESTING:
+        raise UserError(f"{place:.200}: {_TOO_DEEP}")
     if isinstance(value, list):
         for number, item in enumerate(value, 1):
-            yield from _records(item, f"{place}, row {number}", required)
+            yield from _records(item, f"{place}, row {number}", required, depth + 1)
     elif not isinstance(value, dict):
         raise UserError(f"{place}: expected an object with named fields, not {value!r:.60}. Mend the row.")
     elif not has_all(required[:1], value) and len(tables := list(filter(_is_records, value.values()))) == 1:
-        yield from _records(tables[0], place, required)  # A wrapper such as {"data": [...]}.
+        yield from _records(tables[0], place, required, depth + 1)  # A wrapper such as {"data": [...]}.
     else:
         yield Row(place, list(value.items()))
 
 
 def _is_records(value: object) -> bool:
-    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict) and "role" not in value[0]
 
 
 def _delimited(stream: IO[bytes], name: str, required: Sequence[Column]) -> Iterator[Row]:
@@ -180,18 +190,33 @@ def _find_header(lines: Sequence[str], name: str, required: Sequence[Column]) ->
         if fitting := [delimiter for delimiter, cells in splits.items() if has_all(required, cells)]:
             return above, max(fitting, key=lambda delimiter: len(splits[delimiter]))
     wanted = ", and one named ".join(map(listed, required))
-    raise UserError(f"{name}: no header in its first lines. It needs a column named {wanted}.")
+    raise UserError(
+        f"{name}: no header in its first lines. It needs a column named {wanted}, or the key 'columns'."
+    )
 
 
 def _parquet(stream: IO[bytes], name: str, required: Sequence[Column]) -> Iterator[Row]:
     from pyarrow import ArrowException, parquet
 
     try:
-        batches = parquet.ParquetFile(stream).iter_batches(batch_size=256, use_threads=False)
-        for number, record in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
-            yield Row(f"{name}, row {number}", list(record.items()))
+        yield from _batch_rows(parquet.ParquetFile(stream).iter_batches(256, use_threads=False), name)
     except ArrowException as error:
         raise UserError(f"{name}: not a whole Parquet file ({error}). Save or fetch it again.") from None
+
+
+def _arrow(stream: IO[bytes], name: str, required: Sequence[Column]) -> Iterator[Row]:
+    """As `datasets` saves it."""
+    from pyarrow import ArrowException, ipc
+
+    try:
+        yield from _batch_rows(ipc.open_stream(stream), name)
+    except ArrowException as error:
+        raise UserError(f"{name}: not a whole Arrow stream ({error}). Save or fetch it again.") from None
+
+
+def _batch_rows(batches: Iterable[Any], name: str) -> Iterator[Row]:
+    for number, record in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
+        yield Row(f"{name}, row {number}", list(record.items()))
 
 
 READERS: dict[str, Reader] = {
@@ -202,4 +227,5 @@ READERS: dict[str, Reader] = {
     ".tsv": _delimited,
     ".txt": _delimited,
     ".parquet": _parquet,
+    ".arrow": _arrow,
 }

@@ -4,11 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from freshper.envs import checks
+
 
 @dataclass(frozen=True)
 class Passage:
     id: str
     contents: str
+
+
+def whole_passage(passage: Passage) -> Passage:
+    """For `checks.checked`."""
+    checks.text(passage.contents, f"the contents of passage {passage.id!r:.60}")
+    if not isinstance(passage.id, str | int):
+        checks.refuse("a passage's id", passage.id, "a string")
+    return passage
 
 
 class Retriever(Protocol):

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import bm25s
 import numpy as np
@@ -25,8 +26,8 @@ class Bm25Retriever:
         self.corpus = corpus
         if isinstance(corpus, StoredCorpus):
             key = corpus.fingerprint, bm25s.__version__
-            folder = cached("bm25", key, lambda draft: _index(corpus).save(draft, show_progress=False))
-            self.index = bm25s.BM25.load(folder, show_progress=False)
+            folder = cached("bm25", key, lambda draft: _index(corpus).save(draft, show_progress=False), _open)
+            self.index = _open(folder)
         else:
             self.index = _index(corpus)
 
@@ -43,6 +44,10 @@ class Bm25Retriever:
         if len(rows) > top_k:
             rows = rows[scores[rows] >= np.partition(scores[rows], -top_k)[-top_k]]
         return [self.corpus[row] for row in rows[np.argsort(-scores[rows], kind="stable")[:top_k]]]
+
+
+def _open(folder: Path) -> bm25s.BM25:
+    return bm25s.BM25.load(folder, show_progress=False)
 
 
 def _index(corpus: Corpus) -> bm25s.BM25:

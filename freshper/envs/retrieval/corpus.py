@@ -17,7 +17,7 @@ from freshper.envs.data.reading import generate
 from freshper.envs.data.row import is_blank
 from freshper.envs.data.sources import Generated
 from freshper.envs.data.tables import rows
-from freshper.envs.retrieval.base import Passage
+from freshper.envs.retrieval.base import Passage, whole_passage
 from freshper.envs.retrieval.rules import CorpusSource, HubFile
 
 TEXT = ("contents", "text")
@@ -34,18 +34,16 @@ class Corpus(Protocol):
 
 class GeneratedCorpus(list[Passage]):
     def __init__(self, source: Generated) -> None:
-        super().__init__(generate(source, Passage))
+        super().__init__(generate(source, Passage, whole_passage))
         self.fingerprint = hashlib.sha256(b"".join(map(_line, self))).hexdigest()
 
 
 class StoredCorpus:
     def __init__(self, source: Path | HubFile) -> None:
         key = stamp(source) if isinstance(source, Path) else (version(source.hub), source.file, source.first)
-        folder = cached("corpus", key, lambda draft: _store(source, draft))
+        folder = cached("corpus", key, lambda draft: _store(source, draft), _open)
         self.fingerprint = digest(folder / "passages.jsonl")
-        self._offsets = np.load(folder / "offsets.npy", mmap_mode="r")
-        with (folder / "passages.jsonl").open("rb") as file:
-            self._lines = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._offsets, self._lines = _open(folder)
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -56,6 +54,14 @@ class StoredCorpus:
 
 def open_corpus(source: CorpusSource) -> Corpus:
     return GeneratedCorpus(source) if isinstance(source, Generated) else StoredCorpus(source)
+
+
+def _open(folder: Path) -> tuple[np.ndarray, mmap.mmap]:
+    offsets = np.load(folder / "offsets.npy", mmap_mode="r")
+    with (folder / "passages.jsonl").open("rb") as file:
+        lines = mmap.mmap(file.fileno(), int(offsets[-1]), access=mmap.ACCESS_READ)
+    json.loads(lines[offsets[-2] :])  # The last passage must be where the offsets say.
+    return offsets, lines
 
 
 def _store(source: Path | HubFile, folder: Path) -> None:

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import faiss
@@ -56,8 +57,9 @@ class E5Retriever:
         if isinstance(source, Path):
             return source
         if source is None:
-            return cached("e5", (self.corpus.fingerprint, self.encoder.fingerprint), self._build) / INDEX
-        return cached("e5", (version(source.hub), source.parts), lambda draft: _join(source, draft)) / INDEX
+            key = self.corpus.fingerprint, self.encoder.fingerprint
+            return cached("e5", key, self._build, _open) / INDEX
+        return cached("e5", (version(source.hub), source.parts), partial(_join, source), _open) / INDEX
 
     def _build(self, folder: Path) -> None:
         index = flat_index(self.encoder, lambda row: self.corpus[row].contents, len(self.corpus))
@@ -86,7 +88,11 @@ def _join(source: HubParts, folder: Path) -> None:
         for name in source.parts:
             with fetch_file(source.hub, name).open("rb") as part:
                 shutil.copyfileobj(part, joined)
-    _mapped(folder / INDEX)  # A bad join must not enter the cache.
+    _open(folder)  # A bad join must not enter the cache.
+
+
+def _open(folder: Path) -> faiss.Index:
+    return _mapped(folder / INDEX)
 
 
 def _mapped(path: Path) -> faiss.Index:

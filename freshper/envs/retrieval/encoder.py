@@ -20,7 +20,7 @@ class Encoder:
 
     def __init__(self, model: str, device: str) -> None:
         self.device = device
-        self.folder = cached("encoder", version(model), lambda draft: _copy(model, draft))
+        self.folder = cached("encoder", version(model), lambda draft: _copy(model, draft), _load)
         self.fingerprint = digest(self.folder / "model.safetensors")
         self.width: int = json.loads((self.folder / "config.json").read_text())["hidden_size"]
 
@@ -44,11 +44,11 @@ class Encoder:
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        tokenizer, model = _load(str(self.folder))
+        tokenizer, model = _load(self.folder)
         return tokenizer, model.to(self.device)
 
 
-def _load(model: str) -> tuple[Any, Any]:
+def _load(model: str | Path) -> tuple[Any, Any]:
     from transformers import AutoModel, AutoTokenizer
 
     return AutoTokenizer.from_pretrained(model), AutoModel.from_pretrained(model, dtype="float32")

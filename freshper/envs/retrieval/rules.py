@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
 
 from freshper.config.schema import Config
+from freshper.envs.base import added
 from freshper.envs.data.sources import Generated, UserPath, path_or
 from freshper.errors import choose
 
@@ -49,8 +50,10 @@ class E5(Config):
 class Server(Config):
     kind: Literal["server"] = "server"
     url: str
-    timeout: float = Field(default=120.0, gt=0)
+    timeout: float = Field(default=120.0, gt=0, le=1e9)
     retries: NonNegativeInt = 3
+    patience: NonNegativeFloat = added(600.0)
+    """For how many seconds a run that is under way goes on retrying, once `retries` are spent."""
 
     @field_validator("url")
     @classmethod
