@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from freshper.files import checksum, new_folder
+from freshper.io import checksum, new_folder
 from freshper.reuse.entries import Entry
 from freshper.reuse.stores import Queue
 from freshper.training.buffer_files import load_buffer, save_buffer

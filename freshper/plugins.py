@@ -84,8 +84,12 @@ class Kind:
             raise UserError(f"'{name}' must be a subclass of {self.base.replace(':', '.')}.")
         if inspect.isabstract(found):
             raise UserError(f"'{name}' must define {' and '.join(sorted(found.__abstractmethods__))}.")  # type: ignore[attr-defined]
-        for parent in found.__mro__[1:] if issubclass(found, Part) else ():
-            if issubclass(parent, Part) and not issubclass(found.Keys, parent.Keys):
+        for parent in found.__mro__[1:]:
+            if (
+                issubclass(found, Part)
+                and issubclass(parent, Part)
+                and not issubclass(found.Keys, parent.Keys)
+            ):
                 raise UserError(
                     f"'{name}' loses its parent's keys. Write `class Keys({parent.__name__}.Keys):`."
                 )

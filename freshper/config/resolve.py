@@ -16,6 +16,11 @@ Values = dict[str, Any]
 _IDENTITY = {"env", "method", "seed", "scale"}
 TRAINER_KEYS = set(RunSpec.model_fields) - _IDENTITY - {"format", "swept", "look"}
 BLOCKS = ("rules", "label", "warm_start")
+# The environment of a setting that names none, by a key that it has.
+_IMPLIED = {
+    "reasoning_gym": "freshper.envs.tasks.gym:ReasoningGym",
+    "data": "freshper.envs.tasks.data:DataTask",
+}
 
 
 def settings() -> dict[str, Path]:
@@ -84,7 +89,7 @@ def parse_assignments(assignments: Sequence[str]) -> Values:
 
 
 def rule_keys(env: str, scale: str) -> set[str]:
-    return set(resolve(env, scale=scale).rules)
+    return set(ENVIRONMENTS.load(resolve(env, scale=scale).environment).rules_type.model_fields)
 
 
 def setting_part_keys(env: str, scale: str) -> set[str]:
@@ -94,9 +99,10 @@ def setting_part_keys(env: str, scale: str) -> set[str]:
 
 def _defaults(setting: Path, scale: Path, known: set[str]) -> Values:
     own = dict(_read(setting))
+    own.setdefault("environment", _implied_environment(own))
     by_scale = own.pop("scales", None) or {}
     if not isinstance(own.get("environment"), str):
-        raise UserError(f"{setting}: add 'environment: package.module:Class'.")
+        raise UserError(f"{setting}: add 'data: FILE', 'reasoning_gym: TASK' or 'environment: module:Class'.")
     if not isinstance(by_scale, dict) or not all(isinstance(v, dict) for v in by_scale.values()):
         raise UserError(f"{setting}: scales: expected a block of keys under each scale's name.")
     for name in by_scale.keys() - scales().keys():
@@ -111,6 +117,14 @@ def _defaults(setting: Path, scale: Path, known: set[str]) -> Values:
     plain = {"env": setting.stem, "method": "on_policy", "scale": scale.stem, "tau": None}
     _checked(values | plain, setting, known)
     return values
+
+
+def _implied_environment(setting: Values) -> str | None:
+    by_scale = setting.get("scales")
+    blocks = [setting, *(by_scale.values() if isinstance(by_scale, Mapping) else ())]
+    blocks += [block.get("rules") for block in blocks if isinstance(block, Mapping)]
+    keys = {str(key).partition(".")[0] for block in blocks if isinstance(block, Mapping) for key in block}
+    return next((path for key, path in _IMPLIED.items() if key in keys), None)
 
 
 def _checked(values: Values, source: object, known: set[str]) -> RunSpec:

@@ -9,7 +9,7 @@ from freshper.config.study import Study
 from freshper.costs.bounds import CHECKPOINTS
 from freshper.costs.projection import Projected, measured_runs, project
 from freshper.errors import UserError
-from freshper.files import write_text
+from freshper.io import write_text
 from freshper.report.stored.csv_files import write_csv
 from freshper.report.tables.markup import Section, Table, as_markdown, as_text
 

@@ -11,7 +11,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from freshper.files import Schedule, at_once, new_folder
+from freshper.io import Schedule, at_once, new_folder
 from freshper.learner.engine import MOMENTS
 from freshper.learner.learner import Learner
 from freshper.learner.objective import IMITATION

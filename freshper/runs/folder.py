@@ -10,9 +10,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from freshper.config.spec import RunSpec
-from freshper.documents import RETRAIN, json_rows
 from freshper.errors import UserError
-from freshper.files import write_text
+from freshper.io import RETRAIN, json_rows, write_text
 
 MetricsRow = dict[str, float]
 

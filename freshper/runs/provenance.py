@@ -7,6 +7,7 @@ import os
 import platform
 import shutil
 import subprocess
+import sys
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -14,21 +15,55 @@ from pathlib import Path
 from freshper.config.project import SHIPPED
 from freshper.config.spec import EXECUTION_KEYS, RunSpec
 from freshper.errors import UserError
-from freshper.files import write_text
+from freshper.io import write_text
+from freshper.plugins import PARTS
 from freshper.runs.folder import RunFolder
+from freshper.runs.own_modules import own_imports
+
+_IMPORTS = "_imports"
 
 
-def check_inputs(folder: RunFolder, fingerprints: dict[str, str]) -> None:
-    """A run must have the model, data and code that it began with, and that its study's other runs had."""
+def comparable(fingerprints: dict[str, str], earlier: dict[str, str]) -> dict[str, str]:
+    """Less those of imports, where `earlier` dates from when only the code's own file was covered."""
+    uncovered = {name + _IMPORTS for name in earlier} - earlier.keys()
+    return {name: value for name, value in fingerprints.items() if name not in uncovered}
+
+
+def check_inputs(folder: RunFolder, fingerprints: dict[str, str]) -> dict[str, str]:
+    """A run must have the model, data and code that it began with, and that its study's other runs had.
+
+    Returns the fingerprints to record, which a report will find equal to theirs.
+    """
     others = list(folder.path.resolve().parents[1].glob("*/*")) if folder.job_file.exists() else []
+    code = _digests(own_code(RunSpec.read(folder.spec_file)))
     for run in (folder, *map(RunFolder, others)):
         if run.provenance_file.exists() and (run.saved() or run.result_file.exists()):
-            earlier = json.loads(run.provenance_file.read_text())["fingerprints"]
-            if changed := [name for name, value in fingerprints.items() if earlier.get(name, value) != value]:
+            stored = json.loads(run.provenance_file.read_text())
+            earlier = stored["fingerprints"] | _digests(stored.get("code", {}))
+            if changed := [
+                name for name, now in (fingerprints | code).items() if earlier.get(name, now) != now
+            ]:
                 raise UserError(
                     f"{run.path}: its {' and '.join(changed)} changed since it began. Put the old files "
                     "back, train in another folder or study, or delete the runs that used them."
                 )
+            fingerprints = comparable(fingerprints, stored["fingerprints"])
+    return fingerprints
+
+
+def own_code(spec: RunSpec) -> dict[str, dict[str, str]]:
+    """By import path, each of the run's parts that is the user's own: a fingerprint, and its file's text."""
+    code = {}
+    for kind in PARTS:
+        part = kind.load(path := getattr(spec, kind.key))
+        if fingerprints := code_fingerprint(part, kind.key):
+            source = inspect.getsource(sys.modules[part.__module__])
+            code[path] = {"sha256": _sha256(json.dumps(fingerprints).encode()), "source": source}
+    return code
+
+
+def _digests(code: dict[str, dict[str, str]]) -> dict[str, str]:
+    return {f"code of {path}": one["sha256"] for path, one in code.items()}
 
 
 def record(
@@ -52,7 +87,7 @@ def record(
             "packages": _packages(),
         }
     )
-    document = {"format": 1, "fingerprints": fingerprints, "starts": starts}
+    document = {"format": 1, "fingerprints": fingerprints, "code": own_code(spec), "starts": starts}
     write_text(folder.provenance_file, json.dumps(document, indent=1) + "\n")
 
 
@@ -64,11 +99,21 @@ def model_fingerprint(folder: Path) -> str:
     return digest.hexdigest()
 
 
-def code_fingerprint(environment: type) -> dict[str, str]:
-    """Of a user's own environment, which our commit does not cover."""
-    if environment.__module__.startswith("freshper."):
+def code_fingerprint(code: object, name: str = "environment") -> dict[str, str]:
+    """Of a user's class, function or module, which our commit does not cover.
+
+    Its file goes under `name`. The user's own modules that it imports, if any, go under `name_imports`.
+    """
+    module = inspect.getmodule(code)
+    if module is None or module.__name__.startswith("freshper.") or not getattr(module, "__file__", None):
         return {}
-    return {"environment": hashlib.sha256(Path(inspect.getfile(environment)).read_bytes()).hexdigest()}
+    imports = {key: _sha256(path.read_bytes()) for key, path in own_imports(module).items()}
+    own = {name: _sha256(Path(inspect.getfile(module)).read_bytes())}
+    return own | ({name + _IMPORTS: _sha256(json.dumps(imports).encode())} if imports else {})
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _commit() -> str | None:

@@ -11,7 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from freshper.errors import UserError, check_format
-from freshper.files import checksum, draft_of, publish
+from freshper.io import checksum, draft_of, replace_durably
 from freshper.learner.storage import load_state, save_state
 from freshper.replay.staleness import ByAge
 from freshper.runs.folder import MetricsRow, RunFolder
@@ -80,7 +80,7 @@ class Saver:
             checksums = dict(self._ranks.gather([(path.name, checksum(path)) for path in writes]))
             if self._ranks.is_main_process:
                 (draft_of(folder) / _MANIFEST).write_text(json.dumps({"format": FORMAT, "crc32": checksums}))
-                publish(draft_of(folder), folder)
+                replace_durably(draft_of(folder), folder)
                 for old in self.run.saved()[_KEPT:]:
                     _discard(old)
         self.timing = {"time_save": round(time.monotonic() - self._last_start, 6)}

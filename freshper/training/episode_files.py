@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from freshper.files import Schedule, at_once
+from freshper.io import Schedule, at_once
 from freshper.trajectory import ARRAYS, Stop, Trajectory, Usage
 
 _EPISODES_PER_SHARD = 1000

@@ -21,7 +21,7 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 from freshper.errors import UserError
-from freshper.files import Schedule, at_once
+from freshper.io import Schedule, at_once
 from freshper.plugins import Part
 from freshper.replay import ReplayBuffer
 from freshper.training.episode_files import load_episodes, save_episodes

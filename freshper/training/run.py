@@ -37,7 +37,7 @@ def run(spec: RunSpec, folder: RunFolder, fingerprints: dict[str, str], began: f
     source = ModelSource(weights, spec.image_side)
     if ranks.is_main_process:
         fingerprints = fingerprints | {"model": provenance.model_fingerprint(source.folder)}
-        provenance.check_inputs(folder, fingerprints)
+        fingerprints = provenance.check_inputs(folder, fingerprints)
     loop = TrainingLoop(spec, source, ranks)
     rows = checkpoints.resume(loop, folder)
     loop.engines.sync_weights()

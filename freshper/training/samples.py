@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
-from freshper.files import write_text
+from freshper.io import write_text
 from freshper.rollout.chat import Chat
 from freshper.trajectory import Trajectory
 

@@ -23,7 +23,7 @@ from freshper.training.evaluation import summarise
 from freshper.training.tasks import training_tasks
 from freshper.trajectory import PolicyOutput, Trajectory
 
-_TRAINING_MEASURES = ("success", "score", "valid", "cut_replies", "cut_episodes")
+_TRAINING_MEASURES = ("success", "score", "valid", "cut_replies", "cut_episodes", "grading_timeouts")
 
 
 class Iteration:
@@ -92,8 +92,8 @@ class Iteration:
             done = list(estimator.compute_advantages(episodes, outputs))
         if len(done) != len(episodes) or any(getattr(one, "advantages", None) is None for one in done):
             raise UserError(
-                f"{type(estimator).__name__}.compute_advantages must return each episode with its advantages, "
-                "as episode.with_advantages(value) does."
+                f"{type(estimator).__name__}.compute_advantages must return each episode with its "
+                "advantages, as episode.with_advantages(value) does."
             )
         return done
 
@@ -136,7 +136,7 @@ class Iteration:
         row = {"learning_rate": schedule.learning_rate(self._spec, self.iteration)}
         if self._fresh:
             summary = summarise(self._fresh)
-            row |= {f"train_{name}": summary[name] for name in _TRAINING_MEASURES}
+            row |= {f"train_{name}": summary[name] for name in _TRAINING_MEASURES if name in summary}
         if self._at_birth:
             episodes, outputs = zip(*self._at_birth, strict=True)
             row["logprob_gap"] = checked_gap(episodes, outputs, self._spec, self.iteration)

@@ -10,7 +10,7 @@ from filelock import FileLock
 from freshper.config.spec import MINIATURE, RunSpec, WarmStart
 from freshper.envs import env_factory
 from freshper.errors import UserError
-from freshper.files import write_text
+from freshper.io import write_text
 from freshper.learner.learner import Learner
 from freshper.learner.objective import IMITATION
 from freshper.learner.storage import save_model
@@ -18,6 +18,7 @@ from freshper.mini.model import create_miniature
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.runs.model_files import locate
+from freshper.runs.provenance import comparable
 from freshper.runs.start_weights import RECORD, needs_warm_start, setup_folder, warm_start_spec
 from freshper.seeds import Stream, seeds
 from freshper.training.building import build_collector, build_learner
@@ -38,7 +39,8 @@ def start_weights(spec: RunSpec, fingerprints: dict[str, str]) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
         record = folder / RECORD
-        if not record.exists() or json.loads(record.read_text())["fingerprints"] != fingerprints:
+        earlier = json.loads(record.read_text())["fingerprints"] if record.exists() else None
+        if earlier is None or earlier != comparable(fingerprints, earlier):
             figures = _make(warm_start_spec(spec), folder / "model")
             write_text(record, json.dumps({"format": 1, "fingerprints": fingerprints} | figures, indent=1))
     return folder / "model"

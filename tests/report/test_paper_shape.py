@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from freshper.report import draw
-from freshper.tools.publishing import publish_study
+from freshper.cli.publish import publish_study
 
 pytestmark = pytest.mark.usefixtures("figures")
 

@@ -5,7 +5,7 @@ from support import command
 
 from freshper.config import yaml_files
 from freshper.errors import UserError
-from freshper.tools.scaffold import lay_out
+from freshper.cli.init import lay_out
 from freshper.workflow import sbatch
 from freshper.workflow.plan import Plan
 from freshper.workflow.site import Site

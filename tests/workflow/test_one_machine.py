@@ -10,7 +10,7 @@ import pytest
 from support import SHORT, command
 
 from freshper.config import yaml_files
-from freshper.tools.scaffold import lay_out
+from freshper.cli.init import lay_out
 from freshper.workflow import gpus
 from freshper.workflow.plan import Plan
 from freshper.workflow.site import Site

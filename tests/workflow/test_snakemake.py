@@ -10,7 +10,7 @@ from support import SHORT, assignments, command, train
 from freshper.config import yaml_files
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
-from freshper.tools.scaffold import lay_out
+from freshper.cli.init import lay_out
 from freshper.workflow.plan import FrozenPlan, Plan
 
 

@@ -13,10 +13,9 @@ import matplotlib.style
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from freshper.files import draft_of, publish
-from freshper.report.figures.fonts import font_families
+from freshper.io import draft_of, replace_durably
+from freshper.report.figures.encoding import font_families, to_palette
 from freshper.report.figures.pages import Page
-from freshper.report.figures.palette import to_palette
 from freshper.report.figures.panels import Panel, Stroke
 
 STYLE: dict[Any, Any] = {
@@ -63,7 +62,7 @@ def save_figure(page: Page, paths: list[Path]) -> None:
             figure.savefig(draft_of(path), format=path.suffix[1:], metadata={"CreationDate": None})
             if path.suffix == ".png":
                 to_palette(draft_of(path))
-            publish(draft_of(path), path)
+            replace_durably(draft_of(path), path)
 
 
 def _figure(page: Page) -> Figure:

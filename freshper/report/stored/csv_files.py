@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from freshper.errors import UserError, check_format
-from freshper.files import write_text
+from freshper.io import write_text
 from freshper.report.stored.records import FORMAT, R, parse
 
 REBUILD = "Restore the file, or rebuild it from the study's runs with `freshper report`."

@@ -1,0 +1,77 @@
+"""The command line, with a file for each command."""
+
+import atexit
+import gc
+import logging
+import os
+import sys
+from collections.abc import Iterable
+from importlib import metadata
+from pkgutil import resolve_name
+from typing import Annotated
+
+import typer
+
+from freshper.errors import UserError
+
+COMMANDS = {
+    "train": "train:train",
+    "eval": "evaluate:evaluate",
+    "play": "play:play",
+    "keys": "keys:keys",
+    "data": "data:data",
+    "report": "report:report",
+    "publish": "publish:publish",
+    "cost": "cost:cost",
+    "status": "status:status",
+    "doctor": "doctor:doctor",
+    "check-node": "check_node:check_node",
+    "init": "init:init",
+    "fetch": "jobs:fetch",
+    "warm-start": "jobs:warm_start",
+    "launch": "jobs:launch",
+}
+_HIDDEN = ("warm-start", "launch")
+
+
+def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback(invoke_without_command=True)(_freshper)
+    for name in names:
+        app.command(name, hidden=name in _HIDDEN)(resolve_name(f"{__name__}.{COMMANDS[name]}"))
+    return app
+
+
+def _freshper(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """A benchmark of experience replay in RL for language and vision-language models."""
+    if version:
+        print(f"freshper {metadata.version('freshper')}")
+        raise typer.Exit
+
+
+def main() -> None:
+    # Importing torch and transformers makes very many lasting objects. Full collections, during the
+    # imports and at exit, would spend two seconds on them. Young garbage is collected as usual.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
+    log = logging.getLogger("freshper")
+    handler = logging.StreamHandler(_CurrentStderr())
+    log.addHandler(handler)
+    log.propagate = False
+    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
+    try:
+        # A command does not wait for the imports of the others.
+        build_app(COMMANDS.keys() & sys.argv[1:2] or COMMANDS)()
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        if error.errno is None:
+            raise
+        sys.exit(f"Error: {error}. Check the path, its permissions and the free disk space.")
+
+
+class _CurrentStderr:
+    """The progress bar swaps `sys.stderr` in order to print above itself."""
+
+    def write(self, text: str) -> None:
+        sys.stderr.write(text)

@@ -1,0 +1,32 @@
+"""The commands that the workflow's rules run."""
+
+import json
+
+from freshper.cli.options import SpecFile
+from freshper.config.spec import MINIATURE, RunSpec
+from freshper.runs.folder import RunFolder
+
+
+def fetch(spec_file: SpecFile) -> None:
+    """Download and check a run's model and data, so that it can train offline."""
+    from freshper.runs.model_files import locate
+    from freshper.training.entry import prepare_data
+
+    spec = RunSpec.read(spec_file)
+    with RunFolder(spec_file.parent).noting_errors():
+        if spec.model != MINIATURE:
+            locate(spec.model)
+        print(json.dumps(prepare_data(spec)))
+
+
+def warm_start(spec_file: SpecFile) -> None:
+    from freshper.training.standalone import make_start_weights
+
+    with RunFolder(spec_file.parent).noting_errors():
+        make_start_weights(RunSpec.read(spec_file))
+
+
+def launch(spec_file: SpecFile) -> None:
+    from freshper.workflow import launch
+
+    launch.launch(spec_file)

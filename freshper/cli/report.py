@@ -1,0 +1,55 @@
+"""Connects the report to the project's folders."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from freshper.config.study import FIGURES, RESULTS, results_folder
+from freshper.errors import choose
+from freshper.report import collect, draw, page_file
+from freshper.report.effort import EFFORTS
+from freshper.report.stored.origins import unpack_specs
+
+
+def report(
+    study: Annotated[str, Argument(help="A study's name or its results folder.")] = "quick",
+    published: Annotated[bool, Option("--published", help="Redraw the published results instead.")] = False,
+    against: Annotated[
+        str, Option(help="The curves' axis: iterations, episodes, updates, tokens, compute or seconds.")
+    ] = "iterations",
+) -> None:
+    """Draw a study's tables, figures and report.html from the runs that have finished."""
+    print(redraw_published(against) if published else report_study(study, against))
+
+
+def report_study(name_or_folder: str, against: str = "iterations") -> str:
+    folder = results_folder(name_or_folder)
+    if (folder / "runs").is_dir():
+        collect(folder)
+    return _drawn(folder, against)
+
+
+def redraw_published(against: str = "iterations") -> str:
+    """Where nothing is published, as in a folder made by `freshper init`, redraw the user's own studies."""
+    curves = sorted(RESULTS.glob("published/*/curves.csv")) or sorted(RESULTS.glob("*/curves.csv"))
+    if not curves:
+        return (
+            f"Nothing to draw yet: no study under {RESULTS}/ has curves. Run one with `snakemake --cores 2`. "
+            "The published results come with a clone of the project."
+        )
+    return "\n\n".join(_drawn(path.parent, against) for path in curves)
+
+
+def _drawn(folder: Path, against: str) -> str:
+    """Figures go to the same place under paper_figures/ as the study has under results/."""
+    named = folder.resolve() if folder.name in ("", "..") else folder
+    home = next((parent for parent in named.parents if parent.name == RESULTS.name), None)
+    figures = home.parent / FIGURES / named.relative_to(home) if home else folder / "figures"
+    if (against := choose("axis", against, EFFORTS)) != "iterations":
+        figures /= f"against_{against}"
+    figures.mkdir(parents=True, exist_ok=True)
+    unpack_specs(folder)
+    table = draw(folder, figures, against)
+    places = f"Report:  {page_file(folder, against)}\nTables:  {folder / 'tables'}\nFigures: {figures}"
+    return f"{table}\n\n{places}"

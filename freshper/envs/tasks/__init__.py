@@ -1,0 +1,1 @@
+"""Settings that need no class: data with a reward function, and reasoning-gym's tasks."""

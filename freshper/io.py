@@ -1,0 +1,91 @@
+"""Writes that are whole or absent whenever the process dies, and reads that name the place of any damage."""
+
+import json
+import os
+import shutil
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from freshper.errors import UserError
+
+RETRAIN = "Restore the file, or delete the run's folder and train it again."
+
+Schedule = Callable[[Path, Callable[[Path], object]], None]
+"""Decides when a file is written, given its path and the function that writes it."""
+
+
+def at_once(path: Path, write: Callable[[Path], object]) -> None:
+    write(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = draft_of(path)
+    draft.write_text(text, encoding="utf-8")
+    replace_durably(draft, path)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty folder that becomes `path` if the block ends well."""
+    draft = draft_of(path)
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        replace_durably(draft, path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.partial")
+
+
+def replace_durably(draft: Path, path: Path) -> None:
+    """Flush a file or folder to disk and give it its final name."""
+    for part in [*draft.rglob("*"), draft]:
+        _flush(part)
+    if path.is_dir():
+        shutil.rmtree(path)
+    draft.replace(path)
+    _flush(path.parent)
+
+
+def checksum(path: Path) -> int:
+    crc = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 24):
+            crc = zlib.crc32(block, crc)
+    return crc
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def json_rows(lines: Iterable[bytes], path: Path, cure: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The place and values of each line that is not blank."""
+    for number, line in enumerate(lines, start=1):
+        if line.strip():
+            place = f"{path}, line {number}"
+            yield place, parse_mapping(line, json.loads, place, cure)
+
+
+def parse_mapping(text: bytes, load: Callable[[bytes], object], place: str, cure: str) -> dict[str, Any]:
+    try:
+        values = load(text)
+    except (ValueError, yaml.YAMLError) as error:
+        raise UserError(f"{place} is damaged: {' '.join(str(error).split())}. {cure}") from None
+    if not isinstance(values, dict):
+        raise UserError(f"{place} should hold keys and values. {cure}")
+    return values

@@ -1,1 +1,0 @@
-"""The commands that surround training: report, status, doctor, play and init."""
