@@ -37,7 +37,7 @@ def freshper_side(options: Namespace, turns: Connection) -> None:
     turns.send("ready")
     for _ in range(1 + options.rounds):
         turns.recv()
-        with patch.object(trainer.learner, "step", wraps=trainer.learner.step) as step:
+        with patch.object(trainer.engines.learner, "step", wraps=trainer.engines.learner.step) as step:
             taken = seconds(trainer.iterate)
         batch = step.call_args.args[0]
         report(turns, taken, ((e.tokens[~e.is_action].tolist(), len(e.logprobs)) for e in batch))

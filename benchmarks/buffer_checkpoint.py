@@ -11,11 +11,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from freshper.io import checksum, new_folder
-from freshper.reuse.entries import Entry
-from freshper.reuse.stores import Queue
-from freshper.training.buffer_files import load_buffer, save_buffer
+from freshper.replay import FifoBuffer
+from freshper.training.episode_files import load_episodes, save_episodes
 from freshper.training.meter import peak_bytes
-from freshper.trajectory import Stop, Trajectory
+from freshper.trajectory import Stop, Trajectory, Usage
 
 EPISODES, TOKENS, TURNS, REPLY = 50_000, 2000, 10, 128
 
@@ -30,29 +29,27 @@ def episode(rng: np.random.Generator) -> Trajectory:
         success=False,
         stop=Stop.TURN_LIMIT,
         measures={"valid": 1.0},
+        usage=Usage(rng.random(TURNS * REPLY, np.float32)),
         **{name: rng.random(TURNS * REPLY, np.float32) for name in per_token},
     )
 
 
-def entry(rng: np.random.Generator, number: int) -> Entry:
-    return Entry(episode(rng), rng.random(TURNS * REPLY, np.float32), number, birth=0)
-
-
 def main() -> None:
     rng, before = np.random.default_rng(0), peak_bytes()
-    buffer = Queue(EPISODES)
-    buffer.add([entry(rng, number) for number in range(EPISODES)])
-    raw = EPISODES * entry(rng, 0).nbytes
+    buffer = FifoBuffer(EPISODES)
+    buffer.add([episode(rng) for _ in range(EPISODES)])
+    raw = EPISODES * episode(rng).nbytes
     print(f"raw arrays {raw / 1e9:.2f} GB; held in {(peak_bytes() - before) / raw:.2f} times that")
     with TemporaryDirectory(dir=sys.argv[1] if sys.argv[1:] else None) as scratch:
         folder, start = Path(scratch) / "checkpoint", time.perf_counter()
         with new_folder(folder) as draft:
-            for path in save_buffer(buffer, draft):
+            save_episodes(list(buffer), draft)
+            for path in draft.iterdir():
                 checksum(path)
         print(f"saved, checksummed and flushed in {time.perf_counter() - start:.1f} s")
         print(f"peak memory with the save {(peak_bytes() - before) / raw:.2f} times raw")
         start = time.perf_counter()
-        load_buffer(buffer, folder)
+        buffer.add(load_episodes(folder))
         print(f"loaded in {time.perf_counter() - start:.1f} s")
 
 

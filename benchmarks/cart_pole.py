@@ -14,8 +14,7 @@ import numpy as np
 import torch
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
-from freshper.config.methods import Coefficients
-from freshper.objectives.power_mean import episode_weights
+from freshper.methods.rtpg import Coefficients, episode_weights
 from freshper.report.statistics import margin
 
 HORIZON, VARIANCE, MOST_FORCE = 200, 0.3, 10.0

@@ -45,10 +45,10 @@ def main() -> None:
     options = gsm8k_options(__doc__).parse_args()
     print_hardware()
     trainer = gsm8k_trainer(options)
-    with patch.object(trainer.learner, "step", wraps=trainer.learner.step) as step:
+    with patch.object(trainer.engines.learner, "step", wraps=trainer.engines.learner.step) as step:
         trainer.iterate()
     batch = step.call_args.args[0]
-    update = partial(trainer.learner.step, *step.call_args.args, **step.call_args.kwargs)
+    update = partial(trainer.engines.learner.step, *step.call_args.args, **step.call_args.kwargs)
     (prefixes, predicting), (layers, head) = needed_places(batch), matrix_weights(options.model)
     operations = 6 * (prefixes * layers + predicting * head)  # a weight costs 2 forwards and 4 backwards
     turns = [

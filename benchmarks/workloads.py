@@ -12,7 +12,7 @@ from freshper.envs.maths import Maths
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.rollout.collector import Collector
-from freshper.training.loop import Trainer
+from freshper.training.loop import TrainingLoop
 
 GROUP = 8
 
@@ -36,7 +36,7 @@ def gsm8k_options(description: str | None) -> ArgumentParser:
 
 def plain_spec(env: str, options: Namespace, **keys: Any) -> RunSpec:
     """On-policy at the `small` scale, with the torch learner, the transformers sampler and no warm start."""
-    plain = {"learner": "torch", "sampler": "transformers", "warm_start": None}
+    plain = {"learner": "torch", "sampler": "transformers", "warm_start": None, "stop_strings": []}
     return resolve(
         env, "on_policy", "small", 0, [plain, keys, {"model": options.model, "dtype": options.dtype}]
     )
@@ -57,15 +57,15 @@ def gsm8k_spec(options: Namespace) -> RunSpec:
     )
 
 
-def gsm8k_trainer(options: Namespace) -> Trainer:
-    trainer = Trainer(gsm8k_spec(options), ModelSource(options.model), Ranks())
-    never_stop_early(trainer.collector)
+def gsm8k_trainer(options: Namespace) -> TrainingLoop:
+    trainer = TrainingLoop(gsm8k_spec(options), ModelSource(options.model), Ranks())
+    never_stop_early(trainer.engines.collector)
     return trainer
 
 
 def never_stop_early(collector: Collector) -> None:
     """Every reply then has `reply_tokens` tokens."""
-    collector.sampler.stop_tokens = frozenset()
+    collector.sampler.stopping.ends = lambda _: False
 
 
 def varied_reward(reply: str) -> float:

@@ -12,11 +12,15 @@ from safetensors.torch import load_file
 
 from freshper.config.resolve import resolve
 from freshper.envs import Env, Observation, Rules, Step
+from freshper.learner.objective import Objective
+from freshper.objectives import Clip, TokenBatch
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.runs.folder import RunFolder
+from freshper.seeds import Stream, seeds
 from freshper.training import entry
-from freshper.training.loop import Trainer
+from freshper.training.loop import TrainingLoop
+from freshper.training.tasks import training_tasks
 from freshper.trajectory import Stop, Trajectory
 
 ROOT = Path(__file__).parents[1]
@@ -28,6 +32,11 @@ WAYS_TO_TRAIN = {
     "fifo": {"method": "fifo", "replay_ratio": 1.5, "positive_bias": 0.25},
     "rtpg": {"method": "rtpg", "window": 3},
     "freshper_auto": {"method": "freshper_auto"},
+    "a user's": {
+        "method": "own_parts:Rehearse",
+        "loss": "own_parts:Proximal",
+        "backbone": "own_parts:Running",
+    },
 }
 
 
@@ -57,17 +66,32 @@ def assert_same_run(first, second):
 
 
 def trainer_for(model, **keys):
-    return Trainer(spec_for(model, **keys), ModelSource(model), Ranks())
+    return TrainingLoop(spec_for(model, **keys), ModelSource(model), Ranks())
+
+
+def first_tasks(spec):
+    problems = seeds(Stream.PROBLEMS, spec.seed, 1, count=spec.batch_size // spec.group_size)
+    return training_tasks(spec.seed, 1, problems, spec.group_size)
+
+
+def clipped_ratio(ratio_clip, kl_loss=0.0, entropy_bonus=0.0, value_loss=0.0):
+    return Objective(Clip(ratio_clip=ratio_clip), kl_loss, entropy_bonus, value_loss)
+
+
+def token_batch(logprobs, behaviour_logprobs, advantages):
+    """One episode with one reply."""
+    fields = {"logprobs": np.float32(behaviour_logprobs), "advantages": np.float32(advantages)}
+    return TokenBatch([trajectory(replies=[(7,) * len(logprobs)], **fields)], logprobs, 0 * logprobs)
 
 
 def spy_on_updates(trainer):
-    seen, step = [], trainer.learner.step
+    seen, step = [], trainer.engines.learner.step
 
     def recording(batch, loss, rate, weights=None, *rest, **more):
         seen.append((list(batch), weights))
         return step(batch, loss, rate, weights, *rest, **more)
 
-    trainer.learner.step = recording
+    trainer.engines.learner.step = recording
     return seen
 
 

@@ -1,7 +1,6 @@
 """The simulators, graders, data and retrieval."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from freshper.config.resolve import resolve

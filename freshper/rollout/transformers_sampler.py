@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from freshper.policy.network import Policy, default_device
-from freshper.policy.shortcuts import speed_up_decoding
 from freshper.policy.tree import TokenRow, TokenRun, lay_out
 from freshper.rollout.caches import BatchCache, Cache, SeparateCaches
 from freshper.rollout.sampler import Completion, Request, Weights
@@ -29,7 +28,6 @@ class TransformersSampler:
     def __init__(self, policy: Policy, stopping: Stopping, temperature: float) -> None:
         """The policy may be the one that a learner trains."""
         self.policy, self.stopping, self.temperature = policy.to(default_device()), stopping, temperature
-        speed_up_decoding(policy.network)
         self._held: dict[int, _Held]
         self._start([])
 

@@ -1,19 +1,17 @@
 import io
 import json
+import logging
 import re
 import shutil
 import sys
 from importlib.util import find_spec
 
 import pytest
-from support import ROOT, SHORT, assignments, metrics, train
+from support import ROOT, SHORT, assignments, metrics
 
 from freshper import cli
-from freshper.config import methods as config_methods
-from freshper.envs import make
-from freshper.report import methods as report_methods
 from freshper.cli import doctor
-from freshper.workflow.plan import Plan
+from freshper.envs import make
 
 
 @pytest.fixture
@@ -22,7 +20,11 @@ def freshper(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(doctor, "_has_slurm", lambda: False)  # tests/cluster has a SLURM of its own
     for name in ("handlers", "propagate", "level"):
-        monkeypatch.setattr(cli.log, name, [] if name == "handlers" else getattr(cli.log, name))
+        monkeypatch.setattr(
+            logging.getLogger("freshper"),
+            name,
+            [] if name == "handlers" else getattr(logging.getLogger("freshper"), name),
+        )
 
     def run(*words, ok=True, typed=""):
         monkeypatch.setattr(sys, "argv", ["freshper", *map(str, words)])
@@ -119,26 +121,40 @@ def test_the_doctor_counts_runs_and_gpu_hours(freshper):
     assert "Runs: 6," in found and "at most 21 if" in found  # six runs and a warm start, three hours each
 
 
+def test_the_version_and_a_methods_keys_are_listed(freshper, tmp_path):
+    assert re.fullmatch(r"freshper \d+\.\d+\.\d+\n", freshper("--version"))
+    assert "method=rtpg" in freshper("keys") and "gae_lambda = 0.95" in freshper("keys", "PPO")
+    shutil.copy(ROOT / "examples/surprise.py", tmp_path)
+    listed = freshper("keys", "surprise:Surprise")
+    assert re.search(r"boost = 1.0 +How much each nat", listed) and "capacity = 50000" in listed
+    assert "Did you mean 'freshper'" in freshper("keys", "fresper", ok=False)
+
+
+def example(freshper, folder, name, *keys):
+    """Runs the command at the top of an example, in a copy of the examples."""
+    shutil.copytree(ROOT / "examples", folder, dirs_exist_ok=True)
+    [typed] = re.findall(r"^ *freshper (train .*)$", (folder / f"{name}.py").read_text(), re.MULTILINE)
+    freshper(*typed.split(), *keys)
+    return metrics(next(folder.glob("runs/*")))
+
+
 @pytest.mark.slow
-def test_the_docs_example_environment_trains(freshper, tmp_path):
-    page = (ROOT / "docs/own-environment.md").read_text()
-    for name, text in re.findall(r"`(\S+\.(?:py|yaml))`:\n\n```\w+\n(.*?)```", page, re.DOTALL):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(text)
-    [typed] = re.findall(r"^freshper (train .*)$", page, re.MULTILINE)
-    freshper(*typed.split())
-    first, *_, last = metrics(tmp_path / "runs/guess")
+def test_the_example_environment_is_learnt(freshper, tmp_path):
+    first, *_, last = example(freshper, tmp_path, "guess")
     assert 0.1 < first["eval_success"] < last["eval_success"]
 
 
-def test_the_docs_example_method_is_planned_trained_and_reported(freshper, text_model, monkeypatch):
-    lines = re.findall(r"```python\n(.*)\n```", (ROOT / "docs/own-method.md").read_text())
-    for module, line in zip((config_methods, report_methods), lines, strict=True):
-        [(name, entry)] = eval(f"{{{line}}}", vars(module)).items()
-        monkeypatch.setitem(module.METHODS, name, entry)
-    plan = Plan(
-        SHORT | {"name": "mine", "envs": "frozenlake", "methods": ["fifo", name], "model": str(text_model)}
-    )
-    updates = {spec.method: metrics(train(folder, spec))[-1]["updates"] for folder, spec in plan.runs.items()}
-    assert updates == {"fifo": 4 * 3, name: 4 * (1 + 3)}
-    assert "Fresh FIFO" in freshper("report", "mine")
+def test_the_example_loss_trains_and_logs_its_own_figure(freshper, tmp_path, text_model):
+    last = example(freshper, tmp_path, "soft_clip", *assignments(SHORT | {"model": text_model}))[-1]
+    assert 0.5 < last["loss_trust"] < 1 and last["grad_norm"] > 0
+
+
+def test_the_example_method_draws_other_episodes_and_keeps_its_source(freshper, tmp_path, text_model):
+    keys = SHORT | {"model": text_model, "batch_size": 32, "iterations": 2}
+    rows = example(freshper, tmp_path, "surprise", *assignments(keys))
+    words = ("train", "--env", "frozenlake", *assignments(keys))
+    freshper(*words, "--out", "plain")
+    freshper(*words, "--out", "unboosted", "--method", "surprise:Surprise", "boost=0")
+    assert metrics(tmp_path / "unboosted") == metrics(tmp_path / "plain") != rows
+    [code] = json.loads((tmp_path / "runs/surprise/provenance.json").read_text())["code"].values()
+    assert code["source"] == (ROOT / "examples/surprise.py").read_text()

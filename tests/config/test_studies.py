@@ -78,7 +78,7 @@ def test_blocks_from_several_layers_are_merged(study):
 
 def test_a_shared_priority_leaves_the_controls_as_they_are(study):
     specs = study("envs: gsm8k\nmethods: [freshper, recency]\npriority: Advantage")
-    assert [spec.priority for spec in specs] == ["advantage", "constant"]
+    assert [spec.part_keys.get("priority") for spec in specs] == ["advantage", None]
 
 
 @pytest.mark.parametrize(

@@ -35,14 +35,16 @@ def finish(planned):
 
 def test_a_sweep_is_a_product_over_the_keys_that_each_method_reads():
     specs = arms("methods: [on_policy, fifo, uniform]\nsweep: {capacity: [64, 5000], replay_ratio: [1, 3]}")
-    assert {name: (spec.capacity, spec.replay_ratio) for name, spec in specs.items()} == {
-        "frozenlake/on_policy": (5000, 3),
+    assert {
+        name: tuple(map(spec.part_keys.get, ("capacity", "replay_ratio"))) for name, spec in specs.items()
+    } == {
+        "frozenlake/on_policy": (None, None),
         "frozenlake/fifo": (5000, 3),
         "frozenlake/fifo-capacity_64": (64, 3),
         "frozenlake/fifo-replay_ratio_1.0": (5000, 1),
         "frozenlake/fifo-capacity_64-replay_ratio_1.0": (64, 1),
-        "frozenlake/uniform": (5000, 3),
-        "frozenlake/uniform-capacity_64": (64, 3),
+        "frozenlake/uniform": (5000, None),
+        "frozenlake/uniform-capacity_64": (64, None),
     }
     assert specs["frozenlake/fifo-capacity_64"].swept == {"capacity": 64}
 

@@ -7,16 +7,14 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from support import spec_for, trajectory
+from support import clipped_ratio, first_tasks, spec_for, trajectory
 
 from freshper.learner import deepspeed_engine
 from freshper.learner.storage import load_state, save_state
-from freshper.objectives.losses import clipped_ratio
 from freshper.policy import head
 from freshper.policy.source import ModelSource
 from freshper.ranks import PATIENCE, Ranks
 from freshper.training.building import build_collector, build_learner
-from freshper.training.tasks import training_tasks
 
 text_model, vision_model, scratch = map(Path, sys.argv[1:])
 ranks = Ranks.join()
@@ -54,7 +52,7 @@ def states(learner, part):
 
 def played(folder, env):
     spec, rng = spec_for(folder, env=env), np.random.default_rng(0)
-    episodes = build_collector(spec, ModelSource(folder)).play(training_tasks(spec, 1))
+    episodes = build_collector(spec, ModelSource(folder)).play(first_tasks(spec))
     noise = [rng.normal(size=(2, len(e.logprobs))).astype(np.float32) for e in episodes]
     return [replace(e, advantages=a, value_targets=v) for e, (a, v) in zip(episodes, noise, strict=True)]
 
@@ -67,9 +65,10 @@ def gradients_match(folder, batch, keys, loss=LOSS, **both):
     if keys["zero_stage"] == 3:
         assert not any(parameter.numel() for parameter in zero.engine.policy.network.parameters())
     for _ in range(2):  # a second step shows a gradient that was not cleared
-        expected = plain.step(batch, replace(loss, idle=lambda _: False), 0.0)
+        with patch.object(type(loss), "is_idle", return_value=False):
+            expected = plain.step(batch, loss, 0.0)
         update = zero.step(batch, loss, 0.0)
-        for ours, theirs in zip(update.seen, expected.seen, strict=True):
+        for ours, theirs in zip(update.outputs, expected.outputs, strict=True):
             np.testing.assert_allclose(ours.logprobs, theirs.logprobs, atol=1e-5, rtol=1e-6)
         np.testing.assert_allclose(
             [update.loss, update.grad_norm], [expected.loss, expected.grad_norm], rtol=1e-4

@@ -3,11 +3,11 @@ import json
 
 import pytest
 
-from freshper.schema import validate
 from freshper.envs import make
 from freshper.envs.tasks.gym import GymRules, ReasoningGym, _dataset
 from freshper.envs.tasks.gym_scoring import TASKS, is_right
 from freshper.errors import UserError
+from freshper.schema import validate
 
 pytest.importorskip("reasoning_gym")
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support import trajectory
 
-from freshper.objectives.advantages import with_advantages, with_returns
+from freshper.objectives.returns import whitened, with_returns
 
 
 def returns(batch, centre=False, gamma=1.0, kl_reward=0.0):
@@ -39,7 +39,7 @@ def test_groups_are_centred_apart_and_by_turn():
 def test_whitening_is_over_tokens_and_comes_before_the_clip():
     batch = [trajectory(rewards=[4]), trajectory(replies=[(1, 2, 3)], rewards=[0])]
     batch = with_returns(batch, centre=False, gamma=1, kl_reward=0)
-    won, lost = with_advantages(batch, clip=1.0)
+    won, lost = whitened(batch, clip=1.0)
     assert won.advantages.tolist() == [1.0]  # √3, clipped
     assert lost.advantages == pytest.approx([-(3**-0.5)] * 3)
 
@@ -47,7 +47,7 @@ def test_whitening_is_over_tokens_and_comes_before_the_clip():
 @pytest.mark.parametrize("centre", [True, False])
 def test_equal_rewards_give_no_advantage(centre):
     batch = with_returns([trajectory(rewards=[0.35])] * 7, centre=centre, gamma=1, kl_reward=0)
-    assert [episode.advantages[0] for episode in with_advantages(batch, clip=20)] == [0] * 7
+    assert [episode.advantages[0] for episode in whitened(batch, clip=20)] == [0] * 7
 
 
 def test_groups_of_one_cannot_be_centred():

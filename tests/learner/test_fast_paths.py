@@ -11,13 +11,14 @@ import torch
 import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import noise_picture, spec_for, trajectory
+from support import clipped_ratio, noise_picture, spec_for, trajectory
 
 from freshper.envs import Observation
 from freshper.learner.batching import plan
+from freshper.learner.objective import Objective
 from freshper.learner.storage import save_model
-from freshper.objectives.losses import clipped_ratio, likelihood_ratio
-from freshper.policy import head, shortcuts
+from freshper.objectives import Reinforce
+from freshper.policy import head
 from freshper.policy.attention import PACKABLE
 from freshper.policy.source import ModelSource
 from freshper.policy.tree import lay_out, merge
@@ -74,9 +75,9 @@ def branching():
 
 def assert_step_is_plain(folder, learner, batch, entropy_bonus=0.0):
     weights = np.random.default_rng(1).random(len(batch))
-    update = learner.step(batch, likelihood_ratio(entropy_bonus=entropy_bonus), 0.0, weights)
+    update = learner.step(batch, Objective(Reinforce(), entropy_bonus=entropy_bonus), 0.0, weights)
     model, total = oracle.load(folder), 0
-    for episode, weight, seen in zip(batch, weights, update.seen, strict=True):
+    for episode, weight, seen in zip(batch, weights, update.outputs, strict=True):
         everything = oracle.distributions(model, episode, 0.99)
         logprobs = everything[np.arange(len(everything)), episode.tokens[episode.is_action]]
         entropy = torch.distributions.Categorical(logits=everything).entropy()
@@ -119,10 +120,7 @@ def calls(module):
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
-def test_each_architecture_samples_and_trains_as_its_own_forward_pass_does(
-    text_model, tmp_path, monkeypatch, kind
-):
-    monkeypatch.setattr(shortcuts, "_LARGE_MATRIX", 0)
+def test_each_architecture_samples_and_trains_as_its_own_forward_pass_does(text_model, tmp_path, kind):
     folder = shutil.copytree(text_model, tmp_path / "model")
     config = transformers.AutoConfig.for_model(kind, vocab_size=512, **SIZES | ARCHITECTURES[kind])
     torch.manual_seed(0)
@@ -192,7 +190,7 @@ def test_no_allocation_grows_with_tokens_times_vocabulary():
 def test_bfloat16_stays_close(text_model, keys):
     exact, rounded = (engines(text_model, **some)[1] for some in ({}, keys))
     for learner in (exact, rounded):
-        learner.step(branching(), likelihood_ratio(entropy_bonus=0.1), 0.0)
+        learner.step(branching(), Objective(Reinforce(), entropy_bonus=0.1), 0.0)
     ours, theirs = (
         torch.cat([one.engine.state(part)["exp_avg"].flatten() for part in one.engine.policy.parameters()])
         for one in (exact, rounded)
@@ -204,7 +202,7 @@ def test_a_groups_prompt_and_a_repeated_episode_are_computed_once(text_model):
     collector, learner = engines(text_model)
     assert collector.sampler.policy is learner.engine.policy
     sizes = calls(learner.engine.policy.network.get_input_embeddings())
-    collector.sampler.stop_tokens = frozenset()
+    collector.sampler.stopping.ends = lambda _: False
     collector.sampler.generate([Request(n, range(10, 110), (), 1 + n, n) for n in range(4)])
     assert sizes == [100, 3, 2, 1]
     group = with_noise([trajectory(range(10, 110), [(20 + n, 7, 8)]) for n in range(4)])

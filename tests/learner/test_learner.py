@@ -4,15 +4,13 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from support import spec_for, trajectory
+from support import clipped_ratio, first_tasks, spec_for, token_batch, trajectory
 
 from freshper.errors import UserError
-from freshper.objectives.losses import Actions, clipped_ratio
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.training import schedule
 from freshper.training.building import build_collector, build_learner
-from freshper.training.tasks import training_tasks
 
 
 def learner_for(model, **keys):
@@ -25,18 +23,14 @@ def learner_for(model, **keys):
 )
 def test_the_ratio_is_clipped_only_where_that_is_pessimistic(ratio, advantage, loss, moves):
     logprobs = torch.tensor([ratio]).log().requires_grad_()
-    value = clipped_ratio(0.2).per_token(
-        Actions(logprobs, None, torch.zeros(1), None, torch.tensor([advantage]))
-    )
+    value, logged = clipped_ratio(0.2).per_token(token_batch(logprobs, [0], [advantage]))
     value.backward()
-    assert value.item() == pytest.approx(loss) and bool(logprobs.grad) == moves
+    assert value.item() == pytest.approx(loss) and bool(logprobs.grad) == moves != bool(logged["clipped"])
 
 
 def test_a_hugely_stale_token_leaves_the_gradient_finite():
     logprobs = torch.zeros(1, requires_grad=True)
-    clipped_ratio(0.2).per_token(
-        Actions(logprobs, None, torch.tensor([-200.0]), None, torch.ones(1))
-    ).backward()
+    clipped_ratio(0.2).per_token(token_batch(logprobs, [-200], [1]))[0].backward()
     assert logprobs.grad == 0
 
 
@@ -67,7 +61,7 @@ def test_the_gradient_equals_plain_torch(request, kind, checkpointing):
         replace(
             e, logprobs=e.logprobs + noise(e), reference_logprobs=e.logprobs + noise(e), advantages=noise(e)
         )
-        for e in build_collector(spec, source).play(training_tasks(spec, 1))
+        for e in build_collector(spec, source).play(first_tasks(spec))
     ]
     weights = rng.random(len(batch))
 
@@ -96,7 +90,7 @@ def test_the_reference_is_loaded_only_for_kl_and_stays_frozen(text_model):
     learner.step(batch, clipped_ratio(0.2, entropy_bonus=1), 0.1)
     expected = oracle.logprobs(oracle.load(text_model), batch[0], 0.99).detach()
     assert learner.score_reference(batch)[0] == pytest.approx(expected.numpy(), abs=1e-5)
-    assert learner.step(batch, clipped_ratio(0.2), 0).seen[0].logprobs != pytest.approx(
+    assert learner.step(batch, clipped_ratio(0.2), 0).outputs[0].logprobs != pytest.approx(
         expected.numpy(), abs=0.1
     )
 
@@ -112,4 +106,3 @@ def test_schedules_depend_on_the_iteration(text_model):
     spec = spec_for(text_model, iterations=110, warmup_iterations=10, learning_rate=1.0)
     assert [schedule.learning_rate(spec, i) for i in (1, 10, 11, 61)] == pytest.approx([0.1, 1, 1, 0.5])
     assert 0 < schedule.learning_rate(spec, 110) < 1e-3
-    assert (schedule.beta(spec, 1), schedule.beta(spec, 110)) == pytest.approx((0.4, 1))

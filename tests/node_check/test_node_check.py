@@ -6,7 +6,8 @@ import pytest
 import torch
 from support import command
 
-from freshper.config.resolve import env_factory, resolve
+from freshper.config.resolve import resolve
+from freshper.envs import env_factory
 from freshper.errors import UserError
 from freshper.node_check import weights
 from freshper.node_check.findings import judge

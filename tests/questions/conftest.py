@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from freshper.schema import validate
 from freshper.envs.maths import Maths
 from freshper.envs.search import Search
+from freshper.schema import validate
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,7 @@
 import pytest
 
-from freshper.config.resolve import env_factory, resolve
-from freshper.envs import make
+from freshper.config.resolve import resolve
+from freshper.envs import env_factory, make
 from freshper.errors import UserError
 
 ROWS = [{"question": f"Question {n}", "answer": n} for n in range(100)]

@@ -101,7 +101,7 @@ def pretend_to_train(study, gain=lambda spec: 0.0, noise=0.02, skip=lambda spec:
 
 def _pretend_one_run(folder, spec, rise, noise):
     random = np.random.default_rng(zlib.crc32(str(folder.parts[-3:]).encode()))
-    updates = {"on_policy": 1, "rtpg": 1, "fifo": spec.replay_ratio}.get(spec.method, 3)
+    updates = {"on_policy": 1, "rtpg": 1, "fifo": spec.part_keys.get("replay_ratio")}.get(spec.method, 3)
     rows, bins = [], []
     for i in range(0, spec.iterations + 1, spec.eval_every):
         success = 0.3 + rise * i / spec.iterations + noise * random.normal() * (i > 0)

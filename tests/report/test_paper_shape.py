@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from freshper.report import draw
 from freshper.cli.publish import publish_study
+from freshper.report import draw
 
 pytestmark = pytest.mark.usefixtures("figures")
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 from support import ROOT, command
 
-from freshper.errors import UserError
-from freshper.report import collect, draw
 from freshper.cli import publish as publishing
 from freshper.cli.publish import publish_study
 from freshper.cli.report import redraw_published
+from freshper.errors import UserError
+from freshper.report import collect, draw
 
 pytestmark = pytest.mark.usefixtures("figures")
 

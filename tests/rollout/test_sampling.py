@@ -8,7 +8,7 @@ import pytest
 import torch
 from support import spec_for, trajectory
 
-from freshper.objectives.losses import imitation
+from freshper.learner.objective import IMITATION
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.rollout.sampler import Request
@@ -62,7 +62,7 @@ def test_temperature_is_applied_alike_by_sampler_and_trainer(text_model):
     counts = Counter(reply.tokens[0] for reply in replies)
     assert counts.keys() == {0, 1} and counts[1] == pytest.approx(3000 * 0.017986, abs=22)
     assert next(r.logprobs[0] for r in replies if r.tokens == [0]) == pytest.approx(-0.018150, abs=1e-6)
-    seen = learner.step([trajectory(replies=[(0,)])], imitation, 0.0).seen[0].logprobs
+    seen = learner.step([trajectory(replies=[(0,)])], IMITATION, 0.0).outputs[0].logprobs
     assert seen == pytest.approx([-0.018150], abs=1e-6)
 
 
@@ -89,7 +89,7 @@ def test_odd_sampled_ids_train_with_ratio_one(vision_model, tmp_path, odd):
         add_to_logits(policy, boost)
     episodes = collector.play(evaluation_tasks("train", 16, seed=0))
     assert sum(token in episode.tokens[episode.is_action] for episode in episodes) >= 4
-    seen = [one.logprobs for one in learner.step(episodes, imitation, 0.0).seen]
+    seen = [one.logprobs for one in learner.step(episodes, IMITATION, 0.0).outputs]
     assert np.concatenate(seen) == pytest.approx(np.concatenate([e.logprobs for e in episodes]), abs=1e-4)
 
 

@@ -14,14 +14,11 @@ from support import (
     write_setting,
 )
 
-from freshper.config.methods import METHODS
 from freshper.errors import UserError
-from freshper.objectives import backbones
+from freshper.objectives import advantages as estimators
+from freshper.plugins import METHODS
 from freshper.policy.source import ModelSource
-from freshper.reuse.priorities import base_priority
-from freshper.training import loop
 from freshper.training.evaluation import summarise
-from freshper.training.tasks import training_tasks
 from freshper.trajectory import PolicyOutput
 
 
@@ -40,12 +37,12 @@ def test_on_policy_training_raises_success(text_model):
 
 @pytest.mark.slow
 def test_a_flipped_advantage_lowers_success(text_model, monkeypatch):
-    real = backbones.with_advantages
+    real = estimators.whitened
 
     def flipped(batch, clip):
-        return [loop.replace(episode, advantages=-episode.advantages) for episode in real(batch, clip)]
+        return [episode.with_advantages(-episode.advantages) for episode in real(batch, clip)]
 
-    monkeypatch.setattr(backbones, "with_advantages", flipped)
+    monkeypatch.setattr(estimators, "whitened", flipped)
     assert gain_from_training(text_model) < -0.04
 
 
@@ -73,7 +70,7 @@ def test_no_replay_updates_is_on_policy(text_model, tmp_path, method):
     )
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", METHODS.built_in)
 def test_each_method_makes_the_updates_that_define_it(text_model, method):
     trainer = trainer_for(text_model, method=method)
     seen = spy_on_updates(trainer)
@@ -87,7 +84,7 @@ def test_each_method_makes_the_updates_that_define_it(text_model, method):
         e.is_action.sum() for batch, _ in seen for e in batch
     )
     if method in ("uniform", "recency"):
-        chances = trainer.reuse.store.buffer.probabilities(step=6)
+        chances = trainer.parts.method.buffer.probabilities(step=6)
         older = np.exp(-0.6 * 3 / 30) if method == "recency" else 1
         assert chances / chances[-1] == pytest.approx([older] * 8 + [1] * 8)
 
@@ -96,7 +93,7 @@ def test_each_method_makes_the_updates_that_define_it(text_model, method):
 def test_age_is_counted_in_the_chosen_unit(text_model, unit, age):
     trainer = trainer_for(text_model, method="recency", tau=2, alpha=1, age_unit=unit)
     trainer.iterate(), trainer.iterate()
-    chances = trainer.reuse.store.buffer.probabilities(step=6)
+    chances = trainer.parts.method.buffer.probabilities(step=6)
     assert chances[0] / chances[-1] == pytest.approx(np.exp(-age / 2))
 
 
@@ -135,19 +132,26 @@ def test_base_priorities():
     specs = [
         spec_for("any", backbone="ppo", priority=kind) for kind in ("reward", "advantage", "td", "constant")
     ]
-    assert [base_priority(episode, seen, spec) for spec in specs] == pytest.approx([2, 0.375, 3.15, 1])
+    assert [spec.parts().method.priority(episode, seen) for spec in specs] == pytest.approx(
+        [2, 0.375, 3.15, 1]
+    )
 
 
 def test_methods_share_a_seeds_problems(text_model):
-    tasks = training_tasks(spec_for(text_model, method="per"), 3)
-    assert tasks == training_tasks(spec_for(text_model, method="on_policy"), 3)
-    assert Counter(Counter(task.problem for task in tasks).values()) == {2: 4}
-    assert len({task.seed for task in tasks}) == 8
+    played = []
+    for method in ("per", "on_policy"):
+        trainer = trainer_for(text_model, method=method)
+        updates = spy_on_updates(trainer)
+        trainer.iterate(), trainer.iterate()
+        played.append(updates[len(updates) // 2][0])
+    assert [e.problem for e in played[0]] == [e.problem for e in played[1]]
+    assert Counter(Counter(episode.problem for episode in played[0]).values()) == {2: 4}
+    assert [{(e.version, e.id // 8) for e in batch} for batch in played] == [{(3, 1)}, {(1, 1)}]
 
 
 def test_a_broken_weight_sync_stops_the_run(text_model):
     trainer = trainer_for(text_model, learning_rate=0.05, dtype="bfloat16")  # in float32 both share one copy
-    trainer.sync_weights = lambda: None
+    trainer.engines.collector.sampler.load_weights = lambda _: None
     trainer.iterate()
     with pytest.raises(UserError, match="weight sync is broken"):
         trainer.iterate()

@@ -12,11 +12,10 @@ import pytest
 from support import WAYS_TO_TRAIN, assert_same_run, metrics, spec_for, train, trainer_for, trajectory
 
 from freshper.errors import UserError
-from freshper.reuse.entries import Entry
-from freshper.reuse.stores import Queue
 from freshper.runs.folder import RunFolder
-from freshper.training import buffer_files, checkpoints
-from freshper.training.loop import Trainer
+from freshper.training import checkpoints, episode_files
+from freshper.training.loop import TrainingLoop
+from freshper.trajectory import Usage
 
 # The buffer wraps in the third iteration.
 KEYS = {"iterations": 6, "capacity": 20, "method": "freshper_is", "tau": 4, "checkpoint_every": 2}
@@ -33,7 +32,7 @@ def undisturbed(spec, tmp_path_factory):
 
 
 def stop_during(iteration, folder, spec):
-    real = Trainer.iterate
+    real = TrainingLoop.iterate
 
     def interrupted(self):
         if self.counts.iteration + 1 == iteration:
@@ -42,7 +41,7 @@ def stop_during(iteration, folder, spec):
         return real(self)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="143"):
-        patch.setattr(Trainer, "iterate", interrupted)
+        patch.setattr(TrainingLoop, "iterate", interrupted)
         train(folder, spec)
     assert not (folder / "result.json").exists()
 
@@ -81,7 +80,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(spec, undisturbed, tm
         content[-9] ^= 1
         (newest / "learner-0-0.safetensors").write_bytes(content)
     elif damage == "lost file":
-        (newest / "buffer.safetensors").unlink()
+        (newest / "parts.safetensors").unlink()
     else:
         (newest / "manifest.json").write_text('{"form')
     assert_same_run(train(tmp_path, spec), undisturbed)
@@ -90,7 +89,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(spec, undisturbed, tm
 
 def test_a_checkpoint_from_a_later_release_is_kept_and_refused(spec, tmp_path):
     stop_during(1, tmp_path, spec)
-    (tmp_path / "checkpoints/000001/manifest.json").write_text('{"format": 3}')
+    (tmp_path / "checkpoints/000001/manifest.json").write_text('{"format": 99}')
     with pytest.raises(UserError, match="Upgrade freshper"):
         train(tmp_path, spec)
     assert saved(tmp_path) == ["000001"]
@@ -102,7 +101,7 @@ def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(spec, undisturb
 
     stop_during(1, tmp_path, spec)
     with monkeypatch.context() as patch, pytest.raises(UserError, match=r"No space left.*free some disk"):
-        patch.setattr(checkpoints, "save_buffer", no_room)
+        patch.setattr(checkpoints, "save_parts", no_room)
         train(tmp_path, spec)
     assert saved(tmp_path) == ["000001"] and "No space" in (tmp_path / "error.txt").read_text()
     assert_same_run(train(tmp_path, spec), undisturbed)
@@ -146,26 +145,18 @@ def test_a_lost_result_is_written_again_without_training(spec, undisturbed, tmp_
 def test_a_buffer_takes_little_more_than_its_raw_bytes_and_reloads_equal(tmp_path):
     rng, replies = np.random.default_rng(0), [range(128)] * 3
     tracemalloc.start()
-    buffer = Queue(capacity=1100)
+    buffer = []
     for n in range(1100):
         per_token = {name: rng.random(384, np.float32) for name in ("logprobs", "returns", "advantages")}
-        buffer.add(
-            [
-                Entry(
-                    trajectory(range(1614), replies, **per_token),
-                    rng.random(384, np.float32),
-                    n,
-                    birth=n // 7,
-                    uses=n % 3,
-                )
-            ]
+        usage = Usage(rng.random(384, np.float32) if n % 2 else None, replays=n % 3)
+        buffer.append(
+            trajectory(range(1614), replies, id=n, birth=n // 7, problem=n, usage=usage, **per_token)
         )
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 1.5 * 1100 * (2000 * 5 + 384 * 16)
-    buffer_files.save_buffer(buffer, tmp_path)
-    buffer_files.load_buffer(again := Queue(capacity=1100), tmp_path)
-    for ours, theirs in zip(buffer.state()[0], again.state()[0], strict=True):
+    episode_files.save_episodes(buffer, tmp_path)
+    for ours, theirs in zip(buffer, episode_files.load_episodes(tmp_path), strict=True):
         np.testing.assert_equal(asdict(ours), asdict(theirs))
 
 
@@ -174,8 +165,8 @@ def test_training_goes_on_while_a_checkpoint_is_written(text_model, tmp_path, mo
     for _ in range(2):
         trainer.iterate()
     checkpoints.save(trainer, [], RunFolder(tmp_path / "at once"))
-    write = buffer_files.save_file
-    monkeypatch.setattr(buffer_files, "save_file", lambda *words: released.wait(60) and write(*words))
+    write = episode_files.save_file
+    monkeypatch.setattr(episode_files, "save_file", lambda *words: released.wait(60) and write(*words))
     saver = checkpoints.Saver(trainer, run)
     saver.start([])
     trainer.iterate()
@@ -193,7 +184,7 @@ def test_checkpoints_follow_the_clock_and_the_notice(text_model, tmp_path, minut
 
 
 def test_a_write_that_fails_in_the_background_stops_the_run(spec, tmp_path, monkeypatch):
-    monkeypatch.setattr(buffer_files, "save_file", lambda _, path: (path / "no folder").write_text(""))
+    monkeypatch.setattr(episode_files, "save_file", lambda _, path: (path / "no folder").write_text(""))
     with pytest.raises(UserError, match=r"cannot write the checkpoint .*000002"):
         train(tmp_path, spec)
     assert saved(tmp_path) == []

@@ -3,9 +3,9 @@ import shlex
 import pytest
 from support import command
 
+from freshper.cli.init import lay_out
 from freshper.config import yaml_files
 from freshper.errors import UserError
-from freshper.cli.init import lay_out
 from freshper.workflow import sbatch
 from freshper.workflow.plan import Plan
 from freshper.workflow.site import Site

@@ -9,8 +9,8 @@ from itertools import combinations
 import pytest
 from support import SHORT, command
 
-from freshper.config import yaml_files
 from freshper.cli.init import lay_out
+from freshper.config import yaml_files
 from freshper.workflow import gpus
 from freshper.workflow.plan import Plan
 from freshper.workflow.site import Site
@@ -30,7 +30,7 @@ if sys.argv[1] in ("train", "warm-start"):
     held = {"gpus": os.environ["CUDA_VISIBLE_DEVICES"], "from": began, "to": time.monotonic()}
     (folder / ("result.json" if sys.argv[1] == "train" else "warm_start.json")).write_text(json.dumps(held))
 elif sys.argv[1] == "launch":
-    runpy.run_module("freshper.cli")["main"]()
+    __import__("freshper.cli").cli.main()
 """
 
 

@@ -11,12 +11,12 @@ import pytest
 from scipy import stats
 from support import ROOT, command
 
+from freshper.cli.init import lay_out
 from freshper.config.spec import RunSpec
 from freshper.config.study import Study
 from freshper.report.claims.catalogue import CLAIMS
 from freshper.report.stored.loading import load_study
 from freshper.report.tables.claims import claim_tables
-from freshper.cli.init import lay_out
 
 MINI = ROOT / "results/published/mini"
 REUSE = ROOT / "results/published/reuse"

@@ -5,12 +5,12 @@ import sys
 
 import pandas as pd
 import pytest
-from support import SHORT, assignments, command, train
+from support import ROOT, SHORT, assignments, command, train
 
+from freshper.cli.init import lay_out
 from freshper.config import yaml_files
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
-from freshper.cli.init import lay_out
 from freshper.workflow.plan import FrozenPlan, Plan
 
 
@@ -170,7 +170,22 @@ def test_planning_help_and_the_buffer_do_not_import_torch():
     script = (
         "import sys, freshper.cli, freshper.replay, freshper.report\n"
         "from freshper.workflow.plan import Plan\n"
-        "Plan({'study': 'paper', 'name': 'unused'})\n"
+        "Plan({'study': 'paper', 'name': 'unused'}), freshper.cli.build_app()\n"
         "print('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+@pytest.mark.slow
+def test_a_users_method_is_swept_beside_the_built_in_ones_and_reaches_the_figures(finished, tmp_path):
+    project = shutil.copytree(finished[0], tmp_path / "copy")
+    shutil.copy(ROOT / "examples/surprise.py", project)
+    keys = {"methods": "on_policy,freshper,surprise:Surprise", "sweep": "{boost: [1, 4]}"}
+    assert len(to_train(snakemake(project, **keys))) == 2
+    assert "Surprise (boost=4)" in (project / "results/mine/tables/sweep.md").read_text()
+    assert (project / "paper_figures/mine/sweep_boost.png").exists()
+    (project / "surprise.py").write_text(
+        (project / "surprise.py").read_text().replace("1 - self", "2 - self")
+    )
+    snakemake(project, ok=False, **keys | {"sweep": "{boost: 9}"})
+    assert "code of surprise:Surprise changed" in command("freshper", "status", "mine", cwd=project)

@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 from support import metrics, spec_for, train, trainer_for, trajectory
 
-from freshper.reuse.entries import Batch, Entry
-from freshper.reuse.staleness import ByAge, Pool, observe
-from freshper.trajectory import PolicyOutput
+from freshper.replay.staleness import ByAge, Pool, measure
+from freshper.trajectory import PolicyOutput, Usage
 
 
 def observed(rows, now=10):
@@ -16,11 +15,9 @@ def observed(rows, now=10):
     for birth, then, present, advantages in rows:
         old, new = np.log([then, present], dtype=np.float32)
         fields = {"logprobs": old, "advantages": np.float32(advantages)}
-        entries.append(
-            Entry(trajectory(replies=[(7,) * len(old)], **fields), old, len(entries), birth, uses=birth)
-        )
+        entries.append(trajectory(replies=[(7,) * len(old)], birth=birth, usage=Usage(old, birth), **fields))
         seen.append(PolicyOutput(new, entropy=np.float32(present)))
-    return observe(Batch([entry.episode for entry in entries], entries=entries), seen, now, ratio_clip=0.2)
+    return measure(entries, seen, now, ratio_clip=0.2)
 
 
 def test_diagnostics_by_hand():
@@ -43,8 +40,10 @@ def test_ages_are_pooled_by_powers_of_two_within_a_stretch():
 @pytest.mark.parametrize("method", ["freshper", "fifo", "rtpg"])
 def test_a_samplers_error_is_not_taken_for_staleness(text_model, method):
     trainer = trainer_for(text_model, method=method, learning_rate=1e-12)
-    play = trainer.collector.play
-    trainer.collector.play = lambda tasks: [replace(e, logprobs=e.logprobs - 0.1) for e in play(tasks)]
+    play = trainer.engines.collector.play
+    trainer.engines.collector.play = lambda tasks: [
+        replace(e, logprobs=e.logprobs - 0.1) for e in play(tasks)
+    ]
     row = [trainer.iterate() for _ in range(2)][-1]
     assert row["logprob_gap"] == pytest.approx(0.1, abs=1e-4)
     assert (row["replay_kl"], row["replay_ess"]) == pytest.approx((0, 1), abs=1e-6)
@@ -66,5 +65,6 @@ def test_a_run_logs_drift_reuse_time_and_memory(text_model, tmp_path):
     assert all(
         last[f"time_{phase}"] > 0 for phase in ("collect", "update", "replay", "evaluate", "checkpoint")
     )
-    peak, _ = last.pop("memory_peak_gb"), last.pop("memory_buffer_gb")
+    peak = last.pop("memory_peak_gb")
+    assert last.pop("memory_node_gb") == peak
     assert sum(gb for key, gb in last.items() if key.startswith("memory_")) == pytest.approx(peak, rel=0.05)

@@ -1,41 +1,39 @@
 from collections import Counter
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import trainer_for, trajectory
 
-from freshper.reuse.entries import Entry
-from freshper.reuse.stores import Queue
+from freshper.replay import FifoBuffer
 
 
 def entries(successes):
-    return [
-        Entry(replace(trajectory(), success=won), None, number, 0) for number, won in enumerate(successes)
-    ]
+    return [replace(trajectory(id=number), success=won) for number, won in enumerate(successes)]
 
 
-def ids(drawn):
-    return [entry.id for entry in drawn[0]]
+def ids(episodes):
+    return [episode.id for episode in episodes]
 
 
 @settings(derandomize=True, max_examples=50, deadline=None)
 @given(st.lists(st.booleans(), min_size=1, max_size=40), st.sampled_from([0, 2, 6]))
 def test_positive_bias_keeps_the_newest_and_the_newest_successes_before_them(successes, reserved):
-    queue, again = Queue(8, positive_bias=reserved / 8), Queue(8, positive_bias=reserved / 8)
+    queue, again = FifoBuffer(8, positive_bias=reserved / 8), FifoBuffer(8, positive_bias=reserved / 8)
     queue.add(entries(successes))
-    again.restore(*queue.state())
+    again.add(queue)
     newest = list(range(len(successes)))[reserved - 8 :]
     earlier = [number for number in range(newest[0]) if successes[number]]
-    assert ids(queue.state()) == ids(again.state()) == earlier[max(0, len(earlier) - reserved) :] + newest
+    assert ids(queue) == ids(again) == earlier[max(0, len(earlier) - reserved) :] + newest
 
 
 def test_draws_are_uniform_over_both_parts_and_repeat_nothing():
-    queue = Queue(8, draw_size=4, positive_bias=0.25)
+    queue = FifoBuffer(8, positive_bias=0.25)
     queue.add(entries([True, True, *[False] * 10]))
-    draws = [ids(queue.draw(0, 1.0, seed)) for seed in range(2000)]
+    draws = [ids(queue.sample(4, np.random.default_rng(seed))) for seed in range(2000)]
     assert {len(set(draw)) for draw in draws} == {4}
     shares = {number: count / 2000 for number, count in Counter(sum(draws, [])).items()}  # noqa: RUF017
     assert shares == pytest.approx(dict.fromkeys([0, 1, *range(6, 12)], 0.5), abs=0.04)
@@ -47,7 +45,7 @@ def test_one_batch_of_room_and_a_ratio_of_one_is_on_policy(text_model):
     ]
     for trainer in pair * 3:
         trainer.iterate()
-    torch.testing.assert_close(*(dict(trainer.learner.weights()) for trainer in pair), atol=0, rtol=0)
+    torch.testing.assert_close(*(dict(trainer.engines.learner.weights()) for trainer in pair), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(("ratio", "updates"), [(0.5, [1, 1, 2, 2]), (1.5, [2, 3, 5, 6])])

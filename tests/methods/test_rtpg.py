@@ -1,4 +1,5 @@
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import oracle
@@ -9,8 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from support import spy_on_updates, trainer_for
 
-from freshper.objectives.losses import Actions, likelihood_ratio
-from freshper.objectives.power_mean import coefficients, episode_weights
+from freshper.methods.rtpg import coefficients, episode_weights
+from freshper.objectives import Reinforce
 
 # Two states and two actions, for two steps from state 0.
 REWARD = np.array([[0.0, 1.0], [3.0, -2.0]])
@@ -34,7 +35,7 @@ def estimate_minus_truth(kind):
         first, state, second = episode
         logprobs = now.log_softmax(1)[[0, state], [first, second]]
         to_go = torch.tensor([REWARD[0, first] + REWARD[state, second], REWARD[state, second]])
-        loss = likelihood_ratio().per_token(Actions(logprobs, None, logprobs, None, to_go)).sum()
+        loss = Reinforce().per_token(SimpleNamespace(logprobs=logprobs, advantages=to_go)).sum()
         return -torch.autograd.grad(loss, now)[0].numpy()
 
     gradients = {episode: gradient(episode) for episode in EPISODES}
@@ -82,9 +83,9 @@ def test_the_loop_takes_the_estimators_gradient(text_model, window):
     trainer = trainer_for(text_model, method="rtpg", learning_rate=2e-3, **keys)
     updates, model = spy_on_updates(trainer), oracle.load(text_model)
     trainer.iterate(), trainer.iterate()
-    model.load_state_dict(dict(trainer.learner.weights()))
-    named = dict(trainer.learner.engine.policy.network.named_parameters())
-    before = {name: trainer.learner.engine.state(p)["exp_avg"].clone() for name, p in named.items()}
+    model.load_state_dict(dict(trainer.engines.learner.weights()))
+    named = dict(trainer.engines.learner.engine.policy.network.named_parameters())
+    before = {name: trainer.engines.learner.engine.state(p)["exp_avg"].clone() for name, p in named.items()}
     trainer.iterate()
 
     batch, _ = updates[-1]
@@ -98,5 +99,5 @@ def test_the_loop_takes_the_estimators_gradient(text_model, window):
         total -= weight * (now * torch.tensor(to_go)).sum() / len(batch)
     total.backward()
     for name, parameter in model.named_parameters():
-        gradient = (trainer.learner.engine.state(named[name])["exp_avg"] - 0.9 * before[name]) / 0.1
+        gradient = (trainer.engines.learner.engine.state(named[name])["exp_avg"] - 0.9 * before[name]) / 0.1
         torch.testing.assert_close(gradient, parameter.grad, atol=1e-4, rtol=1e-3)

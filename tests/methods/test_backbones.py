@@ -6,10 +6,9 @@ import pytest
 import torch
 from support import spec_for, spy_on_updates, trainer_for, trajectory
 
-from freshper.config.methods import METHODS
 from freshper.errors import UserError
-from freshper.objectives.backbones import judged
-from freshper.objectives.critic import td_errors, with_gae
+from freshper.objectives.returns import td_errors, with_gae
+from freshper.plugins import METHODS
 
 REWARDS, VALUES = np.array([1.0, 0, 2]), np.float32([0.5, 1, -1])
 
@@ -44,14 +43,16 @@ def test_the_kl_penalty_is_part_of_a_turns_reward():
 def test_grpo_standardizes_whole_returns_in_each_group():
     rewards = [([0, 1], 0), ([3], 0), ([5], 0), ([10], 1), ([50], 1), *[([0.35], 2)] * 7]
     batch = [trajectory(replies=[(1,)] * len(r), rewards=r, group=group) for r, group in rewards]
-    done = judged(batch, [], spec_for("any", backbone="grpo", advantage_clip=0.9))
+    done = (
+        spec_for("any", backbone="grpo", advantage_clip=0.9).parts().estimator.compute_advantages(batch, [])
+    )
     advantages = np.concatenate([episode.advantages for episode in done])
     assert advantages == pytest.approx([-0.9, -0.9, 0, 0.9, -(0.5**0.5), 0.5**0.5, *[0] * 7])
 
 
 def test_ppos_gradient_equals_plain_torch(text_model):
     trainer = trainer_for(text_model, method="on_policy", backbone="ppo", max_grad_norm=1e9, gae_lambda=1)
-    policy, updates = trainer.learner.engine.policy, spy_on_updates(trainer)
+    policy, updates = trainer.engines.learner.engine.policy, spy_on_updates(trainer)
     model, head = oracle.load(text_model), torch.nn.Linear(64, 1)
     torch.nn.init.normal_(head.weight, std=0.1, generator=torch.Generator().manual_seed(0))
     torch.nn.init.ones_(head.bias)
@@ -74,28 +75,28 @@ def test_ppos_gradient_equals_plain_torch(text_model):
     (total / sum(len(episode.logprobs) for episode in batch)).backward()
     expected = dict(model.named_parameters()) | dict(head.named_parameters("value_head"))
     for name, parameter in policy.stored_parameters():
-        gradient = trainer.learner.engine.state(parameter)["exp_avg"] / 0.1
+        gradient = trainer.engines.learner.engine.state(parameter)["exp_avg"] / 0.1
         torch.testing.assert_close(gradient, expected[name].grad, atol=1e-5, rtol=1e-4)
 
 
 def test_a_td_priority_is_renewed_by_each_replay_and_only_then(text_model):
     keys = {"backbone": "ppo", "priority": "td", "replay_updates": 1, "learning_rate": 5e-3, "alpha": 1}
     trainer = trainer_for(text_model, method="per", **keys)
-    step, values = trainer.learner.step, {}
+    step, values = trainer.engines.learner.step, {}
 
     def noting_values(batch, *rest, **more):
         values.update(
-            {id(e.tokens): s.values for e, s in zip(batch, trainer.learner.score(batch), strict=True)}
+            {id(e.tokens): s.values for e, s in zip(batch, trainer.engines.learner.score(batch), strict=True)}
         )
         return step(batch, *rest, **more)
 
-    trainer.learner.step = noting_values
+    trainer.engines.learner.step = noting_values
     trainer.iterate(), trainer.iterate()
-    entries, arrays, _ = trainer.reuse.store.state()
-    assert {0, 1} <= {entry.uses for entry in entries}
+    entries, arrays, _ = trainer.parts.method.buffer.state()
+    assert {0, 1} <= {entry.usage.replays for entry in entries}
     for entry, base in zip(entries, arrays["bases"], strict=True):
-        last = values[id(entry.episode.tokens)]
-        errors = entry.episode.rewards + np.append(last[1:], 0) - last
+        last = values[id(entry.tokens)]
+        errors = entry.rewards + np.append(last[1:], 0) - last
         assert base == pytest.approx(np.abs(errors).mean(), abs=1e-4)
 
 
@@ -103,13 +104,13 @@ def test_alpha_anneals_from_the_first_iteration_to_the_last(text_model):
     trainer = trainer_for(text_model, method="per", batch_size=16, iterations=3, alpha=1, final_alpha=0)
     for alpha in (1, 0.5, 0):
         trainer.iterate()
-        buffer = trainer.reuse.store.buffer
-        chances = np.array([abs(entry.episode.score) + 1e-6 for entry in buffer.state()[0]]) ** alpha
+        buffer = trainer.parts.method.buffer
+        chances = np.array([abs(entry.score) + 1e-6 for entry in buffer.state()[0]]) ** alpha
         assert buffer.probabilities(step=9) == pytest.approx(chances / chances.sum())
-    assert len({entry.episode.score for entry in buffer.state()[0]}) > 1
+    assert len({entry.score for entry in buffer.state()[0]}) > 1
 
 
-@pytest.mark.parametrize(("method", "backbone"), list(product(METHODS, ["grpo", "ppo"])))
+@pytest.mark.parametrize(("method", "backbone"), list(product(METHODS.built_in, ["grpo", "ppo"])))
 def test_a_backbone_goes_with_a_method_or_is_refused(text_model, method, backbone):
     if method == "rtpg":
         with pytest.raises(UserError, match=r"would bias\. Set backbone=reinforce"):
