@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
 from freshper.policy.attention import TreeAttention, pick, take_over
 from freshper.policy.head import Scorer
+from freshper.policy.only_at import OnlyAt
 from freshper.policy.source import ModelSource
 from freshper.policy.tree import Ints, TokenRun, Tree
 from freshper.policy.vision import to_png
@@ -39,6 +41,7 @@ class Policy(nn.Module):
         self.network = source.load_network(dtype)
         self.packs = take_over(self.network.get_decoder())
         """If not, a tree may have only one row."""
+        self._last_mlp = OnlyAt(self.network.get_decoder().layers[-1].mlp) if self.packs else None
         self.scorer = Scorer(self.network.get_output_embeddings())
         self.value_head = None
         if critic:
@@ -91,6 +94,8 @@ class Policy(nn.Module):
             )
         elif self.vision and force_vision_forward:
             embeddings = embeddings + 0 * self.vision.embed(self.network, [_BLANK]).sum()
+        if self._last_mlp:
+            self._last_mlp.places = None if places is None else torch.from_numpy(np.unique(places)).to(device)
         hidden = self.network.get_decoder()(
             inputs_embeds=embeddings[None],
             position_ids=torch.from_numpy(inputs.positions).to(device)[:, None].squeeze(0),
