@@ -1,10 +1,10 @@
 import builtins
-import json
 
 import pytest
 
 from freshper.config.schema import validate
 from freshper.envs import make
+from freshper.envs.grading import answers
 from freshper.envs.tasks.gym import GymRules, ReasoningGym, _dataset
 from freshper.envs.tasks.gym_scoring import TASKS, is_right
 from freshper.errors import UserError
@@ -41,10 +41,10 @@ def test_splits_share_no_question_even_where_a_task_has_few():
 @pytest.mark.slow
 @pytest.mark.parametrize("task", sorted(TASKS))
 def test_a_task_pays_for_its_answer_alone_and_runs_no_reply(task, monkeypatch):
-    dataset = _dataset(task, "{}")
-    entry = dataset[0]
-    answer = (entry["answer"] or json.dumps(entry["metadata"]["possible_answer"])).strip()
-    assert is_right(task, dataset, entry, answer)
+    env, dataset = gym(task), _dataset(task, "{}")
+    env.reset()
+    entry, [answer] = env.entry, answers(env.solve())
+    assert env.step(env.solve()).reward == 1
     run = []
     for name in ("eval", "exec"):
         monkeypatch.setattr(builtins, name, lambda code, *_, **__: run.append(code))

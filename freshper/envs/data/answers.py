@@ -29,10 +29,10 @@ def answers_in(row: Row, chosen: str | None = None) -> tuple[str, ...]:
 def ground_truth_in(row: Row, chosen: str | None, needed: bool) -> object:
     """For a reward function: verl's column as it is. In another, a worked solution stands for its answer."""
     found = None if chosen else row.find(_GROUND_TRUTH)
-    found = found or (_answer_cell(row, chosen) if needed else row.find((chosen,) if chosen else ANSWERS))
+    found = found or (_answer_cell(row, chosen) if needed or chosen else row.find(ANSWERS))
     name, cell = found or ("", None)
     if plain(name).endswith("ground_truth") or not isinstance(cell, str):
-        return row.restored(cell) if str(cell).startswith("{") else cell
+        return row.restored(cell) if "." not in name and str(cell).startswith("{") else cell
     return marked_answer(cell) or cell
 
 

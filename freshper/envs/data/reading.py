@@ -123,7 +123,7 @@ def _problems(
 def _required(layout: Layout) -> list[Column]:
     """The columns by which a header is known."""
     asked = templates.fields(layout.template or "")
-    question = (*layout.question, *asked)
+    question = tuple(dict.fromkeys([*layout.question, *asked]))
     answer = (layout.columns.answer,) if layout.columns.answer else ANSWERS
     return [question] if layout.reward_takes == "row" else [question, answer]
 

@@ -1,6 +1,7 @@
 """One of reasoning-gym's generated tasks. A right answer earns 1."""
 
 import hashlib
+import io
 import json
 import random
 from contextlib import redirect_stdout
@@ -78,7 +79,7 @@ def _entry(task: str, options: str, seed: int, split: Split) -> dict[str, Any]:
     failures = 0
     for _ in range(_DRAWS):
         try:
-            with redirect_stdout(None):  # some print their progress
+            with redirect_stdout(io.StringIO()):  # some print their progress
                 entry = dataset[rng.randrange(_ITEMS)]
         except Exception as error:  # Some generators give up now and then, each with an error of its own.
             if (failures := failures + 1) < _FAILURES:
