@@ -15,16 +15,23 @@ from freshper.errors import UserError, choose
 from freshper.schema import Config
 
 
-@dataclass(frozen=True)
+@dataclass
 class RunInfo:
     """What every part is told about its run."""
 
     seed: int = 0
     """For the part's own random numbers. It follows from the run's seed."""
-    iterations: int = 1
+    _iterations: int = 1
     batch_size: int = 1
     group_size: int = 1
     age_unit: Literal["updates", "iterations"] = "updates"
+    length_was_read: bool = False
+
+    @property
+    def iterations(self) -> int:
+        """The planned length. A run in which a part has read it cannot be extended."""
+        self.length_was_read = True
+        return self._iterations
 
 
 class Part:
@@ -39,8 +46,8 @@ class Part:
 
     keys: Any
 
-    def __init__(self, run: RunInfo = RunInfo(), **keys: Any) -> None:
-        self.run, self.keys = run, self.Keys(**keys)
+    def __init__(self, run: RunInfo | None = None, **keys: Any) -> None:
+        self.run, self.keys = run or RunInfo(), self.Keys(**keys)
 
     def setup(self) -> None:
         """Create the part's state. It is called once, before training starts or a checkpoint is loaded."""

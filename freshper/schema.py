@@ -3,7 +3,15 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from freshper.errors import UserError, complaint, unknown
 
@@ -14,6 +22,15 @@ Tau = Annotated[
     BeforeValidator(lambda typed: "inf" if typed in ("∞", ".inf") else typed),
 ]
 AnyCase = BeforeValidator(lambda typed: typed.lower() if isinstance(typed, str) else typed)
+
+
+def at_most(limit: int) -> AfterValidator:
+    def within(value: float) -> float:
+        if value > limit:
+            raise ValueError(f"{value:,} is over the limit of {limit:,}. Lower it.")
+        return value
+
+    return AfterValidator(within)
 
 
 class Config(BaseModel):

@@ -1,11 +1,14 @@
 """Builders that several test folders share."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
@@ -47,6 +50,21 @@ def spec_for(model, env="frozenlake", method="freshper", seed=0, **keys):
 def train(folder, spec):
     entry.train(spec, RunFolder(folder))
     return folder
+
+
+def stop_during(iteration, folder, spec):
+    real = TrainingLoop.iterate
+
+    def interrupted(self):
+        if self.counts.iteration + 1 == iteration:
+            os.kill(os.getpid(), signal.SIGTERM)
+            os.kill(os.getpid(), signal.SIGTERM)  # SLURM may send it twice
+        return real(self)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="143"):
+        patch.setattr(TrainingLoop, "iterate", interrupted)
+        train(folder, spec)
+    assert not (folder / "result.json").exists()
 
 
 def metrics(folder):
@@ -95,7 +113,7 @@ def spy_on_updates(trainer):
     return seen
 
 
-def command(*words, cwd=None, ok=True, **options):
+def command(*words, cwd=None, ok=True, timeout=900, **options):
     """Run one of this environment's programs, and return all that it printed."""
     done = subprocess.run(
         [BIN / words[0], *map(str, words[1:])],
@@ -103,7 +121,7 @@ def command(*words, cwd=None, ok=True, **options):
         text=True,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        timeout=900,
+        timeout=timeout,
         **options,
     )
     assert (done.returncode == 0) == ok, done.stdout

@@ -150,6 +150,8 @@ def _model(name: str) -> str:
 
 
 def _data(spec: RunSpec) -> str:
-    return (
-        ", ".join(f"{part} {digest[:12]}" for part, digest in prepare_data(spec).items()) or "needs no data"
-    )
+    if not prepare_data(spec):
+        return "needs no data"
+    from freshper.training.standalone import check_data
+
+    return ", ".join(f"{part} {digest[:12]}" for part, digest in check_data(spec).items())

@@ -4,7 +4,9 @@ import json
 
 from freshper.cli.options import SpecFile
 from freshper.config.spec import MINIATURE, RunSpec
+from freshper.io import write_text
 from freshper.runs.folder import RunFolder
+from freshper.runs.start_weights import RECORD, setup_folder
 
 
 def fetch(spec_file: SpecFile) -> None:
@@ -23,7 +25,10 @@ def warm_start(spec_file: SpecFile) -> None:
     from freshper.training.standalone import make_start_weights
 
     with RunFolder(spec_file.parent).noting_errors():
-        make_start_weights(RunSpec.read(spec_file))
+        make_start_weights(spec := RunSpec.read(spec_file))
+        write_text(
+            spec_file.with_name(RECORD), (setup_folder(spec) / RECORD).read_text()
+        )  # the rule's output
 
 
 def launch(spec_file: SpecFile) -> None:

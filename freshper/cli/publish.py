@@ -16,6 +16,7 @@ from freshper.io import replace_durably
 from freshper.report import draw
 from freshper.report.stored.merging import merge
 from freshper.report.stored.origins import spec_files
+from freshper.runs.continuing import LOCATIONS
 
 PUBLISHED = "published"
 _STAGE = ".publishing"  # beside published/, so on its disk and out of git's sight
@@ -102,4 +103,7 @@ def _check_alike(files: list[Path]) -> None:
 def _unplanned_changes(one: RunSpec, other: RunSpec) -> list[str]:
     """Two settings need share only their scale and split."""
     shared = "" if one.env == other.env else ("scale:", "eval_split:")
-    return [change for change in other.unplanned_changes(one) if change.startswith(shared)]
+    changes = [change for change in other.unplanned_changes(one) if change.startswith(shared)]
+    # The report compares the fingerprints of our own environments' data, wherever it lay.
+    located = tuple(f"rules.{name}" for name in LOCATIONS if one.environment.startswith("freshper."))
+    return [change for change in changes if not change.startswith(located)]

@@ -35,12 +35,13 @@ class Status:
 
 def status_of(folder: RunFolder) -> Status:
     try:
-        planned, rows = RunSpec.read(folder.spec_file).iterations, folder.metrics()
+        planned = RunSpec.read(folder.spec_file).iterations
+        rows = folder.whole_metrics(planned) if folder.is_finished() else folder.metrics()
     except UserError as damage:  # it must not hide the other runs
         return Status("unreadable", "", "", str(damage))
     done = int(rows[-1]["iteration"]) if rows else 0
     progress = f"{done}/{planned}"
-    if folder.result_file.exists():
+    if folder.is_finished():
         return Status("finished", progress, "", "")
     recent = rows[-_RECENT:]
     time_left = ""
@@ -64,7 +65,11 @@ def show_status(study: str | None) -> None:
         table.add_row(Text(name), status.state, status.progress, status.time_left)
         states.append(status.state)
         errors += [f"{name}: {status.error}"] * bool(status.error)
-    for setup in sorted(RESULTS.glob("_setups/*")) if "waiting" in states else ():
+    for setup in (
+        sorted([*RESULTS.glob("_setups/*"), *home.glob("setups/*"), *home.glob("*/setups/*")])
+        if "waiting" in states
+        else ()
+    ):
         errors += [f"{setup}: {error}" for error in [RunFolder(setup).last_error()] if error]
     Console().print(table)
     print(", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states)))

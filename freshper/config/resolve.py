@@ -129,7 +129,10 @@ def _implied_environment(setting: Values) -> str | None:
 
 def _checked(values: Values, source: object, known: set[str]) -> RunSpec:
     rules = validate(ENVIRONMENTS.load(str(values["environment"])).rules_type, values["rules"], source)
-    return validate(RunSpec, values | {"rules": rules.model_dump(mode="json")}, source, known)
+    spec = validate(RunSpec, values | {"rules": rules.model_dump(mode="json")}, source, known)
+    for name, own in spec.test_sets.items():
+        validate(type(rules), spec.rules | own, f"{source}: test_sets.{name}")
+    return spec
 
 
 def _routed(layer: Mapping[str, Any], environment: str, source: object, known: set[str]) -> Values:

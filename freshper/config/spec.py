@@ -22,13 +22,17 @@ from freshper.config import yaml_files
 from freshper.config.parts import Parts, built_in_keys
 from freshper.errors import UserError, check_format, unknown
 from freshper.plugins import ESTIMATORS, LOSSES, METHODS, PARTS, Kind, RunInfo, declared_keys
-from freshper.schema import AnyCase, Config, Fraction, Tau, faults, listed, validate
+from freshper.schema import AnyCase, Config, Fraction, Tau, at_most, faults, listed, validate
 from freshper.seeds import Stream, seeds
 
 FORMAT = 3
 MINIATURE = "miniature"
 """The `model` that is built from scratch for its setting."""
 
+MOST_EVALUATED = 1_000_000
+RulesOfATestSet = Annotated[
+    dict[str, JsonValue], BeforeValidator(lambda typed: {"data": typed} if isinstance(typed, str) else typed)
+]
 StopStrings = Annotated[
     list[Annotated[str, Field(min_length=1)]],
     BeforeValidator(lambda typed: [typed] if isinstance(typed, str) else typed or []),
@@ -59,10 +63,10 @@ class WarmStart(Config):
     until: Literal["success", "valid"]
     reaches: Fraction
     learning_rate: PositiveFloat
-    batch_size: PositiveInt
+    batch_size: Annotated[PositiveInt, at_most(100_000)]
     max_steps: PositiveInt
     check_every: PositiveInt
-    check_episodes: PositiveInt
+    check_episodes: Annotated[PositiveInt, at_most(MOST_EVALUATED)]
     mistake_rate: Fraction = 0.2
 
 
@@ -87,10 +91,10 @@ class RunSpec(Config):
     chat_template_kwargs: dict[str, JsonValue] = {}
     warm_start: WarmStart | None = None
 
-    iterations: PositiveInt = 400
-    batch_size: PositiveInt = 128
+    iterations: Annotated[PositiveInt, at_most(1_000_000)] = 400
+    batch_size: Annotated[PositiveInt, at_most(100_000)] = 128
     group_size: PositiveInt = 1
-    context: PositiveInt = 2048
+    context: Annotated[PositiveInt, at_most(10_000_000)] = 2048
     reply_tokens: PositiveInt = 128
     stop_strings: StopStrings = []
     temperature: PositiveFloat = 0.99
@@ -98,6 +102,7 @@ class RunSpec(Config):
     backbone: str = "reinforce"
     loss: str = "clip"
     learning_rate: PositiveFloat = 1e-6
+    lr_schedule: Annotated[Literal["cosine", "constant"], AnyCase] = "cosine"
     warmup_iterations: NonNegativeInt = 10
     max_grad_norm: PositiveFloat = 1.0
     ratio_clip: PositiveFloat = 0.2
@@ -107,7 +112,13 @@ class RunSpec(Config):
     age_unit: Annotated[Literal["updates", "iterations"], AnyCase] = "updates"
 
     eval_every: PositiveInt = 10
-    eval_episodes: PositiveInt = 128
+    eval_episodes: Annotated[PositiveInt, at_most(MOST_EVALUATED)] = 128
+    eval_samples: Annotated[PositiveInt, at_most(1024)] = 1
+    pass_at: Annotated[list[PositiveInt], BeforeValidator(listed)] = []
+    eval_temperature: NonNegativeFloat | None = None
+    test_sets: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")], RulesOfATestSet] = {}
+    keep_iterations: Annotated[list[NonNegativeInt], BeforeValidator(listed)] = []
+    keep_best: bool = False
     eval_split: Annotated[Literal["test", "validation"], AnyCase] = "test"
     final_eval: Annotated[Literal["sample", "whole"], AnyCase] = "sample"
 
@@ -126,6 +137,8 @@ class RunSpec(Config):
     threads: PositiveInt | None = None
     checkpoint_every: PositiveInt | None = 10
     checkpoint_minutes: PositiveFloat | None = None
+    stop_patience: PositiveFloat = 20.0
+    accept_code_change: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)] | None = None
     trackers: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(listed)] = []
 
     @model_validator(mode="before")
@@ -147,6 +160,18 @@ class RunSpec(Config):
         if has_tau(self.method) != (self.tau is not None):
             cure = "has no tau; remove it" if self.tau else "needs a tau above 0"
             raise ValueError(f"tau: method {self.method} {cure}.")
+        if max(self.pass_at, default=1) > self.eval_samples or (self.pass_at and self.eval_samples == 1):
+            raise ValueError(
+                "pass_at: pass@k needs k samples of a problem, and 2 at least. Raise eval_samples."
+            )
+        if self.eval_episodes * self.eval_samples > MOST_EVALUATED:
+            raise ValueError(
+                f"eval_episodes × eval_samples is over the limit of {MOST_EVALUATED:,}. Lower one."
+            )
+        if max(self.keep_iterations, default=0) > self.iterations:
+            raise ValueError(
+                f"keep_iterations: the run ends at iteration {self.iterations}. Remove the later ones."
+            )
         if self.cpu_offload and self.learner != "deepspeed":
             raise ValueError("cpu_offload needs learner=deepspeed.")
         return self
@@ -195,6 +220,11 @@ class RunSpec(Config):
         return Parts(*built)
 
     @property
+    def validates(self) -> bool:
+        """If not, the run trains on the validation problems too."""
+        return self.warm_start is not None or self.eval_split == "validation" or self.keep_best
+
+    @property
     def needs_reference(self) -> bool:
         return self.kl_loss > 0 or self.parts().estimator.needs_reference
 
@@ -222,9 +252,8 @@ class RunSpec(Config):
     def changes_from(self, stored: Self) -> list[str]:
         """One line for each key that would make this run's results differ from the stored one's."""
         old, new = (_flat(spec.model_dump(exclude=_MAY_CHANGE)) for spec in (stored, self))
-        return [
-            f"{key}: {old.get(key)} -> {new.get(key)}" for key in old | new if old.get(key) != new.get(key)
-        ]
+        keys = [key for key in old | new if old.get(key) != new.get(key) and key not in _CONNECTION]
+        return [f"{key}: {old.get(key)} -> {new.get(key)}" for key in keys]
 
     def unplanned_changes(self, other: Self) -> list[str]:
         """Those in the keys that both runs read, beyond what makes them different arms or seeds."""
@@ -262,8 +291,10 @@ EXECUTION_KEYS = {
     *("parallel_episodes", "kv_cache_gb", "threads", "device", "offload_reference"),
 }
 _MAY_CHANGE = EXECUTION_KEYS | {
-    *("label", "look", "swept", "checkpoint_every", "checkpoint_minutes", "max_logprob_gap", "trackers")
+    *("label", "look", "swept", "checkpoint_every", "checkpoint_minutes", "max_logprob_gap", "trackers"),
+    *("keep_iterations", "stop_patience", "accept_code_change"),
 }
+_CONNECTION = {f"rules.retriever.{key}" for key in ("url", "timeout", "retries", "patience")}
 
 
 def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A study file expands to settings × methods × τ × swept values × seeds."""
 
 import logging
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,6 +31,7 @@ from freshper.swept import value_at, value_text
 
 log = logging.getLogger(__name__)
 RESULTS, FIGURES = Path("results"), Path("paper_figures")
+MOST_RUNS = 100_000
 _MAY_BE_BLANK = ("extra", "per_env", "sweep", "jobs")
 
 
@@ -88,6 +90,7 @@ class Study:
 
     def runs(self) -> dict[Path, RunSpec]:
         """Each run's folder and spec."""
+        self._check_size()
         arms = {run_path(arm): arm for arm in self._arms()}.values()
         self._check_distinct(arms)
         self._warn_of_idle_sweeps(arms)
@@ -98,6 +101,24 @@ class Study:
         """The spec that this study gives a run of the same setting, method, τ, swept values and seed."""
         arm = self._arm(stored.env, stored.method, stored.tau, stored.swept)
         return arm.model_copy(update={"seed": stored.seed})
+
+    def _check_size(self) -> None:
+        """Before anything is expanded, so some of these may yet turn out to be one run."""
+        count = 0
+        for block in (self.grid, *self.grid.extra):
+            taus, sweep = (
+                len(block.tau or self.grid.tau or [None]),
+                self.grid.sweep | block.sweep | self.narrowed,
+            )
+            arms = sum(taus if has_tau(method) else 1 for method in block.methods) * math.prod(
+                map(len, sweep.values())
+            )
+            count += len(self.grid.seeds) * len(set(block.envs) & set(self.grid.envs)) * arms
+        if count > MOST_RUNS:
+            raise UserError(
+                f"{self.source}: settings × methods × τ × swept values × seeds make {count:,} runs, over the "
+                f"limit of {MOST_RUNS:,}. Sweep fewer values, or split the study."
+            )
 
     def _arms(self) -> Iterator[RunSpec]:
         for block in (self.grid, *self.grid.extra):

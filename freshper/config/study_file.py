@@ -15,6 +15,7 @@ from freshper.plugins import METHODS
 from freshper.schema import Config, Tau, listed
 from freshper.swept import short_key
 
+MOST_SEEDS = 1000
 # How far an heir's block is merged into the one that it inherits. Any other value is replaced whole.
 _DEPTHS = dict.fromkeys(BLOCKS, 1) | {"per_env": 2, "jobs": 2}
 
@@ -24,6 +25,10 @@ def _seed_list(typed: Any) -> list[Any]:
     if isinstance(typed, bool) or (isinstance(typed, int) and typed < 1):
         raise ValueError("give a count of 1 or more, or a list such as [0, 7]")
     count = str(typed).strip().removesuffix(".0")
+    if count.isdigit() and int(count) > MOST_SEEDS:
+        raise ValueError(
+            f"one number is a count, of at most {MOST_SEEDS:,}. For that one seed, write [{count}]"
+        )
     return list(range(int(count))) if count.isdigit() else listed(typed)
 
 

@@ -8,6 +8,8 @@ import yaml
 
 from freshper.errors import UserError
 
+MOST_VALUES, DEEPEST = 100_000, 32
+
 
 class _Loader(yaml.CSafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -30,10 +32,30 @@ _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
 _Loader.add_constructor("tag:yaml.org,2002:int", _decimal)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)  # no key takes a date
+
+
+def _check_size(text: str | bytes, source: object) -> None:
+    """From the parser's events, since building deep values overflows the stack, and aliases multiply."""
+    total, anchors, open_blocks = 0, dict[str | None, int](), list[tuple[str | None, int]]()
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_blocks.append((event.anchor, total))
+            anchors[event.anchor] = MOST_VALUES  # an alias inside its own block has no end
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = open_blocks.pop()
+            anchors[anchor] = total - before
+        total += anchors.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if total > MOST_VALUES or len(open_blocks) > DEEPEST:
+            raise UserError(
+                f"{source}: with its aliases written out, this is over the limit of {MOST_VALUES:,} values "
+                f"or {DEEPEST} levels of nesting. Write it more plainly."
+            )
 
 
 def parse(text: str | bytes, source: object) -> Any:
     try:
+        _check_size(text, source)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         number = error.problem_mark.line if error.problem_mark else 0

@@ -24,13 +24,15 @@ def make(name: str, scale: str = "paper", **rules: Any) -> Env[Any]:
     return kind(kind.rules_type.model_validate(spec.rules))
 
 
-def env_factory(spec: RunSpec) -> Callable[[], Env[Any]]:
+def env_factory(spec: RunSpec, test_set: str | None = None) -> Callable[[], Env[Any]]:
     kind = ENVIRONMENTS.load(spec.environment)
-    rules = validate(kind.rules_type, spec.rules, spec.env)
+    own = spec.test_sets[test_set] if test_set else {}
+    rules = validate(kind.rules_type, spec.rules | own, spec.env)
 
     def new() -> Env[Any]:
         env = kind(rules)
-        env.trains_on_validation = spec.warm_start is None and spec.eval_split != "validation"
+        env.trains_on_validation = not spec.validates
+        env.only_tests = "data" in own
         return env
 
     return new

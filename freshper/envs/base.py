@@ -45,6 +45,8 @@ class Env(ABC, Generic[R]):
     """What each unused turn costs an episode that runs out of context."""
     trains_on_validation: bool = False
     """Set for a run that never validates. Data then keeps its validation problems in `train`."""
+    only_tests: bool = False
+    """Set by the trainer for a named test set, of whose data nothing is held out for training."""
     reply_ids: Sequence[int] | None = None
     """The tokens of the reply that `step` is given, where a model wrote it."""
 

@@ -72,7 +72,7 @@ class Questions(Env[R]):
 
     @cached_property
     def _splits(self) -> Splits:
-        return load(self.rules.data, self.layout, self.rules.held_out)
+        return load(self.rules.data, self.layout, None if self.only_tests else self.rules.held_out)
 
 
 def describe(env: Questions[Any]) -> Iterator[dict[str, object]]:

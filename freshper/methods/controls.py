@@ -1,10 +1,12 @@
 """The baseline, and controls that tell what helps: more updates, old data, freshness or priority."""
 
+from typing import Annotated
+
 from pydantic import NonNegativeInt
 
 from freshper.methods.base import Method, Trainer
 from freshper.methods.freshper import Prioritized
-from freshper.schema import Tau
+from freshper.schema import Tau, at_most
 from freshper.trajectory import PolicyOutput, Trajectory
 
 
@@ -26,7 +28,7 @@ class Epochs(Method):
     title, colour, marker = "Epochs", "#999999", "v"
 
     class Keys(Method.Keys):
-        replay_updates: NonNegativeInt = 2
+        replay_updates: Annotated[NonNegativeInt, at_most(1000)] = 2
         """The updates that follow the first."""
 
     keys: Keys

@@ -9,6 +9,7 @@ from pydantic import Field
 from freshper.methods.base import Trainer
 from freshper.methods.freshper import Buffered
 from freshper.replay import FifoBuffer
+from freshper.schema import at_most
 
 
 class FIFO(Buffered):
@@ -17,7 +18,7 @@ class FIFO(Buffered):
     title, colour, marker = "FIFO", "#D55E00", "<"
 
     class Keys(Buffered.Keys):
-        replay_ratio: Annotated[float, Field(ge=0.001)] = 3.0
+        replay_ratio: Annotated[float, Field(ge=0.001), at_most(1000)] = 3.0
         """Episodes trained on for each one played, and so the mean number of updates in an iteration."""
         positive_bias: Annotated[float, Field(ge=0, lt=1)] = 0.0
         """The share of the places that is kept for older successes."""

@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from freshper.methods.base import Method, Trainer
 from freshper.objectives import GAE
 from freshper.replay import ReplayBuffer
-from freshper.schema import AnyCase, Fraction, Tau
+from freshper.schema import AnyCase, Fraction, Tau, at_most
 from freshper.trajectory import PolicyOutput, Trajectory
 
 
@@ -18,7 +18,7 @@ class Buffered(Method):
     """A method that draws whole batches from the newest `capacity` episodes."""
 
     class Keys(Method.Keys):
-        capacity: PositiveInt = 50_000
+        capacity: Annotated[PositiveInt, at_most(10_000_000)] = 50_000
         """How many episodes are kept. At least batch_size."""
         whiten_replay: bool = False
         """Whiten the advantages again over each replayed batch."""
@@ -41,7 +41,7 @@ class Prioritized(Buffered):
     """Algorithm 1. A subclass says what an episode's priority is, and how fast it decays."""
 
     class Keys(Buffered.Keys):
-        replay_updates: NonNegativeInt = 2
+        replay_updates: Annotated[NonNegativeInt, at_most(1000)] = 2
         """K, the updates on replayed batches that follow the one on the fresh batch."""
         alpha: NonNegativeFloat = 0.6
         """An episode's chance is proportional to its priority to this power."""
@@ -62,8 +62,10 @@ class Prioritized(Buffered):
 
     def iterate(self, trainer: Trainer) -> None:
         keys, birth = self.keys, trainer.step
-        final_alpha = keys.alpha if keys.final_alpha is None else keys.final_alpha
-        self.buffer.refresh(birth, self.time_constant(), self._annealed(keys.alpha, final_alpha, trainer))
+        alpha = (
+            keys.alpha if keys.final_alpha is None else self._annealed(keys.alpha, keys.final_alpha, trainer)
+        )
+        self.buffer.refresh(birth, self.time_constant(), alpha)
 
         fresh = trainer.collect()
         outputs = trainer.update(fresh)
@@ -73,9 +75,8 @@ class Prioritized(Buffered):
 
     def replay(self, trainer: Trainer) -> tuple[list[Trajectory], list[PolicyOutput]]:
         """One update on a batch drawn from the buffer. Returns the batch and its outputs."""
-        draw = self.buffer.sample(
-            self.run.batch_size, trainer.step, self._annealed(self.keys.beta, 1, trainer)
-        )
+        beta = self._annealed(self.keys.beta, 1, trainer) if self.keys.importance_weights else 0
+        draw = self.buffer.sample(self.run.batch_size, trainer.step, beta)
         outputs = trainer.update(
             self.prepared(draw.items), draw.weights if self.keys.importance_weights else None
         )

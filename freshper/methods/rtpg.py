@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt
 from freshper.methods.base import Method, Trainer
 from freshper.objectives import ReinforcePlusPlus
 from freshper.replay import FifoBuffer
-from freshper.schema import AnyCase
+from freshper.schema import AnyCase, at_most
 from freshper.trajectory import LARGEST_LOG_RATIO
 
 Coefficients = Literal["adaptive", "fixed", "naive"]
@@ -22,7 +22,7 @@ class RTPG(Method):
     defaults = {"loss": "reinforce"}
 
     class Keys(Method.Keys):
-        window: PositiveInt = 4
+        window: Annotated[PositiveInt, at_most(1000)] = 4
         """How many batches are reused, the fresh one included."""
         coefficients: Annotated[Coefficients, AnyCase] = "adaptive"
         """Whether each batch's divergence is measured, taken to be divergence_bound, or ignored."""

@@ -1,8 +1,11 @@
 """Plays many episodes side by side, one turn at a time."""
 
 import itertools
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,13 +26,23 @@ class Task:
     split: Split
     seed: int  # for sampling tokens
     group: int = 0
+    test_set: str | None = None
+    temperature: float | None = None
+    """Instead of the run's; 0 is greedy. All tasks that are played together have the same."""
+
+
+class EnvironmentCall(NamedTuple):
+    name: str
+    began: float
 
 
 class Collector:
     def __init__(self, spec: RunSpec, chat: Chat, sampler: Sampler) -> None:
         self.spec, self.chat, self.sampler = spec, chat, sampler
         self._stopping = Stopping(chat, spec.stop_strings)
-        self._new_env = env_factory(spec)
+        self._new_env = {name: env_factory(spec, name) for name in (None, *spec.test_sets)}
+        self.environment_call: EnvironmentCall | None = None
+        """The one under way, for a thread that watches for hangs."""
         self._episode_ids = itertools.count()
 
     def play(self, tasks: Sequence[Task]) -> list[Trajectory]:
@@ -51,6 +64,7 @@ class Collector:
                         tuple(episode.images),
                         max_tokens=min(self.spec.reply_tokens, self.spec.context - len(episode.tokens)),
                         seed=int(seeds[number].integers(2**31)),
+                        temperature=tasks[0].temperature,
                     )
                     for number, episode in live.items()
                 ]
@@ -59,7 +73,8 @@ class Collector:
             replies, texts = zip(*map(self._stopping.cut, completions), strict=True)
             for env, reply in zip(envs, replies, strict=True):
                 env.reply_ids = reply.tokens
-            steps = envs[0].step_all(envs, list(texts))
+            with self._calling(envs[0], "act"):
+                steps = envs[0].step_all(envs, list(texts))
             for episode, reply, step in zip(live.values(), replies, steps, strict=True):
                 episode.add_response(reply.tokens, reply.logprobs, step)
                 episode.cut_replies += not self._stopping.ends(reply.tokens)
@@ -70,8 +85,9 @@ class Collector:
         return [episode.trajectory() for episode in episodes.values()]
 
     def _open(self, task: Task) -> Episode:
-        episode = Episode(self._new_env(), task.group, task.problem)
-        observation = episode.env.reset(task.problem, task.split)
+        episode = Episode(self._new_env[task.test_set](), task.group, task.problem)
+        with self._calling(episode.env, "start"):
+            observation = episode.env.reset(task.problem, task.split)
         episode.add_observation(self.chat.prompt(observation))
         if len(episode.tokens) >= self.spec.context:
             raise UserError(
@@ -87,3 +103,11 @@ class Collector:
             episode.add_observation(prompt)
         else:
             episode.stop = Stop.CONTEXT_FULL
+
+    @contextmanager
+    def _calling(self, env: object, method: str) -> Iterator[None]:
+        self.environment_call = EnvironmentCall(f"{type(env).__name__}.{method}", time.monotonic())
+        try:
+            yield
+        finally:
+            self.environment_call = None

@@ -17,6 +17,8 @@ class Request:
     images: Sequence[bytes]
     max_tokens: int
     seed: int
+    temperature: float | None = None
+    """Instead of the sampler's own, for all requests of a call; 0 is greedy."""
 
 
 @dataclass(frozen=True)

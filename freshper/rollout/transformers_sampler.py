@@ -58,10 +58,13 @@ class TransformersSampler:
         writing = self._cache.keep(np.array(list(asked))).tolist()
         rows = self._unread([asked[number] for number in writing])
         axes = len(rows[0].inputs.positions)
-        hidden = self._cache.read(rows)
+        hidden, temperature = self._cache.read(rows), requests[0].temperature
         while True:
-            logprobs = self.policy.logprobs(hidden, self.temperature)
-            drawn = _draw(logprobs, [chances[number].random() for number in writing])
+            logprobs = self.policy.logprobs(hidden, temperature or self.temperature)
+            if temperature == 0:
+                drawn = logprobs.argmax(1).tolist(), logprobs.amax(1).tolist()
+            else:
+                drawn = _draw(logprobs, [chances[number].random() for number in writing])
             unfinished = []
             for number, token, logprob in zip(writing, *drawn, strict=True):
                 reply = replies[number]

@@ -57,7 +57,7 @@ class VllmSampler:
     def generate(self, requests: Sequence[Request]) -> list[Completion]:
         settings = [
             SamplingParams(
-                temperature=self.temperature,
+                temperature=self.temperature if request.temperature is None else request.temperature,
                 max_tokens=request.max_tokens,
                 seed=request.seed,
                 stop_token_ids=sorted(self.stopping.tokens),

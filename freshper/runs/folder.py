@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -29,8 +30,15 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
         self.episodes = path / "episodes"
         self.policy = path / "policy"
+        self.kept_policies = path / "policies"
         self.tensorboard = path / "tensorboard"
         self._lock_file = path / ".lock"
+
+    def checkpoint(self, iteration: int) -> Path:
+        return self.checkpoints / f"{iteration:06}"
+
+    def kept_policy(self, iteration: int) -> Path:
+        return self.kept_policies / f"{iteration:06}"
 
     def saved(self) -> list[Path]:
         """The checkpoints, newest first."""
@@ -42,14 +50,11 @@ class RunFolder:
             return True
         return self.metrics_file.exists() and not self.error_file.exists()
 
-    def check(self, spec: RunSpec, cure: str) -> None:
-        """Refuse a spec other than the one that this folder's results came from."""
-        stored = self.spec_file.exists() and self.has_results()
-        if stored and (changes := spec.changes_from(RunSpec.read(self.spec_file))):
-            listing = "".join(f"\n  {change}" for change in changes)
-            raise UserError(
-                f"{self.path} holds a run with other values (stored -> asked for):{listing}\n{cure}"
-            )
+    def is_finished(self) -> bool:
+        try:
+            return "final_success" in json.loads(self.result_file.read_bytes())
+        except (FileNotFoundError, ValueError, TypeError):  # a damaged result is none
+            return False
 
     def freeze(self, spec: RunSpec) -> None:
         if self.result_file.exists():  # its spec is now a record, of which only what reports read may change
@@ -120,8 +125,20 @@ class RunFolder:
     def write_staleness(self, bins: Sequence[MetricsRow]) -> None:
         write_text(self.staleness_file, json.dumps({"format": 1, "bins": bins}) + "\n")
 
-    def write_result(self) -> None:
+    def whole_metrics(self, iterations: int) -> list[MetricsRow]:
+        """Those of a run that has been trained to its end."""
         rows = self.metrics()
+        if [row.get("iteration") for row in rows] != [*range(iterations + 1)]:
+            raise UserError(
+                f"{self.metrics_file} has only {len(rows)} of the run's {iterations + 1} rows. {RETRAIN}"
+            )
+        return rows
+
+    def write_result(self, iterations: int) -> None:
+        """It also removes the checkpoints, except one of the last iteration."""
+        rows, last = self.whole_metrics(iterations), self.checkpoint(iterations)
+        for path in {*self.saved()} - {last} if last.exists() else {self.checkpoints}:
+            shutil.rmtree(path, ignore_errors=True)
         curve = [row for row in rows if "eval_success" in row]
         result = {"format": 1} | {
             key: rows[-1][key] for key in ("iteration", "episodes", "updates", "tokens")

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import json
+import logging
 import os
 import platform
 import shutil
@@ -11,44 +12,79 @@ import sys
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from freshper.config.project import SHIPPED
 from freshper.config.spec import EXECUTION_KEYS, RunSpec
 from freshper.errors import UserError
-from freshper.io import write_text
+from freshper.io import parse_mapping, write_text
+from freshper.own_code import IMPORTS, code_fingerprint, sha256
 from freshper.plugins import PARTS
 from freshper.runs.folder import RunFolder
-from freshper.runs.own_modules import own_imports
 
-_IMPORTS = "_imports"
+log = logging.getLogger(__name__)
 
 
 def comparable(fingerprints: dict[str, str], earlier: dict[str, str]) -> dict[str, str]:
     """Less those of imports, where `earlier` dates from when only the code's own file was covered."""
-    uncovered = {name + _IMPORTS for name in earlier} - earlier.keys()
+    uncovered = {name + IMPORTS for name in earlier} - earlier.keys()
     return {name: value for name, value in fingerprints.items() if name not in uncovered}
 
 
-def check_inputs(folder: RunFolder, fingerprints: dict[str, str]) -> dict[str, str]:
-    """A run must have the model, data and code that it began with, and that its study's other runs had.
+class CheckedInputs(NamedTuple):
+    fingerprints: dict[str, str]
+    """To record. A report will find them equal to those of the study's other runs."""
+    accepted: dict[str, str]
+    """The present ones of any code whose change the user has accepted."""
 
-    Returns the fingerprints to record, which a report will find equal to theirs.
-    """
+
+def check_inputs(folder: RunFolder, spec: RunSpec, fingerprints: dict[str, str]) -> CheckedInputs:
+    """A run must have the model, data and code that it began with, and that its study's other runs had."""
     others = list(folder.path.resolve().parents[1].glob("*/*")) if folder.job_file.exists() else []
-    code = _digests(own_code(RunSpec.read(folder.spec_file)))
-    for run in (folder, *map(RunFolder, others)):
-        if run.provenance_file.exists() and (run.saved() or run.result_file.exists()):
-            stored = json.loads(run.provenance_file.read_text())
-            earlier = stored["fingerprints"] | _digests(stored.get("code", {}))
-            if changed := [
-                name for name, now in (fingerprints | code).items() if earlier.get(name, now) != now
-            ]:
-                raise UserError(
-                    f"{run.path}: its {' and '.join(changed)} changed since it began. Put the old files "
-                    "back, train in another folder or study, or delete the runs that used them."
-                )
-            fingerprints = comparable(fingerprints, stored["fingerprints"])
-    return fingerprints
+    begun = [run for run in (folder, *map(RunFolder, others)) if run.saved() or run.result_file.exists()]
+    stored = {run.path: document for run in begun if (document := read(run))}
+    known = [one["fingerprints"] for document in stored.values() for one in document.get("accepted", [])]
+    now, accepted = fingerprints | _digests(own_code(spec)), {}
+    for path, document in stored.items():
+        earlier = document["fingerprints"] | _digests(document.get("code", {}))
+        changed = {name: value for name, value in now.items() if earlier.get(name, value) != value}
+        excused = {
+            name: value
+            for name, value in changed.items()
+            if is_code(name) and (spec.accept_code_change or any(one.get(name) == value for one in known))
+        }
+        if refused := sorted(changed.keys() - excused.keys()):
+            harmless = ' If the edit cannot change results, add accept_code_change="what it was".'
+            raise UserError(
+                f"{path}: its {' and '.join(refused)} changed since it began. Put the old files back, train "
+                "in another folder or study, or delete the runs that used them."
+                + harmless
+                * all(map(is_code, refused))
+            )
+        accepted |= excused
+        fingerprints = comparable(fingerprints, document["fingerprints"])
+        fingerprints |= {name: earlier[name] for name in excused.keys() & fingerprints.keys()}
+    return CheckedInputs(fingerprints, accepted)
+
+
+def is_code(fingerprint: str) -> bool:
+    return fingerprint.startswith(("environment", "reward", "code of "))
+
+
+def read(folder: RunFolder) -> dict[str, Any]:
+    """Empty if there is none, or if it is damaged: one run's file must not stop the others."""
+    if not (path := folder.provenance_file).exists():
+        return {}
+    try:
+        document = parse_mapping(
+            path.read_bytes(), json.loads, str(path), "Nothing can be checked against it."
+        )
+        if not (isinstance(document.get("fingerprints"), dict) and isinstance(document.get("starts"), list)):
+            raise UserError(f"{path} lacks its fingerprints or starts. Nothing can be checked against it.")
+    except UserError as damage:
+        log.warning("Warning: %s", damage)
+        return {}
+    return document
 
 
 def own_code(spec: RunSpec) -> dict[str, dict[str, str]]:
@@ -58,7 +94,7 @@ def own_code(spec: RunSpec) -> dict[str, dict[str, str]]:
         part = kind.load(path := getattr(spec, kind.key))
         if fingerprints := code_fingerprint(part, kind.key):
             source = inspect.getsource(sys.modules[part.__module__])
-            code[path] = {"sha256": _sha256(json.dumps(fingerprints).encode()), "source": source}
+            code[path] = {"sha256": sha256(json.dumps(fingerprints).encode()), "source": source}
     return code
 
 
@@ -69,16 +105,20 @@ def _digests(code: dict[str, dict[str, str]]) -> dict[str, str]:
 def record(
     folder: RunFolder,
     spec: RunSpec,
-    fingerprints: dict[str, str],
+    inputs: CheckedInputs,
     iteration: int,
     ranks: int,
     gpus: list[str],
 ) -> None:
     """Add one start of the trainer."""
-    starts = json.loads(folder.provenance_file.read_text())["starts"] if iteration else []
+    earlier, time = read(folder) if iteration else {}, datetime.now(UTC).isoformat(timespec="seconds")
+    starts, accepted, code = earlier.get("starts", []), earlier.get("accepted", []), own_code(spec)
+    if inputs.accepted and inputs.accepted not in [one["fingerprints"] for one in accepted]:
+        reason = spec.accept_code_change or "accepted for another run of the study"
+        accepted.append({"time": time, "reason": reason, "fingerprints": inputs.accepted})
     starts.append(
         {
-            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+            "time": time,
             "iteration": iteration,
             "commit": _commit(),
             "python": platform.python_version(),
@@ -87,7 +127,8 @@ def record(
             "packages": _packages(),
         }
     )
-    document = {"format": 1, "fingerprints": fingerprints, "code": own_code(spec), "starts": starts}
+    document = {"format": 1, "fingerprints": inputs.fingerprints, "code": code, "starts": starts}
+    document |= {"accepted": accepted} if accepted else {}
     write_text(folder.provenance_file, json.dumps(document, indent=1) + "\n")
 
 
@@ -97,23 +138,6 @@ def model_fingerprint(folder: Path) -> str:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
-
-
-def code_fingerprint(code: object, name: str = "environment") -> dict[str, str]:
-    """Of a user's class, function or module, which our commit does not cover.
-
-    Its file goes under `name`. The user's own modules that it imports, if any, go under `name_imports`.
-    """
-    module = inspect.getmodule(code)
-    if module is None or module.__name__.startswith("freshper.") or not getattr(module, "__file__", None):
-        return {}
-    imports = {key: _sha256(path.read_bytes()) for key, path in own_imports(module).items()}
-    own = {name: _sha256(Path(inspect.getfile(module)).read_bytes())}
-    return own | ({name + _IMPORTS: _sha256(json.dumps(imports).encode())} if imports else {})
-
-
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
 
 
 def _commit() -> str | None:

@@ -19,6 +19,7 @@ from freshper.training import old_checkpoints
 from freshper.training.counts import Counts
 from freshper.training.loop import TrainingLoop
 from freshper.training.part_state import TREE, load_parts, save_parts
+from freshper.training.schedule import next_evaluation
 
 log = logging.getLogger(__name__)
 FORMAT = 3
@@ -48,7 +49,7 @@ class Saver:
     def start(self, rows: list[MetricsRow]) -> None:
         self.wait()
         loop, writes, self._last_start = self.loop, {}, time.monotonic()
-        folder = self.run.checkpoints / f"{loop.counts.iteration:06}"
+        folder = self.run.checkpoint(loop.counts.iteration)
         draft = draft_of(folder)
 
         def later(path: Path, write: Callable[[Path], object]) -> None:
@@ -111,7 +112,11 @@ def resume(loop: TrainingLoop, run: RunFolder) -> list[MetricsRow]:
         return []
     progress = json.loads((folder / _PROGRESS).read_text())
     loop.counts = Counts(**{"trained": {}} | progress["counts"])  # format 1 did not count that
-    loop.by_age = ByAge(progress.get("staleness", []))
+    # The stretch that ended an extended run now goes on to the next evaluation.
+    loop.by_age = ByAge(
+        [[next_evaluation(loop.spec, end), *rest] for end, *rest in progress.get("staleness", [])]
+    )
+    loop.parts.method.run.length_was_read |= progress.get("length_was_read", True)
     load_state(loop.engines.learner, folder, loop.counts.updates)
     if loop.ranks.is_main_process:
         if (folder / TREE).exists():
@@ -119,11 +124,17 @@ def resume(loop: TrainingLoop, run: RunFolder) -> list[MetricsRow]:
         else:
             old_checkpoints.load_method(loop.parts.method, loop.spec, folder, progress)
     log.info("Resuming after iteration %d.", loop.counts.iteration)
-    return progress["metrics"]
+    rows = progress["metrics"]
+    if progress.get("planned") == loop.counts.iteration < loop.spec.iterations:  # it is being extended
+        rows[-1] = {
+            key: value for key, value in rows[-1].items() if not key.startswith(("eval_", "validation_"))
+        }
+    return rows
 
 
 def _progress(loop: TrainingLoop) -> dict[str, object]:
-    return {"counts": asdict(loop.counts), "staleness": loop.by_age.state()}
+    length = {"planned": loop.spec.iterations, "length_was_read": loop.parts.method.run.length_was_read}
+    return {"counts": asdict(loop.counts), "staleness": loop.by_age.state()} | length
 
 
 def _newest_sound(run: RunFolder) -> Path | None:

@@ -2,24 +2,23 @@
 
 import logging
 import os
-import shutil
 import time
 from contextlib import nullcontext
 from importlib.util import find_spec
 
 from freshper.config.spec import RunSpec
 from freshper.envs import env_factory
+from freshper.envs.questions import Questions
 from freshper.errors import UserError
+from freshper.own_code import code_fingerprint
 from freshper.runs import provenance
+from freshper.runs.continuing import carry_over, check_spec
 from freshper.runs.folder import RunFolder
 from freshper.training.devices import claim_device
 
 log = logging.getLogger(__name__)
 INSTALL = "Install freshper with its {0} extra; in a clone, `pip install '.[{0}]'`."
-_CURE = (
-    "Choose another --out, or delete the folder to start again. "
-    "A run cannot be extended, because its learning rate and β follow its planned length."
-)
+_CURE = "Choose another --out, or delete the folder to start again."
 
 
 def train(spec: RunSpec, folder: RunFolder) -> None:
@@ -28,13 +27,16 @@ def train(spec: RunSpec, folder: RunFolder) -> None:
     _refuse_foreign_files(folder)
     is_main_process = os.environ.get("RANK", "0") == "0"
     if is_main_process:
-        folder.check(spec, _CURE)
-    if folder.result_file.exists():
+        check_spec(folder, spec, _CURE)
+    if folder.is_finished() and RunSpec.read(folder.spec_file).iterations == spec.iterations:
         log.info("%s is already finished.", folder.path)
         return
     with folder.claimed() if is_main_process else nullcontext(), folder.noting_errors(is_main_process):
         # The policy is published after the last iteration, so with it only the result is left to write.
-        if not folder.policy.exists():
+        trained = folder.policy.exists() and RunSpec.read(folder.spec_file).iterations == spec.iterations
+        if is_main_process:
+            carry_over(folder, spec)
+        if not trained:
             if is_main_process:
                 if not folder.saved():  # an earlier attempt left nothing to resume
                     folder.metrics_file.unlink(missing_ok=True)
@@ -42,13 +44,13 @@ def train(spec: RunSpec, folder: RunFolder) -> None:
             claim_device(spec.device)
             check_engines(spec)
             fingerprints = prepare_data(spec)
-            provenance.check_inputs(folder, fingerprints)
+            if provenance.check_inputs(folder, spec, fingerprints).accepted and not spec.accept_code_change:
+                spec = spec.model_copy(update={"accept_code_change": "accepted at an earlier start"})
             from freshper.training.run import run
 
             run(spec, folder, fingerprints, began)
         if is_main_process:
-            shutil.rmtree(folder.checkpoints, ignore_errors=True)
-            folder.write_result()
+            folder.write_result(spec.iterations)
 
 
 def _refuse_foreign_files(folder: RunFolder) -> None:
@@ -59,6 +61,7 @@ def _refuse_foreign_files(folder: RunFolder) -> None:
         folder.staleness_file,
         folder.checkpoints,
         folder.policy,
+        folder.kept_policies,
         folder.episodes,
         folder.tensorboard,
     )
@@ -70,9 +73,19 @@ def _refuse_foreign_files(folder: RunFolder) -> None:
 
 def prepare_data(spec: RunSpec) -> dict[str, str]:
     env = env_factory(spec)()
-    fingerprints = env.prepare() | provenance.code_fingerprint(type(env))
-    if spec.warm_start or spec.eval_split == "validation":
-        env.reset(0, "validation")  # sets those problems aside before any is trained on
+    fingerprints = env.prepare() | code_fingerprint(type(env))
+    for name in spec.test_sets:
+        tested = env_factory(spec, name)()
+        fingerprints |= {f"{part} of {name}": value for part, value in tested.prepare().items()}
+        if isinstance(env, Questions) and isinstance(tested, Questions):
+            trained = {problem.identity for problem in env.problems("train")}
+            if leaks := [problem.place for problem in tested.problems("test") if problem.identity in trained]:
+                log.warning(
+                    "Warning: test_sets.%s: %d of its problems are trained on, such as %s.",
+                    name,
+                    len(leaks),
+                    leaks[0],
+                )
     return fingerprints
 
 

@@ -13,11 +13,11 @@ from freshper.replay.staleness import ByAge
 from freshper.runs.folder import MetricsRow
 from freshper.training.counts import Counts
 from freshper.training.engines import Engines
-from freshper.training.tasks import evaluation_tasks, final_episodes
+from freshper.training.evaluation import evaluate, summarise, tasks_for
 from freshper.training.verbs import Iteration
 from freshper.trajectory import Trajectory
 
-_OUR_PREFIXES = ("eval_", "time_", "memory_")
+_OUR_PREFIXES = ("eval_", "validation_", "time_", "memory_")
 
 
 class TrainingLoop:
@@ -40,11 +40,16 @@ class TrainingLoop:
         self.engines.sync_weights()
         return row
 
-    def evaluate(self) -> list[Trajectory]:
-        spec = self.spec
-        episodes = final_episodes(spec) if self.counts.iteration == spec.iterations else spec.eval_episodes
+    def evaluate(self) -> tuple[MetricsRow, list[Trajectory]]:
+        """The metrics, and the episodes of the setting's own split."""
+        spec, play = self.spec, self.engines.play
         with self.engines.meter("evaluate"):
-            return self.engines.play(evaluation_tasks(spec.eval_split, episodes, spec.seed))
+            figures, episodes = evaluate(spec, play, is_last=self.counts.iteration == spec.iterations)
+            row = {f"eval_{name}": value for name, value in figures.items()}
+            if spec.keep_best:  # always on the same problems, which a last evaluation's may not be
+                figures = summarise(play(tasks_for(spec, "validation", is_last=False)))
+                row |= {f"validation_{name}": figures[name] for name in ("success", "score")}
+        return row, episodes
 
     def _lead(self) -> MetricsRow:
         iteration = Iteration(self.spec, self.parts, self.engines, self.counts, self.by_age)

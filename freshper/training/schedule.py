@@ -6,9 +6,11 @@ from freshper.config.spec import RunSpec
 
 
 def learning_rate(spec: RunSpec, iteration: int) -> float:
-    """Linear warm-up, then a cosine that would reach 0 one iteration after the last. Counts from 1."""
+    """Linear warm-up, then a constant, or a cosine that would reach 0 an iteration after the last."""
     if iteration <= spec.warmup_iterations:
         return spec.learning_rate * iteration / spec.warmup_iterations
+    if spec.lr_schedule == "constant":
+        return spec.learning_rate
     done = (iteration - 1 - spec.warmup_iterations) / (spec.iterations - spec.warmup_iterations)
     return spec.learning_rate * (1 + math.cos(math.pi * done)) / 2
 

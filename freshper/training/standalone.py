@@ -6,15 +6,24 @@ from freshper.rollout.collector import Collector
 from freshper.training.building import build_collector, start_process
 from freshper.training.devices import claim_device
 from freshper.training.entry import check_engines, prepare_data
-from freshper.training.evaluation import summarise
-from freshper.training.tasks import evaluation_tasks, final_episodes
-from freshper.training.warm_start import start_weights
+from freshper.training.evaluation import evaluate
+from freshper.training.prompt_check import check_prompts, has_rows
+from freshper.training.warm_start import start_weights, untrained_model
 
 
 def make_start_weights(spec: RunSpec) -> None:
     claim_device(spec.device)
     start_process(spec.model_copy(update={"learner": "torch", "sampler": "transformers"}))
     start_weights(spec, prepare_data(spec))
+
+
+def check_data(spec: RunSpec) -> dict[str, str]:
+    """Fetch the data, see that the model can be shown each problem, and return the fingerprints."""
+    fingerprints = prepare_data(spec)
+    if has_rows(spec):
+        with untrained_model(spec) as source:
+            check_prompts(spec, source, fingerprints)
+    return fingerprints
 
 
 def collector_for(spec: RunSpec) -> Collector:
@@ -26,7 +35,7 @@ def collector_for(spec: RunSpec) -> Collector:
 
 
 def score(spec: RunSpec) -> dict[str, object]:
-    episodes = collector_for(spec).play(evaluation_tasks(spec.eval_split, final_episodes(spec), spec.seed))
+    figures, _ = evaluate(spec, collector_for(spec).play, is_last=True)
     about = {
         "env": spec.env,
         "title": spec.label.title,
@@ -34,4 +43,4 @@ def score(spec: RunSpec) -> dict[str, object]:
         "model": spec.model,
         "split": spec.eval_split,
     }
-    return {**about, **summarise(episodes)}
+    return {**about, **figures}

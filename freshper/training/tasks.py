@@ -1,10 +1,7 @@
 """Which problems are played, with which random numbers."""
 
-import math
 from collections.abc import Sequence
 
-from freshper.config.spec import RunSpec
-from freshper.envs import env_factory
 from freshper.envs.base import Split
 from freshper.rollout.collector import Task
 from freshper.seeds import Stream, seeds
@@ -21,13 +18,7 @@ def training_tasks(
     ]
 
 
-def evaluation_tasks(split: Split, episodes: int, seed: int) -> list[Task]:
+def evaluation_tasks(split: Split, problems: int, seed: int, samples: int = 1) -> list[Task]:
     """The same problems for every run, and the same random numbers for every run of a seed."""
-    numbered = enumerate(seeds(Stream.EVALUATION, seed, count=episodes))
-    return [Task(problem, split, tokens) for problem, tokens in numbered]
-
-
-def final_episodes(spec: RunSpec) -> int:
-    """How many episodes the last evaluation has. Over a whole split, every problem comes equally often."""
-    problems = env_factory(spec)().count_problems(spec.eval_split) if spec.final_eval == "whole" else None
-    return math.ceil(spec.eval_episodes / problems) * problems if problems else spec.eval_episodes
+    numbered = enumerate(seeds(Stream.EVALUATION, seed, count=problems * samples))
+    return [Task(number // samples, split, tokens) for number, tokens in numbered]

@@ -11,6 +11,7 @@ from typing import Any, Self
 from freshper.config.spec import RunSpec
 from freshper.config.study import Study
 from freshper.errors import UserError
+from freshper.runs.continuing import carry_over, check_spec
 from freshper.runs.folder import RunFolder
 from freshper.runs.start_weights import RECORD, needs_warm_start, setup_folder
 from freshper.workflow import as_typed, container
@@ -36,6 +37,10 @@ def exiting_on_user_errors() -> Iterator[None]:
         sys.exit(f"Error: {error}")
 
 
+def _is_extended(run: RunFolder, spec: RunSpec) -> bool:
+    return any(int(path.name) < spec.iterations for path in run.saved())
+
+
 def _with_nulls(typed: Any) -> Any:
     """Snakemake reads `null` on its command line as text."""
     if isinstance(typed, Mapping):
@@ -43,6 +48,15 @@ def _with_nulls(typed: Any) -> Any:
     if isinstance(typed, list):
         return [*map(_with_nulls, typed)]
     return None if typed == "null" else typed
+
+
+def setup_job_folder(results: Path, spec: RunSpec) -> Path:
+    """Each study has its own, or Snakemake would lock a second study out of a warm start that both need.
+
+    A study that was begun without them keeps the shared folder, since other inputs would rerun its jobs.
+    """
+    own = (results / "setups").exists() or not (results / "runs").exists()
+    return results / "setups" / setup_folder(spec).name if own else setup_folder(spec)
 
 
 class FrozenPlan:
@@ -57,7 +71,12 @@ class FrozenPlan:
     def needs(self, folder: str) -> list[str]:
         """The files that a run waits for."""
         spec = self.spec(folder)
-        return [str(setup_folder(spec) / (RECORD if needs_warm_start(spec) else FETCHED))]
+        return [
+            str(
+                setup_job_folder(Path(folder).parents[3], spec)
+                / (RECORD if needs_warm_start(spec) else FETCHED)
+            )
+        ]
 
     def admit(self, *targets: str) -> None:
         """Called as Snakemake considers a job. A queued job was checked before it was sent."""
@@ -93,7 +112,7 @@ class Plan(FrozenPlan):
         self.site = site or Site()
         self.study = Study.load(keys.pop("study", "quick"), keys)
         self.runs = self.study.runs()
-        self.setups = {setup_folder(spec): spec for spec in self.runs.values()}
+        self.setups = {setup_job_folder(self.study.results, spec): spec for spec in self.runs.values()}
         sizing = Sizing(self.study, typed, self.site)
         self.jobs = {
             folder: sizing.job(rule, folder, spec)
@@ -156,9 +175,21 @@ class Plan(FrozenPlan):
                     "left with `snakemake -n` and no target."
                 )
 
+    def reopen(self) -> None:
+        """Before Snakemake looks for results. Those of runs to extend, and damaged ones, must not count."""
+        finished = {
+            run: spec for folder, spec in self.runs.items() if (run := RunFolder(folder)).result_file.exists()
+        }
+        if any(not run.is_finished() or _is_extended(run, spec) for run, spec in finished.items()):
+            self.stored_runs()
+            for run, spec in finished.items():
+                carry_over(run, spec)
+
     def freeze(self) -> None:
         """Write what the jobs will read."""
-        for folder, spec in (self.stored_runs() | self.runs | self.setups).items():
+        for folder, spec in (self.setups | self.stored_runs() | self.runs).items():
+            if folder in self.runs:
+                carry_over(RunFolder(folder), spec)
             RunFolder(folder).freeze(spec)
         for folder, job in self.jobs.items():
             if not RunFolder(folder).result_file.exists():
@@ -181,7 +212,7 @@ class Plan(FrozenPlan):
         for path in sorted(self.study.results.glob("runs/*/*/*/spec.yaml")):
             folder = path.parent
             if spec := self.runs.get(folder) or self._outside_the_plan(folder):
-                RunFolder(folder).check(spec, cure)
+                check_spec(RunFolder(folder), spec, cure)
                 wanted[folder] = spec
         return wanted
 

@@ -18,7 +18,10 @@ def plan_for(workflow: Any, config: Mapping[str, Any]) -> FrozenPlan:
         site = _site(workflow.resource_settings, "cluster" in config)
         if site.gpus:
             workflow.global_resources["gpu"] = site.gpus
-        return Plan({**config, **typed}, site)
+        plan = Plan({**config, **typed}, site)
+        if not workflow.output_settings.dryrun:
+            plan.reopen()
+        return plan
 
 
 def _site(given: Any, has_cluster: bool) -> Site:

@@ -176,6 +176,38 @@ def test_a_study_begun_without_stop_strings_goes_on_without_them(tmp_path, monke
     [(folder, begun)] = Study.load("quick", keys | {"stop_strings": []}).runs().items()
     folder.mkdir(parents=True)
     (folder / "spec.yaml").write_text(begun.to_yaml().replace("stop_strings: []\n", ""))
-    (folder / "result.json").touch()
+    (folder / "metrics.jsonl").touch()
     runs = Study.load("quick", keys | {"seeds": 2, "envs": "gsm8k,aime"}).runs().values()
     assert {(spec.env, *spec.stop_strings) for spec in runs} == {("gsm8k",), ("aime", "</answer>")}
+
+
+BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
+    f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 11)
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seeds: 20240101", r"at most 1,000\. For that one seed, write \[20240101\]"),
+        ("capacity: 1e9", "capacity: 1,000,000,000 is over the limit of 10,000,000"),
+        ("eval_episodes: 1e9", "eval_episodes: .* over the limit of 1,000,000"),
+        ("eval_episodes: 1e6\neval_samples: 2", "over the limit of 1,000,000"),
+        ("warm_start: {check_episodes: 1e9}", "over the limit"),
+        ("seeds: 1000\nsweep: {gamma: [0.1, 0.2, 0.3, 0.4]}", "108,000 runs, over the limit of 100,000"),
+        (BOMB, "over the limit of 100,000 values"),
+        ("a: &a [*a]", "over the limit"),
+        ("a: " + "[" * 100_000, "32 levels"),
+        ("pass_at: 4", "Raise eval_samples"),
+        ("envs: frozenlake\ntest_sets: {big: {sise: 5}}", "test_sets.big: unknown key 'sise'"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_value_past_a_limit_is_refused_with_that_limit(study, text, message):
+    with pytest.raises(UserError, match=rf"mine\.yaml.*{message}"):
+        study(text)
+
+
+def test_a_name_that_looks_like_a_date_is_a_name(tmp_path):
+    (tmp_path / "mine.yaml").write_text("name: 2026-13-01")
+    assert Study.load(tmp_path / "mine.yaml").results.name == "2026-13-01"

@@ -41,6 +41,15 @@ def test_two_ranks_train_with_both_engines_and_both_samplers_load_the_policy(
     assert json.loads(command("freshper", *words, "sampler=transformers").splitlines()[-1])["episodes"] == 8
 
 
+def test_two_ranks_make_a_warm_start_that_is_not_cached(torchrun, tmp_path):
+    keys = assignments(SHORT | {"iterations": 1, "learner": "deepspeed", "warm_start.reaches": 0})
+    env = os.environ | {"FRESHPER_SETUPS": str(tmp_path / "setups")}
+    printed = torchrun(
+        2, "-m", "freshper", "train", "--env", "frozenlake", "--out", tmp_path / "run", *keys, env=env
+    )
+    assert printed.count("Making the start weights") == 1 and len(metrics(tmp_path / "run")) == 2
+
+
 def test_two_ranks_resume_exactly(torchrun, text_model, tmp_path):
     def words(name):
         return train_words(

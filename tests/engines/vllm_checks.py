@@ -63,7 +63,9 @@ def load():
 
 assert len(prompts[0].tokens) >= 256
 check_against(model, sampled())
-opening = collector.chat.prompt(collector._new_env().reset(0))
+[greedy] = sampler.generate([Request(0, prompts[0].tokens, (), 1, 0, temperature=0)])
+assert greedy.tokens == [oracle.distributions(model, trajectory(prompts[0].tokens), 1).argmax().item()]
+opening = collector.chat.prompt(collector._new_env[None]().reset(0))
 replies = sampler.generate([Request(0, opening.tokens, opening.images, 6, seed) for seed in range(8)])
 closed = [reply.tokens for reply in replies if "</answer>" in collector.chat.text(reply.tokens)]
 assert closed and all(collector.chat.text(tokens[-1:]) == "</answer>" for tokens in closed)

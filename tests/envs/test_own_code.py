@@ -4,9 +4,11 @@ import sys
 
 import pytest
 
+from freshper.config.resolve import resolve
 from freshper.errors import UserError
+from freshper.own_code import code_fingerprint
 from freshper.runs.folder import RunFolder
-from freshper.runs.provenance import check_inputs, code_fingerprint
+from freshper.runs.provenance import check_inputs
 
 FILES = {
     "own_game.py": "import json, numpy, freshper.envs\nfrom own_kit.scoring import score\nclass Game: ...\n"
@@ -46,9 +48,9 @@ def test_a_run_that_recorded_one_file_goes_on_and_one_that_recorded_all_notices(
     run.result_file.write_text("{}")
     one_file = {"environment": hashlib.sha256(FILES["own_game.py"].encode()).hexdigest()}
     run.provenance_file.write_text(json.dumps({"fingerprints": one_file}))
-    assert check_inputs(run, code_fingerprint(game.Game)) == one_file
+    assert check_inputs(run, resolve("frozenlake"), code_fingerprint(game.Game)).fingerprints == one_file
 
     run.provenance_file.write_text(json.dumps({"fingerprints": code_fingerprint(game.Game)}))
     (tmp_path / "own_kit/weights.py").write_text("bonus = 2")
     with pytest.raises(UserError, match="environment_imports changed"):
-        check_inputs(run, code_fingerprint(game.Game))
+        check_inputs(run, resolve("frozenlake"), code_fingerprint(game.Game))

@@ -71,4 +71,4 @@ def test_a_spec_from_a_later_release_is_refused(stopped):
 
 def test_reports_read_a_spec_as_the_trainer_does(stopped):
     ours, theirs = read_spec(stopped / "spec.yaml"), RunSpec.read(stopped / "spec.yaml").model_dump()
-    assert {key: ours[key] for key in theirs.keys() - {"format", "look"}}.items() <= theirs.items()
+    assert {key: ours[key] for key in theirs.keys() - {"format", "look", "loss"}}.items() <= theirs.items()

@@ -43,7 +43,7 @@ def test_passages_that_a_model_makes_up_are_neither_graded_nor_trained_on(text_m
 def test_the_sampler_stops_at_a_string_that_ends_inside_a_token(text_model):
     def replies(stop_strings):
         collector = build_collector(spec_for(text_model, stop_strings=stop_strings), ModelSource(text_model))
-        prompt = collector.chat.prompt(collector._new_env().reset(0)).tokens
+        prompt = collector.chat.prompt(collector._new_env[None]().reset(0)).tokens
         sampled = collector.sampler.generate([Request(n, prompt, (), 6, n) for n in range(16)])
         return [collector.chat.tokenizer.convert_ids_to_tokens(reply.tokens) for reply in sampled]
 

@@ -18,17 +18,16 @@ from freshper.errors import UserError
 from freshper.objectives import advantages as estimators
 from freshper.plugins import METHODS
 from freshper.policy.source import ModelSource
-from freshper.training.evaluation import summarise
 from freshper.trajectory import PolicyOutput
 
 
 def gain_from_training(model):
     keys = {"iterations": 50, "batch_size": 32, "group_size": 4, "learning_rate": 7e-4, "eval_episodes": 512}
     trainer = trainer_for(model, method="on_policy", eval_split="validation", parallel_episodes=512, **keys)
-    before = summarise(trainer.evaluate())["success"]
+    before = trainer.evaluate()[0]["eval_success"]
     for _ in range(keys["iterations"]):
         trainer.iterate()
-    return summarise(trainer.evaluate())["success"] - before
+    return trainer.evaluate()[0]["eval_success"] - before
 
 
 def test_on_policy_training_raises_success(text_model):

@@ -1,20 +1,26 @@
 import errno
 import json
-import os
 import shutil
-import signal
 import threading
 import tracemalloc
 from dataclasses import asdict
 
 import numpy as np
 import pytest
-from support import WAYS_TO_TRAIN, assert_same_run, metrics, spec_for, train, trainer_for, trajectory
+from support import (
+    WAYS_TO_TRAIN,
+    assert_same_run,
+    metrics,
+    spec_for,
+    stop_during,
+    train,
+    trainer_for,
+    trajectory,
+)
 
 from freshper.errors import UserError
 from freshper.runs.folder import RunFolder
 from freshper.training import checkpoints, episode_files
-from freshper.training.loop import TrainingLoop
 from freshper.trajectory import Usage
 
 # The buffer wraps in the third iteration.
@@ -29,21 +35,6 @@ def spec(text_model):
 @pytest.fixture(scope="module")
 def undisturbed(spec, tmp_path_factory):
     return train(tmp_path_factory.mktemp("undisturbed"), spec)
-
-
-def stop_during(iteration, folder, spec):
-    real = TrainingLoop.iterate
-
-    def interrupted(self):
-        if self.counts.iteration + 1 == iteration:
-            os.kill(os.getpid(), signal.SIGTERM)
-            os.kill(os.getpid(), signal.SIGTERM)  # SLURM may send it twice
-        return real(self)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="143"):
-        patch.setattr(TrainingLoop, "iterate", interrupted)
-        train(folder, spec)
-    assert not (folder / "result.json").exists()
 
 
 def starts(folder):

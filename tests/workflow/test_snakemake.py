@@ -2,6 +2,7 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
@@ -189,3 +190,17 @@ def test_a_users_method_is_swept_beside_the_built_in_ones_and_reaches_the_figure
     )
     snakemake(project, ok=False, **keys | {"sweep": "{boost: 9}"})
     assert "code of surprise:Surprise changed" in command("freshper", "status", "mine", cwd=project)
+
+
+@pytest.mark.slow
+def test_two_studies_share_a_warm_start_and_one_is_then_extended(tmp_path, monkeypatch):
+    monkeypatch.delenv("FRESHPER_SETUPS")
+    lay_out(tmp_path)
+    keys = {"methods": "on_policy", "iterations": 2, "lr_schedule": "constant", "warm_start": {"reaches": 0}}
+    write_study(tmp_path, "miniature", **keys)
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(lambda name: snakemake(tmp_path, name=name), ["one", "two"]))
+    logs = [path.read_text() for path in tmp_path.glob("results/*/setups/*/warm_start.log")]
+    assert sorted("Making the start weights" in log for log in logs) == [False, True]
+    snakemake(tmp_path, name="one", iterations=4)
+    assert pd.read_csv(tmp_path / "results/one/curves.csv").iteration.tolist() == [0, 2, 4]

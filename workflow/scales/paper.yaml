@@ -11,3 +11,4 @@ age_unit: iterations  # as the authors' code counts
 final_eval: whole
 checkpoint_every: null
 checkpoint_minutes: 60  # and on notice
+stop_patience: 600  # a search of wiki-18 takes minutes

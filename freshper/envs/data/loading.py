@@ -15,14 +15,16 @@ from freshper.errors import UserError
 logger = logging.getLogger(__name__)
 
 
-def load(source: Source, layout: Layout, held_out: float) -> Splits:
+def load(source: Source, layout: Layout, held_out: float | None) -> Splits:
     files = (source.train, source.test) if isinstance(source, Files) else (source,)
     return _load(source, layout, held_out, tuple(stamp(file) for file in files if isinstance(file, Path)))
 
 
 @cache
-def _load(source: Source, layout: Layout, held_out: float, _stamps: object) -> Splits:
+def _load(source: Source, layout: Layout, held_out: float | None, _stamps: object) -> Splits:
     train, test = read(source, layout)
+    if held_out is None:  # a named test set
+        return Splits([], test or train)
     if test:
         train = _without_test_problems(train, test, editable=not isinstance(source, Hub))
     else:

@@ -14,7 +14,7 @@ from freshper.envs.data.layout import QUESTION, Layout
 from freshper.envs.maths import Maths, MathsRules
 from freshper.envs.tasks.rewards import Attempt, Reward, Score
 from freshper.errors import UserError
-from freshper.runs.provenance import code_fingerprint
+from freshper.own_code import code_fingerprint
 from freshper.schema import listed
 
 _PROMPT_FIRST = tuple(dict.fromkeys(["prompt", *QUESTION]))  # as verl and TRL read a row

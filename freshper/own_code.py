@@ -1,6 +1,9 @@
-"""The user's own modules that a module imports, found by reading its source. Nothing is run."""
+"""Fingerprints of a user's code, with the modules of theirs that it imports. It is only read, never run."""
 
 import ast
+import hashlib
+import inspect
+import json
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -9,8 +12,26 @@ from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import ModuleType
 
+IMPORTS = "_imports"
 _INSTALLED = {"site-packages", "dist-packages"}
 _IMPORTERS = {"import_module", "__import__", "resolve_name"}
+
+
+def code_fingerprint(code: object, name: str = "environment") -> dict[str, str]:
+    """Of a user's class, function or module, which our commit does not cover.
+
+    Its file goes under `name`. The user's own modules that it imports, if any, go under `name_imports`.
+    """
+    module = inspect.getmodule(code)
+    if module is None or module.__name__.startswith("freshper.") or not getattr(module, "__file__", None):
+        return {}
+    imports = {key: sha256(path.read_bytes()) for key, path in own_imports(module).items()}
+    own = {name: sha256(Path(inspect.getfile(module)).read_bytes())}
+    return own | ({name + IMPORTS: sha256(json.dumps(imports).encode())} if imports else {})
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def own_imports(module: ModuleType) -> dict[str, Path]:
