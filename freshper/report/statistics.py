@@ -61,7 +61,7 @@ def band(per_seed: np.ndarray, metric: str) -> np.ndarray:
     if len(per_seed) < SEEDS_FOR_INTERVAL:
         return np.array([per_seed.min(axis=0), per_seed.max(axis=0)])
     ends = np.array([per_seed.mean(axis=0) + side * margin(per_seed) for side in (-1, 1)])
-    return ends.clip(0, 1) if metric == "success" else ends
+    return ends if metric == "score" else ends.clip(0, 1)
 
 
 def summaries(arm: Arm, metric: str) -> dict[str, Estimate]:

@@ -5,13 +5,14 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from freshper.report.methods import BASELINE, MethodStyle, in_order
-from freshper.report.stored.records import DriftRecord, Point, Run, Sample
+from freshper.report.stored.records import DriftRecord, Point, Run, Sample, column_of
 from freshper.swept import short_key
 
 Values = dict[str, str]
@@ -57,6 +58,8 @@ class Arm:
     drifts: list[DriftRecord]
     samples: list[Sample]
     commits: set[str]
+    evaluated_at: float | None  # the temperature, which older files do not record
+    accepted_changes: list[list[str]]  # the reasons, for each run that went on after its code changed
 
     @property
     def name(self) -> str:
@@ -122,8 +125,9 @@ def closest(arm: Arm, others: Sequence[Arm]) -> Arm | None:
     """The one of `others` to compare `arm` with: it has the same backbone, and most of its other changes.
 
     One that changes nothing else comes first. Failing that, a method keeps the values that the study gave it,
-    such as a learning rate of its own.
+    such as a learning rate of its own. One that was evaluated at another temperature is never chosen.
     """
+    others = [other for other in others if len({arm.evaluated_at, other.evaluated_at} - {None}) < 2]
     others = [other for other in others if other.changes.get("backbone") == arm.changes.get("backbone")]
     others = [other for other in others if other.changes.items() <= arm.changes.items()] or others
     shared = {other: len(other.changes.items() & arm.changes.items()) for other in others}
@@ -142,6 +146,7 @@ class Setting:
     swept: Values  # what sets it apart from the other settings of its `env`
     arms: list[Arm]  # by method, then by swept values, then by τ
     is_rehearsal: bool  # true of every setting, if any run of the study is one
+    test_set: str = ""  # the named one that `column` and the counts of problems refer to, or else its own
 
     @property
     def title(self) -> str:
@@ -160,6 +165,42 @@ class Setting:
     def metric_name(self) -> str:
         return f"{self.spec.eval_split} {self.spec.metric}"
 
+    @property
+    def samples(self) -> int:
+        return self.spec.eval_samples or 1
+
+    @property
+    def success_name(self) -> str:
+        return f"avg@{self.samples}" if self.samples > 1 else "success"
+
+    @property
+    def temperatures(self) -> list[float]:
+        """Of evaluation. There are several only if each arm is evaluated at its own training temperature."""
+        return sorted({arm.evaluated_at for arm in self.arms if arm.evaluated_at is not None})
+
+    @property
+    def temperature_text(self) -> str:
+        if len(self.temperatures) != 1:
+            return "each arm's training temperature"
+        return f"temperature {self.temperatures[0]:g}" if self.temperatures[0] else "greedy"
+
+    @property
+    def test_set_title(self) -> str:
+        return f"test set {self.test_set}" if self.test_set else f"{self.spec.eval_split} split"
+
+    def on_each_test_set(self) -> list[Self]:
+        """Its own comes first."""
+        return [replace(self, test_set=name) for name in ["", *(self.spec.test_sets or "").split()]]
+
+    def column(self, measure: str) -> str:
+        return column_of(f"{self.test_set}/{measure}" if self.test_set else measure)
+
+    def pass_at(self) -> list[int]:
+        """Each k for which some run ended with a pass@k."""
+        pattern = re.compile(re.escape(self.column("pass@")) + r"(\d+)")
+        names = {name for arm in self.arms for curve in arm.curves.values() for name in curve[-1].measures}
+        return sorted(int(match[1]) for name in names if (match := pattern.fullmatch(name)))
+
     @cached_property
     def ends_on_other_problems(self) -> bool:
         return self.distinct_problems(EARLIER) != self.distinct_problems(LAST)
@@ -175,9 +216,14 @@ class Setting:
         return f"{last:,} distinct problems at the last evaluation and {earlier:,} before"
 
     def distinct_problems(self, evaluations: slice = ALL) -> int | None:
-        """The fewest that any of those evaluations used; None before a run has finished."""
+        return self.fewest("problems", evaluations)
+
+    def fewest(self, count: str, evaluations: slice) -> int | None:
+        """The fewest problems or episodes that any of those evaluations used; None before a run finishes."""
         curves = (curve[evaluations] for arm in self.arms for curve in arm.curves.values())
-        return min((point.problems for curve in curves for point in curve), default=None)
+        column = self.column(count)
+        values = (getattr(point, column, None) for curve in curves for point in curve)
+        return min((int(value) for value in values if value is not None), default=None)
 
     def arms_of(self, method: str) -> list[Arm]:
         return [arm for arm in self.arms if arm.method == method]

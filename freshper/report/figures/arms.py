@@ -67,6 +67,14 @@ def remaining_page(settings: Sequence[Setting], drawn: Iterable[Page], against: 
     return _beside_references(choices, against)
 
 
+def main_arms_by_panel(setting: Setting) -> list[list[Arm]]:
+    """All in one panel if they fit, or else a few at a time beside on-policy and FreshPER."""
+    if len(arms := setting.main_arms()) <= MOST_CURVES:
+        return [arms]
+    references = [arm for arm in arms if arm.method in (BASELINE, "freshper")]
+    return [references + some for some in _few_at_a_time([arm for arm in arms if arm not in references])]
+
+
 def _main(settings: Sequence[Setting], figure: str, against: Effort) -> Page:
     own = [setting for setting in settings if setting.spec.figure == figure]
     choices = [(s, [arm for arm in s.main_arms() if arm.method in paper.THREE_METHODS]) for s in own]

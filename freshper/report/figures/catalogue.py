@@ -5,6 +5,7 @@ from pathlib import Path
 
 from freshper.report.effort import Effort
 from freshper.report.figures.arms import further_pages, paper_pages, remaining_page
+from freshper.report.figures.evaluation import NAMED_BY_THE_EVALUATION, evaluation_pages
 from freshper.report.figures.gains import gains_page
 from freshper.report.figures.layout import save_figure
 from freshper.report.figures.pages import Page
@@ -18,8 +19,9 @@ def write_figures(settings: Sequence[Setting], folder: Path, against: Effort) ->
     pages = paper_pages(settings, against)
     pages |= further_pages(settings, pages.values(), against) | sweep_pages(settings, against)
     pages["other_arms"] = remaining_page(settings, pages.values(), against)
+    pages |= evaluation_pages(settings, against)
     pages |= {"gains": gains_page(settings), "staleness": _staleness(settings)}
-    for start in NAMED_BY_THE_SWEEP:
+    for start in (*NAMED_BY_THE_SWEEP, *NAMED_BY_THE_EVALUATION):
         for earlier in folder.glob(f"{start}*.png"):
             pages.setdefault(earlier.stem, Page([], ""))
     drawn = {}

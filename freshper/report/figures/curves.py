@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
@@ -30,6 +31,14 @@ class Curves(Panel):
     against: Effort
     reference: Arm | None = None
     """Of a sweep of τ. The legend leaves out its value, so that settings with other defaults can share it."""
+
+    @property
+    def measure(self) -> str:
+        return self.setting.spec.metric
+
+    @property
+    def axis_label(self) -> str:
+        return self.setting.metric_name.capitalize()
 
     def strokes(self) -> dict[str, Stroke]:
         """A label and a stroke per arm. Several arms of a method run from a light to a dark shade of it."""
@@ -62,31 +71,29 @@ class Curves(Panel):
         for label, arm in self._labelled().items():
             if arm.curves:
                 self._draw_arm(axes, arm, strokes[label])
-        label_values(axes, self.setting.metric_name.capitalize())
-        if self.setting.spec.metric == "success" and axes.dataLim.height == 0:
+        label_values(axes, self.axis_label)
+        if self.measure != "score" and axes.dataLim.height == 0:
             axes.set_ylim(-0.05, 1.05)  # or a flat line at 0 would get ticks at negative rates
         axes.set_xlabel(self.against.label)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
     def _draw_arm(self, axes: Axes, arm: Arm, stroke: Stroke) -> None:
-        metric, spent = self.setting.spec.metric, self.against.spent(arm)
-        values = arm.values(metric, arm.curves)
+        spent, values = self.against.spent(arm), self._values(arm)
         every = math.ceil(len(spent) / MARKERS_PER_CURVE)
         axes.plot(spent, values.mean(axis=0), markevery=every, **stroke._asdict())
         if len(values) > 1:
-            axes.fill_between(spent, *band(values, metric), color=stroke.color, alpha=0.12, linewidth=0)
+            ends = band(values, self.measure)
+            axes.fill_between(spent, *ends, color=stroke.color, alpha=0.12, linewidth=0)
+
+    def _values(self, arm: Arm) -> np.ndarray:
+        return arm.values(self.setting.column(self.measure), arm.curves)
 
     def _hidden(self) -> list[str]:
         """In a short run, one curve can lie exactly on another."""
         finished = {arm: label for label, arm in self._labelled().items() if arm.curves}
-        metric = self.setting.spec.metric
         alike = grouped(
-            finished,
-            lambda arm: [
-                self.against.spent(arm).tolist(),
-                arm.values(metric, arm.curves).mean(axis=0).tolist(),
-            ],
+            finished, lambda arm: [self.against.spent(arm).tolist(), self._values(arm).mean(axis=0).tolist()]
         )
         if len(alike) == 1 < len(finished):
             return ["All curves coincide"]

@@ -37,7 +37,8 @@ def ablation(choices: Sequence[tuple[Setting, list[Arm]]], against: Effort) -> l
 
 def curves_page(panels: Sequence[Panel], remark: str = "", columns: int | None = None) -> Page:
     efforts = dict.fromkeys(panel.against.caption for panel in panels if isinstance(panel, Curves))
-    titles = dict.fromkeys(panel.setting.title for panel in panels if panel.setting.ends_on_other_problems)
+    uneven = [panel.setting for panel in panels if panel.setting.ends_on_other_problems]
+    titles = dict.fromkeys(s.title + f" ({s.test_set_title})" * bool(s.test_set) for s in uneven)
     last = f"The last point is on other problems than the rest in {', '.join(titles)}." * bool(titles)
     return Page(panels, " ".join(filter(None, [*_bands(panels), last, remark, *efforts])), columns)
 

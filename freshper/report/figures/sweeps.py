@@ -33,17 +33,15 @@ def sweep_pages(settings: Sequence[Setting], against: Effort) -> dict[str, Page]
     pages = {}
     for method in methods_of(settings):
         title = next(arm.name for arm in arms if arm.method == method)
-        pages[f"heatmap_{_file_name(method)}"] = replace(
+        pages[f"heatmap_{file_name(method)}"] = replace(
             _heat_maps(settings, method), title=f"Heat map: {title}"
         )
     for key in sorted({key for arm in arms for key in arm.swept}):
-        pages[f"sweep_{_file_name(key)}"] = replace(
-            _key_curves(settings, key, against), title=f"Sweep: {key}"
-        )
+        pages[f"sweep_{file_name(key)}"] = replace(_key_curves(settings, key, against), title=f"Sweep: {key}")
     return pages | {"compute": _compute(settings), "window": _window(settings, against)}
 
 
-def _file_name(text: str) -> str:
+def file_name(text: str) -> str:
     """`mine:Mine` becomes `mine-Mine`. A digest keeps apart the names that lose more than their colon."""
     name = re.sub(r"[^\w.]", "-", text)
     if re.fullmatch(r"[\w.:]{1,60}", text):

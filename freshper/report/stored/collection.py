@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from freshper.report.stored.csv_files import write_csv
-from freshper.report.stored.records import FORMAT, DriftRecord, Point, R, Record, Run
+from freshper.report.stored.records import FORMAT, SPARSE_COLUMNS, DriftRecord, Point, R, Record, Run
 from freshper.report.stored.run_files import StoredRun, read_runs, swept_values
 from freshper.report.stored.samples import exhibited, write_samples
 from freshper.swept import splits_a_setting
@@ -47,7 +47,12 @@ def renamed(records: Sequence[R], swept: dict[str, str]) -> list[R]:
 
 
 def _write(path: Path, records: Sequence[Record], kind: type[Record]) -> None:
-    columns = ["format", "env", "arm", *(name for name in kind.model_fields if name != "swept")]
+    columns = [
+        "format",
+        "env",
+        "arm",
+        *(name for name in kind.model_fields if name not in ("swept", *SPARSE_COLUMNS)),
+    ]
     write_csv(path, [record.as_row() for record in records], columns)
 
 

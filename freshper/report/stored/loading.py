@@ -111,6 +111,8 @@ def _arm(runs: list[Run], records: Records, styles: dict[str, MethodStyle]) -> A
         drifts=[drift for run in complete for drift in records.drifts[run.run_name]],
         samples=[sample for run in complete for sample in records.samples[run.run_name]],
         commits={run.commit for run in complete if run.commit},
+        evaluated_at=next((run.evaluated_at for run in runs if run.evaluated_at is not None), None),
+        accepted_changes=[run.accepted_changes.splitlines() for run in runs if run.accepted_changes],
     )
 
 
@@ -130,11 +132,25 @@ def _check_curves(runs: list[Run], curves: dict[str, list[Point]], folder: Path)
             )
 
 
+def _how_evaluated(run: Run) -> dict[str, object]:
+    """Not even a sweep may vary these within a setting.
+
+    Arms may differ in a training temperature that they are also evaluated at. `closest` pairs no such arms.
+    """
+    return {
+        "eval_temperature": "null" if run.eval_temperature is None else run.eval_temperature,
+        "eval_samples": run.eval_samples or 1,
+        "test_sets": run.test_sets or "none",
+        "the digest of their test_sets": run.test_sets_digest,
+    } | ({} if run.evaluated_at is None else {f"the temperature of {run.arm}": run.evaluated_at})
+
+
 def _check_comparable(runs: list[Run], curves: dict[str, list[Point]], folder: Path) -> None:
     arm_keys = {key for run in runs for key in _arm_values(run)}
     first_seen: dict[str, tuple[str, object]] = {}
     for run in runs:
         facts = run.model_dump(include=set(SHARED_BY_A_SETTING) - arm_keys, exclude_none=True)
+        facts |= _how_evaluated(run)
         if run.is_complete:
             facts["the fingerprint of their start weights and data"] = run.inputs
             facts["evaluated iterations"] = [point.iteration for point in curves[run.run_name]]

@@ -19,6 +19,12 @@ from freshper.swept import short_key
 FORMAT = 3
 SWEPT = "swept."  # begins the name of each swept key's column
 Tau = Annotated[float, Field(gt=0)]
+Temperature = Annotated[FiniteFloat, Field(ge=0)]
+SPARSE_COLUMNS = (
+    *("temperature", "eval_temperature", "eval_samples"),
+    *("test_sets", "test_sets_digest", "accepted_changes"),
+)
+"""Of `runs.csv`, and written only if some run has a value, so that an older study's file stays as it is."""
 
 
 class Record(BaseModel):
@@ -87,15 +93,39 @@ class Run(Record):
     method_title: str | None = None
     method_colour: Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")] | None = None
     method_marker: str | None = None
+    # Empty where the spec leaves the key at its default. Older files lack `temperature` too.
+    temperature: Temperature | None = None
+    eval_temperature: Temperature | None = None
+    eval_samples: Annotated[int, Field(gt=0)] | None = None
+    test_sets: Annotated[str, Field(pattern=r"^[\w.-]+( [\w.-]+)*$")] | None = None
+    """Their names, between spaces."""
+    test_sets_digest: str | None = None
+    accepted_changes: str | None = None
+    """The reason for each change of code that the user accepted, one on a line."""
+
+    @property
+    def evaluated_at(self) -> float | None:
+        """The temperature, if it is known."""
+        return self.temperature if self.eval_temperature is None else self.eval_temperature
 
     @property
     def style(self) -> MethodStyle | None:
         parts = [part or "" for part in (self.method_title, self.method_colour, self.method_marker)]
         return MethodStyle(*parts) if any(parts) else None
 
+    def as_row(self) -> dict[str, Any]:
+        row = super().as_row()
+        return {key: value for key, value in row.items() if value is not None or key not in SPARSE_COLUMNS}
+
     @property
     def is_complete(self) -> bool:
         return self.state == "complete"
+
+
+def column_of(measure: str) -> str:
+    """In `curves.csv`. A measure keeps its `eval_` only if the bare name is taken, as `episodes` is."""
+    is_ours = measure in {"arm", *Point.model_fields} - {"success", "score", "problems", "eval_episodes"}
+    return f"eval_{measure}" if is_ours or measure.startswith(SWEPT) else measure
 
 
 class Point(Record):

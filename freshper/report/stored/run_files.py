@@ -15,13 +15,17 @@ import yaml
 
 from freshper.errors import UserError, check_format
 from freshper.io import RETRAIN, json_rows, parse_mapping
-from freshper.report.stored.records import FORMAT, DriftRecord, Point, Record, Run, Sample, parse
+from freshper.report.stored.records import FORMAT, DriftRecord, Point, Run, Sample, column_of, parse
 from freshper.report.stored.samples import EPISODES, abridged, exhibited
 from freshper.swept import value_at, value_text
 
 LABELS = ("title", "metric", "figure", "default_tau")
 LOOK = ("title", "colour", "marker")
-RUN_KEYS = ("env", "method", "tau", "seed", "scale", "iterations", "age_unit", "eval_split", "model")
+RUN_KEYS = (
+    *("env", "method", "tau", "seed", "scale", "iterations", "age_unit", "eval_split", "model"),
+    *("temperature", "eval_temperature"),
+)
+LONGEST_REASON = 500
 COUNTS = ("iteration", "episodes", "updates", "tokens", "episodes_trained", "tokens_trained")
 PROGRESS = {name: name for name in (*COUNTS, "train_seconds")} | {"seconds": "time_total"}
 EVALUATION = {"success": "eval_success", "score": "eval_score", "problems": "eval_problems"}
@@ -32,6 +36,9 @@ ADDED_SINCE_FORMAT_1 = {
     **{"window": 4, "coefficients": "adaptive", "divergence_bound": 2.0},
     **{"chat_template_kwargs": {}, "stop_strings": [], "final_eval": "sample", "device": "auto"},
     **{"offload_reference": True, "checkpoint_minutes": None},
+    **{"eval_temperature": None, "eval_samples": 1, "pass_at": [], "test_sets": {}},
+    **{"keep_iterations": [], "keep_best": False, "lr_schedule": "cosine"},
+    **{"accept_code_change": None, "stop_patience": 20.0},
 }
 """A run that finished before a key existed behaved as its default does."""
 YAML_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
@@ -86,6 +93,7 @@ def parse_spec(text: bytes, path: Path) -> dict[str, Any]:
         "label": ", ".join(LABELS),
         "look": ", ".join(LOOK),
         "swept": "keys to values",
+        "test_sets": "names to test sets",
     }.items():
         if not isinstance(({"look": {}} | spec).get(key), dict):
             raise UserError(f"{path}: {key} should be a mapping of {parts}. {RETRAIN}")
@@ -94,12 +102,22 @@ def parse_spec(text: bytes, path: Path) -> dict[str, Any]:
 
 def planned_run(spec: dict[str, Any], path: Path, progress: Mapping[str, object]) -> Run:
     swept = swept_values(spec, map(str, spec["swept"]))
-    own = {"format": FORMAT, "swept": swept, "changed": " ".join(swept)}
+    own = {"format": FORMAT, "swept": swept, "changed": " ".join(swept)} | _evaluation(spec)
     places = {name: name for name in RUN_KEYS if name in spec}
     places |= {name: f"label.{name}" for name in (*LABELS, "rehearsal")}
     places |= {f"method_{name}": f"look.{name}" for name in LOOK}
     values = {name: value_at(spec, place) for name, place in places.items()}
     return parse(Run, {**values, **own, **progress}, str(path), RETRAIN, places)
+
+
+def _evaluation(spec: dict[str, Any]) -> dict[str, object]:
+    samples, sets = spec["eval_samples"], {str(name): one for name, one in spec["test_sets"].items()}
+    named = {"test_sets": " ".join(sorted(sets)), "test_sets_digest": _digest(sets)} if sets else {}
+    return {"eval_samples": None if samples == 1 else samples, **named}
+
+
+def _digest(values: object) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def swept_values(spec: dict[str, Any], keys: Iterable[str]) -> dict[str, str]:
@@ -119,8 +137,20 @@ def _origin(folder: Path) -> dict[str, object]:
     if not (path := folder / "provenance.json").exists():  # the run has not started
         return {}
     provenance = _document(path, "provenance")
-    inputs = json.dumps(provenance["fingerprints"], sort_keys=True).encode()
-    return {"inputs": hashlib.sha256(inputs).hexdigest()[:16], "commit": provenance["starts"][-1]["commit"]}
+    return {
+        "inputs": _digest(provenance["fingerprints"]),
+        "commit": provenance["starts"][-1]["commit"],
+        "accepted_changes": "\n".join(_reasons(provenance.get("accepted", []), path)) or None,
+    }
+
+
+def _reasons(accepted: object, path: Path) -> Iterator[str]:
+    """Each as one line, without the characters that a terminal would obey."""
+    for change in accepted if isinstance(accepted, list) else [None]:
+        if not (isinstance(change, dict) and isinstance(change.get("reason"), str)):
+            raise UserError(f"{path}: accepted should be a list of mappings, each with a reason. {RETRAIN}")
+        line = " ".join("".join(c if c.isprintable() else " " for c in change["reason"]).split())
+        yield line[:LONGEST_REASON] + "…" * (len(line) > LONGEST_REASON) or "no reason given"
 
 
 def _read_curve(path: Path, run: Run) -> list[Point]:
@@ -128,7 +158,8 @@ def _read_curve(path: Path, run: Run) -> list[Point]:
     for place, row in _rows(path):
         last_iteration = row.get("iteration")
         surprisals.append(_number(row, "surprisal"))
-        measured = {_column(key): key for key in row if key.startswith("eval_") and row[key] is not None}
+        evaluated = [key for key in row if key.startswith("eval_") and row[key] is not None]
+        measured = {column_of(key.removeprefix("eval_")): key for key in evaluated}
         if measured:
             evaluating += _number(row, "time_evaluate")
             if not math.isnan(training := _number(row, "time_total") - evaluating):
@@ -171,12 +202,6 @@ def _read_samples(folder: Path, run: Run) -> Iterator[Sample]:
                 Sample, row | run.identity | {"moment": moment, "number": number}, place, RETRAIN, {}
             )
             yield abridged(sample, folder, RETRAIN)
-
-
-def _column(key: str) -> str:
-    """A measure drops its prefix unless the bare name is taken, as with `eval_episodes`."""
-    name = key.removeprefix("eval_")
-    return key if name in (*PROGRESS, "surprisal", "arm") or name in Record.model_fields else name
 
 
 def _rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:

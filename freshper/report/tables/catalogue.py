@@ -11,6 +11,7 @@ from freshper.report.study import REHEARSAL, Setting
 from freshper.report.tables.across import across_table
 from freshper.report.tables.claims import claim_tables
 from freshper.report.tables.cut_short import cut_short_table
+from freshper.report.tables.evaluation import evaluation_table
 from freshper.report.tables.markup import Table, as_latex, as_markdown
 from freshper.report.tables.paper import paper_table
 from freshper.report.tables.peaks import peaks_table
@@ -27,6 +28,7 @@ def write_tables(
     tables = {
         "peaks": peaks_table(settings),
         **result_tables(settings),
+        "evaluation": evaluation_table(settings),
         "across": across_table(settings),
         "reaching": reaching_table(settings),
         "paper": paper_table(settings),

@@ -54,6 +54,21 @@ def cut_short_notes(settings: Sequence[Setting]) -> list[str]:
     return [note] * bool(places)
 
 
+def final_notes(settings: Sequence[Setting]) -> list[str]:
+    """The same for named test sets at their last evaluation, which this table does not cover."""
+    places = [
+        f"{noun} on {setting.full_title}, {setting.test_set_title}"
+        for setting in settings
+        for name, noun in MEASURES.items()
+        if any(
+            round(float(arm.values(setting.column(name), arm.curves)[:, -1].mean()), 8) >= LARGE
+            for arm in setting.arms
+            if arm.curves
+        )
+    ]
+    return [f"Some arm had {LARGE:.0%} or more cut short: {'; '.join(places)}."] * bool(places)
+
+
 def _largest(setting: Setting, name: str) -> float:
     shares = [_shares(arm).get(f"{moment}_{name}", 0.0) for arm in setting.arms for moment in MOMENTS]
     return round(max(shares), 8)

@@ -1,16 +1,27 @@
 """The main table and the ablation tables."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
 from freshper.report.methods import BASELINE
-from freshper.report.numbers import ABSENT, estimate_columns, interval, number, percent, places_for, rounded
+from freshper.report.numbers import (
+    ABSENT,
+    counted,
+    estimate_columns,
+    interval,
+    number,
+    percent,
+    places_for,
+    rounded,
+)
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, Estimate, Gain, final_measures, gain, summaries
 from freshper.report.stored.records import swept_columns
 from freshper.report.study import LAST, Arm, Setting, grouped, spelled, varied_keys, with_values
 from freshper.report.tables import cut_short
+from freshper.report.tables.evaluation import TIMEOUTS, temperature_notes, timeout_notes
 from freshper.report.tables.markup import Section, Table
 
 HEADER = ("Method", "τ", "Seeds", "Start", "Final", "Peak", "Mean", "Δ final", "Δ peak", "Also final")
@@ -31,11 +42,8 @@ SettingResults = tuple[Setting, list[ArmResults]]
 
 def result_tables(settings: Sequence[Setting]) -> dict[str, Table | None]:
     main = [(setting, [_row(setting, arm) for arm in setting.main_arms()]) for setting in settings]
-    tables: dict[str, Table | None] = {
-        "main": _table(
-            "Main results", HEADER, main, [*cut_short.cut_short_notes(settings), *_further_measures(main)]
-        )
-    }
+    remarks = [*_accepted_changes(settings), *cut_short.cut_short_notes(settings), *_further_measures(main)]
+    tables: dict[str, Table | None] = {"main": _table("Main results", HEADER, main, remarks)}
     ablations = {
         "tau": ("The decay constant τ", HEADER, _tau_rows),
         "importance_weights": ("Importance weights (IS)", HEADER, _weight_rows),
@@ -111,6 +119,10 @@ def _details(setting: Setting, rows: list[ArmResults]) -> str:
     details = [setting.metric_name, f"{spec.scale} scale", f"{spec.iterations} iterations"]
     if setting.problems_text:
         details.append(setting.problems_text)
+    if setting.samples > 1:
+        details.append(f"{setting.samples} samples per problem")
+    if setting.samples > 1 or spec.eval_temperature is not None:
+        details.append(setting.temperature_text)
     if any(arm.tau for arm in setting.arms):
         details.append(f"τ in {setting.age_unit}")
     held = []
@@ -158,15 +170,34 @@ def _gain_cells(over_baseline: Gain, places: int) -> dict[str, str]:
     }
 
 
+def _accepted_changes(settings: Sequence[Setting]) -> Iterator[str]:
+    if runs := [reasons for setting in settings for arm in setting.arms for reasons in arm.accepted_changes]:
+        reasons = dict.fromkeys(chain(*runs))
+        yield (
+            f"{counted(len(runs), 'run')} went on after a change to the code, so these results may mix "
+            f"versions of it. Reason{'s' * (len(reasons) > 1)} given: {'; '.join(reasons)}"
+        )
+
+
 def _further_measures(blocks: list[SettingResults]) -> Iterator[str]:
     for setting, rows in blocks:
         by_measure = defaultdict(list)
         for row in rows:
             for name, value in row.finals.items():
-                if name not in ("success", "score", "valid", *cut_short.MEASURES):
+                if not _is_shown_elsewhere(name, setting):
                     by_measure[name].append(f"{row.arm.name} {number(value.mean, places_for([value]))}")
         for name, values in by_measure.items():
             yield f"Final {name.replace('_', ' ')} on {setting.full_title}: {', '.join(values)}."
+        yield from timeout_notes(setting, [row.arm for row in rows])
+
+
+def _is_shown_elsewhere(column: str, setting: Setting) -> bool:
+    of_test_sets = tuple(one.column("") for one in setting.on_each_test_set() if one.test_set)
+    return (
+        column in ("success", "score", "valid", TIMEOUTS, *cut_short.MEASURES)
+        or column.startswith(of_test_sets)
+        or re.fullmatch(r"(avg|pass)@\d+", column) is not None
+    )
 
 
 def _notes(blocks: list[SettingResults], header: Sequence[str]) -> Iterator[str]:
@@ -182,6 +213,7 @@ def _notes(blocks: list[SettingResults], header: Sequence[str]) -> Iterator[str]
         yield f"Δ is the gain over on-policy, paired by seed{relative}."
     if any(row.arm.changes for row in rows):
         yield "Δ needs on-policy with the same backbone, and takes the arm that shares most swept values."
+    yield from temperature_notes([setting for setting, _ in blocks])
     for setting, own in blocks:
         for row in own:
             baseline = setting.baseline_of(row.arm)
