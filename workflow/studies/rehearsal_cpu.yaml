@@ -33,6 +33,12 @@ per_env:
     batch_size: 4
     context: 768
     reply_tokens: 24
+  # In so few turns, a group's episodes differ in reward only if some replies are still malformed.
+  sokoban_simple: &half_taught
+    batch_size: 4
+    warm_start: {reaches: 0.25, check_every: 3, check_episodes: 4}
+  sokoban_hard: *half_taught
+  cliffwalking: *half_taught
   # Only a success gives the next three a gradient, and guesses rarely succeed.
   frozenlake: {batch_size: 8, context: 230}
   aime:
