@@ -1,6 +1,7 @@
 """A user's own method, loss and estimator, from the study file to the checkpoint."""
 
 import random
+import re
 from collections import Counter, defaultdict, deque, namedtuple
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from support import spec_for, spy_on_updates, trainer_for, trajectory
+from support import ROOT, spec_for, spy_on_updates, trainer_for, trajectory
 
 from freshper.config.spec import RunSpec
 from freshper.config.study import Study
@@ -206,3 +207,15 @@ def test_a_wrong_path_or_key_fails_when_the_study_is_planned(study, text, module
 def test_a_key_of_a_method_that_is_not_there_is_refused():
     with pytest.raises(UserError, match="unknown key 'kept'"):
         spec_for("any", kept=3)
+
+
+@pytest.mark.parametrize(
+    ("page", "keys"),
+    [("tutorial", {"method": "Mine"}), ("own-method", {"method": "Successes", "backbone": "LeaveOneOut"})],
+)
+def test_the_manuals_classes_pass_the_check(tmp_path, monkeypatch, page, keys):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
+    module = f"from_{page.replace('-', '_')}"
+    Path(f"{module}.py").write_text("\n".join(blocks))
+    assert check_method(**{key: f"{module}:{name}" for key, name in keys.items()})[-1]["replay_age"] > 0
