@@ -52,8 +52,8 @@ class RunFolder:
 
     def is_finished(self) -> bool:
         try:
-            return "final_success" in json.loads(self.result_file.read_bytes())
-        except (FileNotFoundError, ValueError, TypeError):  # a damaged result is none
+            return isinstance(json.loads(self.result_file.read_bytes()), dict)
+        except (FileNotFoundError, ValueError):  # a damaged result is none
             return False
 
     def freeze(self, spec: RunSpec) -> None:

@@ -44,7 +44,7 @@ def check_inputs(folder: RunFolder, spec: RunSpec, fingerprints: dict[str, str])
     begun = [run for run in (folder, *map(RunFolder, others)) if run.saved() or run.result_file.exists()]
     stored = {run.path: document for run in begun if (document := read(run))}
     known = [one["fingerprints"] for document in stored.values() for one in document.get("accepted", [])]
-    now, accepted = fingerprints | _digests(own_code(spec)), {}
+    now, accepted = fingerprints | _digests(own_code(spec)), dict[str, str]()
     for path, document in stored.items():
         earlier = document["fingerprints"] | _digests(document.get("code", {}))
         changed = {name: value for name, value in now.items() if earlier.get(name, value) != value}

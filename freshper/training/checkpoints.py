@@ -134,7 +134,7 @@ def resume(loop: TrainingLoop, run: RunFolder) -> list[MetricsRow]:
 
 def _progress(loop: TrainingLoop) -> dict[str, object]:
     length = {"planned": loop.spec.iterations, "length_was_read": loop.parts.method.run.length_was_read}
-    return {"counts": asdict(loop.counts), "staleness": loop.by_age.state()} | length
+    return {"counts": asdict(loop.counts), "staleness": loop.by_age.state(), **length}
 
 
 def _newest_sound(run: RunFolder) -> Path | None:

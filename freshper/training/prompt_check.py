@@ -38,9 +38,11 @@ def check_prompts(spec: RunSpec, source: ModelSource, fingerprints: dict[str, st
 
 
 def _check(spec: RunSpec, chat: Chat) -> None:
-    splits: list[Split] = ["train", "test"] + ["validation"] * spec.validates  # type: ignore[assignment]
+    splits: list[tuple[str | None, Split]] = [(None, "train"), (None, "test")]
+    splits += [(None, "validation")] if spec.validates else []
+    splits += [(name, "test") for name in spec.test_sets]
     faults = []
-    for test_set, split in [(None, split) for split in splits] + [(name, "test") for name in spec.test_sets]:
+    for test_set, split in splits:
         env = env_factory(spec, test_set)()
         for number in range(env.count_problems(split) or 0):
             observation = env.reset(number, split)

@@ -23,7 +23,7 @@ from freshper.training.loop import TrainingLoop
 FIXTURES = Path(__file__).parent
 
 
-@pytest.fixture(params=["v1", "v2"])
+@pytest.fixture(params=["v1", "v2", "v3"])
 def stopped(request, tmp_path, monkeypatch):
     """The folder of a study's stopped run. Its other run has finished."""
     monkeypatch.chdir(shutil.copytree(FIXTURES / request.param, tmp_path / "copy"))

@@ -1,0 +1,82 @@
+format: 3
+env: frozenlake_vlm
+method: fifo
+tau: null
+seed: 0
+scale: mini
+label:
+  title: FrozenLake (vision)
+  metric: success
+  figure: vision
+  default_tau: 30.0
+  rehearsal: false
+look:
+  title: FIFO
+  colour: '#D55E00'
+  marker: <
+swept:
+  replay_ratio: 2.0
+environment: freshper.envs.frozenlake:FrozenLake
+rules:
+  max_turns: 2
+  format_penalty: 0.15
+  size: 4
+  hole_chance: 0.2
+  slippery: false
+  cell_pixels: 7
+model: model
+image_side: null
+chat_template_kwargs: {}
+warm_start: null
+iterations: 3
+batch_size: 2
+group_size: 2
+context: 4096
+reply_tokens: 3
+stop_strings: []
+temperature: 0.99
+backbone: reinforce
+loss: clip
+learning_rate: 0.0005
+lr_schedule: cosine
+warmup_iterations: 1
+max_grad_norm: 1.0
+ratio_clip: 0.2
+kl_loss: 0.05
+entropy_bonus: 0.01
+age_unit: updates
+eval_every: 2
+eval_episodes: 1
+eval_samples: 1
+pass_at: []
+eval_temperature: null
+test_sets: {}
+keep_iterations: []
+keep_best: false
+eval_split: test
+final_eval: sample
+device: auto
+learner: torch
+sampler: transformers
+dtype: float32
+zero_stage: 2
+cpu_offload: false
+offload_reference: true
+gradient_checkpointing: false
+micro_batch_tokens: 4096
+parallel_episodes: 128
+kv_cache_gb: 1.0
+max_logprob_gap: 0.25
+threads: 1
+checkpoint_every: 50
+checkpoint_minutes: null
+stop_patience: 20.0
+accept_code_change: null
+trackers: []
+capacity: 3
+whiten_replay: false
+replay_ratio: 2.0
+positive_bias: 0.0
+gamma: 1.0
+kl_reward: 0.1
+advantage_clip: 20.0
