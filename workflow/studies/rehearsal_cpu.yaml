@@ -48,8 +48,10 @@ per_env:
     context: 768
   gsm8k:
     data: {hub: "stand-in:openai/gsm8k", config: main}
+    warm_start: {batch_size: 2, check_every: 10, check_episodes: 4}
     batch_size: 32
     context: 384
+    reply_tokens: 16
   geoqa:
     data: {hub: "stand-in:leonardPKU/GEOQA_R1V_Train_8K"}
     model: HuggingFaceTB/SmolVLM-256M-Instruct
