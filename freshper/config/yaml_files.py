@@ -63,7 +63,7 @@ def parse(text: str | bytes, source: object) -> Any:
         line = lines[number] if number < len(lines) else ""
         # The repr shows the tabs and no-break spaces that an editor hides.
         raise UserError(
-            f"{source}, line {number + 1}: {error.problem}, at or just before {line!r}. "
+            f"{source}, line {number + 1}: {error.problem}, at or just before {line[:200]!r}. "
             "Write one 'key: value' a line, with plain spaces."
         ) from None
     except yaml.YAMLError:

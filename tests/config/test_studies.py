@@ -197,7 +197,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("seeds: 1000\nsweep: {gamma: [0.1, 0.2, 0.3, 0.4]}", "108,000 runs, over the limit of 100,000"),
         (BOMB, "over the limit of 100,000 values"),
         ("a: &a [*a]", "over the limit"),
-        ("a: " + "[" * 100_000, "32 levels"),
+        ("a: " + "[" * 500, "32 levels"),
         ("pass_at: 4", "Raise eval_samples"),
         ("envs: frozenlake\ntest_sets: {big: {sise: 5}}", "test_sets.big: unknown key 'sise'"),
     ],

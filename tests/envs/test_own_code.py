@@ -47,10 +47,10 @@ def test_a_run_that_recorded_one_file_goes_on_and_one_that_recorded_all_notices(
     run = RunFolder(tmp_path)
     run.result_file.write_text("{}")
     one_file = {"environment": hashlib.sha256(FILES["own_game.py"].encode()).hexdigest()}
-    run.provenance_file.write_text(json.dumps({"fingerprints": one_file}))
+    run.provenance_file.write_text(json.dumps({"fingerprints": one_file, "starts": []}))
     assert check_inputs(run, resolve("frozenlake"), code_fingerprint(game.Game)).fingerprints == one_file
 
-    run.provenance_file.write_text(json.dumps({"fingerprints": code_fingerprint(game.Game)}))
+    run.provenance_file.write_text(json.dumps({"fingerprints": code_fingerprint(game.Game), "starts": []}))
     (tmp_path / "own_kit/weights.py").write_text("bonus = 2")
     with pytest.raises(UserError, match="environment_imports changed"):
         check_inputs(run, resolve("frozenlake"), code_fingerprint(game.Game))

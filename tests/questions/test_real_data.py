@@ -17,7 +17,7 @@ def raw(path):
 def score(env, reply_to):
     """The first-turn reward summed over every row."""
     total = 0
-    for split in ("train", "test"):
+    for split in ("train", "validation", "test"):
         for seed in range(len(env.problems(split))):
             env.reset(seed, split)
             total += env.step(reply_to(env)).reward
@@ -37,7 +37,8 @@ def test_maths_references_score_one_and_a_constant_only_its_share(maths, real_da
 
 def test_every_geoqa_diagram_is_readable(maths, real_data):
     env = maths(real_data / "geoqa", pictures=True)
-    assert len(env.problems("train") + env.problems("test")) == len(raw(real_data / "geoqa/problems.jsonl"))
+    counts = map(env.count_problems, ("train", "validation", "test"))
+    assert sum(counts) == len(raw(real_data / "geoqa/problems.jsonl"))
     assert {env.reset(seed, "test").images[0].mode for seed in range(20)} == {"RGB"}
 
 

@@ -154,7 +154,7 @@ def test_a_queued_job_reads_its_frozen_spec_not_the_study(tmp_path, text_model, 
     plan = Plan({"study": "mine.yaml", "nodes": 2, "learner": "deepspeed"})
     plan.freeze()
     write_study(tmp_path, text_model, alpha=0.9)
-    folder = next(iter(plan.runs))
+    *_, folder = plan.runs
     assert (FrozenPlan().spec(folder).alpha, FrozenPlan().job(folder).nodes) == (0.1, 2)
     assert RunSpec.read(folder / "spec.yaml") == plan.runs[folder]
 
