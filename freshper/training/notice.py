@@ -39,9 +39,11 @@ def noting_sigterm(
                     os._exit(STOPPED)  # the main thread cannot be made to raise
 
     before = signal.signal(signal.SIGTERM, lambda *_: noted.set())
-    threading.Thread(target=watch, daemon=True).start()
+    watcher = threading.Thread(target=watch)
+    watcher.start()
     try:
         yield noted
     finally:
         over.set()
+        watcher.join()  # left to free the engines while Python exits, it would abort the process
         signal.signal(signal.SIGTERM, before)

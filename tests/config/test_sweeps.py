@@ -126,7 +126,7 @@ def test_a_sweep_added_or_widened_later_leaves_the_stored_runs_alone():
     for sweep, count in (("", 2), ("{capacity: [64, 5000]}", 3), ("{capacity: 64, slippery: [no, yes]}", 5)):
         planned = plan(f"methods: [on_policy, fifo]\nsweep: {sweep}")
         finish(planned)
-        now = {path: path.read_text() for path in Path("results/mine").rglob("spec.yaml")}
+        now = {path: path.read_text() for path in Path("results/mine/runs").rglob("spec.yaml")}
         assert len(now) == count and stored.items() <= now.items()
         stored = now
 
