@@ -136,7 +136,7 @@ def test_a_setting_on_other_start_weights_is_refused(fresh_clone):
         publish_study("quick")
 
 
-@pytest.mark.parametrize("step", ["draw", "publish"])
+@pytest.mark.parametrize("step", ["draw", "replace_durably"])
 def test_a_full_disk_loses_nothing(fresh_clone, monkeypatch, step):
     def fail(*_):
         raise OSError(28, "No space left on device")
