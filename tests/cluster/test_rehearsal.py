@@ -7,8 +7,14 @@ import pytest
 from support import command, metrics
 
 pytestmark = [pytest.mark.slurm, pytest.mark.engines, pytest.mark.download]
-# The warm start is skipped, which takes minutes on a CPU. Invalid replies then give the grid its gradient.
-BRIEF = ["envs=sokoban_simple,geoqa", "methods=on_policy", "warm_start=null", "max_turns=2"]
+# The warm start takes minutes on a CPU. Without it no reply is valid, so entropy must give the gradient.
+BRIEF = [
+    "envs=sokoban_simple,geoqa",
+    "methods=on_policy",
+    "warm_start=null",
+    "max_turns=2",
+    "entropy_bonus=0.01",
+]
 
 
 @pytest.mark.skipif(not os.environ.get("FRESHPER_TEST_DATA"), reason="FRESHPER_TEST_DATA is not set")
