@@ -34,6 +34,7 @@ def assert_as_released(folder, name):
         assert {key: ours.get(key) for key in theirs} == theirs | rounded
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_a_released_spec_gives_its_released_metrics(name):
     Path("stored.yaml").write_text(RUNS[name]["spec"])

@@ -9,6 +9,7 @@ from freshper.training.devices import claim_device
 without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use a GPU here")
 
 
+@pytest.mark.slow
 @without_a_gpu
 def test_a_paper_run_without_a_usable_gpu_stops_before_it_fetches_anything(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
@@ -40,6 +41,7 @@ def test_on_a_gpu_the_heads_slices_fill_whole_tiles(places):
     assert slice_width("cuda", places) % 128 == 0 < slice_width("cuda", places)
 
 
+@pytest.mark.slow
 def test_widened_bfloat16_products_and_their_gradients_are_the_exact_ones_rounded():
     script = """
 import torch

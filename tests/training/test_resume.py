@@ -51,6 +51,7 @@ def test_a_stopped_run_goes_on_as_if_undisturbed(spec, undisturbed, tmp_path):
     assert starts(tmp_path) == [0, 3] and "replay_checksum" in metrics(tmp_path)[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["freshper_is", *WAYS_TO_TRAIN])
 def test_every_way_to_train_resumes_exactly_with_pictures(vision_model, tmp_path, way):
     keys = KEYS | {"iterations": 5, "eval_every": 4, "max_turns": 2} | WAYS_TO_TRAIN.get(way, {})
@@ -133,6 +134,7 @@ def test_a_lost_result_is_written_again_without_training(spec, undisturbed, tmp_
     assert (train(folder, spec) / "result.json").read_text() == (undisturbed / "result.json").read_text()
 
 
+@pytest.mark.slow
 def test_a_buffer_takes_little_more_than_its_raw_bytes_and_reloads_equal(tmp_path):
     rng, replies = np.random.default_rng(0), [range(128)] * 3
     tracemalloc.start()
