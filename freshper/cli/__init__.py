@@ -1,7 +1,5 @@
 """The command line, with a file for each command."""
 
-import atexit
-import gc
 import logging
 import os
 import sys
@@ -50,10 +48,6 @@ def _freshper(version: Annotated[bool, typer.Option("--version", help="Print the
 
 
 def main() -> None:
-    # Importing torch and transformers makes very many lasting objects. Full collections, during the
-    # imports and at exit, would spend two seconds on them. Young garbage is collected as usual.
-    gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
     log = logging.getLogger("freshper")
     handler = logging.StreamHandler(_CurrentStderr())
     log.addHandler(handler)
