@@ -25,6 +25,8 @@ class RunInfo:
     batch_size: int = 1
     group_size: int = 1
     age_unit: Literal["updates", "iterations"] = "updates"
+    problem_pool: int | None = None
+    """How many problems the stream passes over again and again, if it does."""
     length_was_read: bool = False
 
     @property
@@ -54,6 +56,10 @@ class Part:
 
     def check(self) -> None:
         """Raise a ValueError if the run cannot work. It is called when the study is planned."""
+
+    def warnings(self) -> list[str]:
+        """Why the run may not do what its user hopes. They are shown when the study is planned."""
+        return []
 
     def ignored_keys(self) -> set[str]:
         """The keys that cannot change this run. A sweep of one of them adds no runs."""

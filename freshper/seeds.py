@@ -11,6 +11,7 @@ class Stream(IntEnum):
     REPLAY = 3
     EVALUATION = 4
     WARM_START = 5
+    POOL = 6
 
 
 def seeds(stream: Stream, *key: int, count: int = 1) -> list[int]:

@@ -24,6 +24,7 @@ def train(
     out: Annotated[Path | None, Option(help="The run's folder. Default: the folder of a spec.yaml.")] = None,
 ) -> None:
     """Train one run. The same command again resumes it."""
+    from freshper.runs.needs import warn_of_unmet_needs
     from freshper.training import entry
 
     words = words or []
@@ -48,4 +49,5 @@ def train(
         log.warning(
             "Warning: %s=%s does nothing for the method %s as it is set up.", key, keys[key], spec.method
         )
+    warn_of_unmet_needs([spec])
     entry.train(spec, RunFolder(out))

@@ -15,6 +15,7 @@ from pydantic import (
     PositiveInt,
     ValidationError,
     ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -30,6 +31,7 @@ MINIATURE = "miniature"
 """The `model` that is built from scratch for its setting."""
 
 MOST_EVALUATED = 1_000_000
+_AUTO_PASSES = 3  # over the problem pool, as in RePO's script
 RulesOfATestSet = Annotated[
     dict[str, JsonValue], BeforeValidator(lambda typed: {"data": typed} if isinstance(typed, str) else typed)
 ]
@@ -94,6 +96,8 @@ class RunSpec(Config):
     iterations: Annotated[PositiveInt, at_most(1_000_000)] = 400
     batch_size: Annotated[PositiveInt, at_most(100_000)] = 128
     group_size: PositiveInt = 1
+    problem_pool: Annotated[PositiveInt, at_most(10_000_000)] | None = None
+    equal_episodes: bool = False
     context: Annotated[PositiveInt, at_most(10_000_000)] = 2048
     reply_tokens: PositiveInt = 128
     stop_strings: StopStrings = []
@@ -132,6 +136,9 @@ class RunSpec(Config):
     gradient_checkpointing: bool = False
     micro_batch_tokens: PositiveInt = 4096
     parallel_episodes: PositiveInt = 128
+    env_threads: Annotated[PositiveInt, at_most(1024)] = 1
+    lag: Annotated[NonNegativeInt, at_most(64)] = 0
+    samplers: Annotated[NonNegativeInt, at_most(1024)] = 0
     kv_cache_gb: PositiveFloat = 1.0
     max_logprob_gap: PositiveFloat = 0.25
     threads: PositiveInt | None = None
@@ -150,6 +157,17 @@ class RunSpec(Config):
         look = {"title": method.title or method.__name__, "colour": method.colour, "marker": method.marker}
         values = {**method.defaults, "look": look, **values}
         return values | {kind.key: _named(kind, values[kind.key]) for kind in PARTS if kind.key in values}
+
+    @field_validator("problem_pool", mode="before")
+    @classmethod
+    def _size_the_pool(cls, typed: Any, info: ValidationInfo) -> Any:
+        if str(typed).strip().lower() != "auto":
+            return typed
+        # A key that is missing here is itself at fault, and is reported.
+        iterations, episodes, group = (
+            info.data.get(key, 1) for key in ("iterations", "batch_size", "group_size")
+        )
+        return max(1, iterations * (episodes // group) // _AUTO_PASSES)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -205,7 +223,9 @@ class RunSpec(Config):
     def parts(self) -> Parts:
         """New ones, not yet set up. Each gets only the keys that it declares."""
         [seed] = seeds(Stream.REPLAY, self.seed)
-        run = RunInfo(seed, self.iterations, self.batch_size, self.group_size, self.age_unit)
+        run = RunInfo(
+            seed, self.iterations, self.batch_size, self.group_size, self.age_unit, self.problem_pool
+        )
         values, built = dict(self), []
         for kind in (METHODS, ESTIMATORS, LOSSES):
             part = kind.load(values[kind.key])

@@ -97,6 +97,11 @@ class Env(ABC, Generic[R]):
         """One turn of many episodes. Override it to batch a slow tool."""
         return [env.step(reply) for env, reply in zip(envs, replies, strict=True)]
 
+    @classmethod
+    def defines_success(cls, rules: R) -> bool:
+        """Say so if `Step.success` has a meaning even where reports show the score. Some methods need it."""
+        return False
+
     @property
     def shows_images(self) -> bool:
         return False

@@ -41,6 +41,10 @@ class Grid(Env[R]):
     def plan(self) -> list[str] | None:
         """The fewest moves that win from here."""
 
+    @classmethod
+    def defines_success(cls, rules: R) -> bool:
+        return True
+
     @property
     def board_draws(self) -> int:
         return _BOARD_DRAWS

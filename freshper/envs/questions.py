@@ -42,6 +42,10 @@ class Questions(Env[R]):
     problem: Problem
     split: Split
 
+    @classmethod
+    def defines_success(cls, rules: R) -> bool:
+        return True
+
     @property
     def layout(self) -> Layout:
         return Layout(self.shows_images, self.rules.columns, self.rules.prompt_template)

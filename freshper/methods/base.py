@@ -24,6 +24,10 @@ class Trainer(Protocol):
     def step(self) -> int:
         """The clock that ages are measured on: `updates` or `iteration`, as the key `age_unit` says."""
 
+    @property
+    def loss(self) -> Loss:
+        """The run's own, for a method that wraps it."""
+
     def next_problems(self, count: int) -> list[int]:
         """The next problems of the run's stream, which is the same for every method of a seed."""
 
@@ -81,6 +85,10 @@ class Method(Part, ABC):
     """Values of other keys, such as `loss`. They replace the setting's, and a user's replace them."""
     needs_proximal: ClassVar[bool] = False
     """Set it if a loss that the method passes to `update` reads `proximal_logprobs`."""
+    needs_success: ClassVar[bool] = False
+    """Set it if the method reads `episode.success`, so that a task without the notion is warned of."""
+    chooses_problems: ClassVar[bool] = False
+    """Set it unless each iteration calls `collect` once, for one batch of the stream. It rules out `lag`."""
 
     estimator: AdvantageEstimator
     """The run's own."""

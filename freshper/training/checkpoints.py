@@ -111,7 +111,7 @@ def resume(loop: TrainingLoop, run: RunFolder) -> list[MetricsRow]:
     if folder is None:
         return []
     progress = json.loads((folder / _PROGRESS).read_text())
-    loop.counts = Counts(**{"trained": {}} | progress["counts"])  # format 1 did not count that
+    loop.counts = Counts(**{"trained": {}, "extras": {}} | progress["counts"])  # older runs lack those
     # The stretch that ended an extended run now goes on to the next evaluation.
     loop.by_age = ByAge(
         [[next_evaluation(loop.spec, end), *rest] for end, *rest in progress.get("staleness", [])]

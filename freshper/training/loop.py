@@ -14,6 +14,7 @@ from freshper.runs.folder import MetricsRow
 from freshper.training.counts import Counts
 from freshper.training.engines import Engines
 from freshper.training.evaluation import evaluate, summarise, tasks_for
+from freshper.training.problems import ProblemStream
 from freshper.training.verbs import Iteration
 from freshper.trajectory import Trajectory
 
@@ -24,7 +25,7 @@ class TrainingLoop:
     def __init__(self, spec: RunSpec, source: ModelSource, ranks: Ranks) -> None:
         self.spec, self.ranks = spec, ranks
         self.engines = Engines(spec, source, ranks)
-        self.counts, self.by_age = Counts(), ByAge()
+        self.stream, self.counts, self.by_age = ProblemStream(spec), Counts(), ByAge()
         self.parts = spec.parts()
         for part in self.parts if ranks.is_main_process else ():
             part.setup()
@@ -52,9 +53,9 @@ class TrainingLoop:
         return row, episodes
 
     def _lead(self) -> MetricsRow:
-        iteration = Iteration(self.spec, self.parts, self.engines, self.counts, self.by_age)
+        iteration = Iteration(self.spec, self.parts, self.engines, self.stream, self.counts, self.by_age)
         with self.engines.meter("replay"):  # what the verbs leave is the method's own work
-            self.parts.method.iterate(iteration)
+            iteration.run_method()
             row = iteration.metrics()
         buffers = [
             one for one in vars(self.parts.method).values() if isinstance(one, ReplayBuffer | FifoBuffer)

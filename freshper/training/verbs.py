@@ -15,11 +15,11 @@ from freshper.learner.objective import Objective
 from freshper.objectives import Loss
 from freshper.replay.staleness import ByAge, Pool, measure
 from freshper.runs.folder import MetricsRow
-from freshper.seeds import Stream, seeds
 from freshper.training import schedule
 from freshper.training.counts import Counts
 from freshper.training.engines import Engines
 from freshper.training.evaluation import summarise
+from freshper.training.problems import ProblemStream
 from freshper.training.tasks import training_tasks
 from freshper.trajectory import PolicyOutput, Trajectory
 
@@ -29,14 +29,34 @@ _TRAINING_MEASURES = ("success", "score", "valid", "cut_replies", "cut_episodes"
 class Iteration:
     """It does what the method asks, and keeps the accounts that no method should have to."""
 
-    def __init__(self, spec: RunSpec, parts: Parts, engines: Engines, counts: Counts, by_age: ByAge) -> None:
-        self._spec, self._parts, self._engines = spec, parts, engines
+    def __init__(
+        self,
+        spec: RunSpec,
+        parts: Parts,
+        engines: Engines,
+        stream: ProblemStream,
+        counts: Counts,
+        by_age: ByAge,
+    ) -> None:
+        self._spec, self._parts, self._engines, self._stream = spec, parts, engines, stream
         self._counts, self._by_age = counts, by_age
         self._problems_taken = self._groups = self._checksum = 0
         self._fresh: list[Trajectory] = []
         self._at_birth: list[tuple[Trajectory, PolicyOutput]] = []
         self._updates: list[Update] = []
         self._replayed = Pool()
+        self._has_proximal = False
+
+    def run_method(self) -> None:
+        """Once or, with `equal_episodes`, until the run has played a batch for each iteration so far."""
+        if not self._spec.equal_episodes:
+            self._parts.method.iterate(self)
+            return
+        while (played := self._counts.episodes) < self.iteration * self._spec.batch_size:
+            self._has_proximal = False
+            self._parts.method.iterate(self)
+            if self._counts.episodes == played:
+                break
 
     @property
     def iteration(self) -> int:
@@ -51,12 +71,18 @@ class Iteration:
         return self._counts.now(self._spec)
 
     @property
+    def loss(self) -> Loss:
+        return self._parts.loss
+
+    @property
     def seen_at_birth(self) -> list[Trajectory]:
         return [episode for episode, _ in self._at_birth]
 
     def next_problems(self, count: int) -> list[int]:
-        first, self._problems_taken = self._problems_taken, self._problems_taken + count
-        return seeds(Stream.PROBLEMS, self._spec.seed, self.iteration, count=self._problems_taken)[first:]
+        problems = self._stream.take(count, self.iteration, self._problems_taken, self._counts.problems)
+        self._problems_taken += count
+        self._counts.problems += count
+        return problems
 
     def collect(
         self, problems: Sequence[int] | None = None, group_size: int | None = None, *, advantages: bool = True
@@ -79,6 +105,7 @@ class Iteration:
         self._counts.played(episodes)
         self._fresh += episodes
         if episodes and spec.needs_reference:
+            self._counts.scored(episodes)
             scored = zip(episodes, self._engines.score_reference(episodes), strict=True)
             episodes = [replace(episode, reference_logprobs=values.copy()) for episode, values in scored]
         return self.compute_advantages(episodes) if advantages else episodes
@@ -87,7 +114,7 @@ class Iteration:
         if not (episodes := self._episodes("compute_advantages", episodes)):
             return []
         estimator = self._parts.estimator
-        outputs = self._engines.score(episodes) if estimator.critic_weight else []
+        outputs = self._score(episodes) if estimator.critic_weight else []
         with self._engines.meter("collect"):
             done = list(estimator.compute_advantages(episodes, outputs))
         if len(done) != len(episodes) or any(getattr(one, "advantages", None) is None for one in done):
@@ -99,7 +126,7 @@ class Iteration:
 
     def score(self, episodes: Iterable[Trajectory]) -> list[PolicyOutput]:
         episodes = self._episodes("score", episodes)
-        outputs = self._engines.score(episodes) if episodes else []
+        outputs = self._score(episodes) if episodes else []
         self._note_births(episodes, outputs, self.updates)
         return outputs
 
@@ -118,10 +145,7 @@ class Iteration:
             raise self._misuse("update", f"give one finite weight for each of the {len(episodes)} episodes")
         spec, parts, version, now = self._spec, self._parts, self.updates, self.step
         loss = loss or parts.loss
-        if not self._updates and (parts.loss.needs_proximal or parts.method.needs_proximal):
-            self._engines.keep_proximal()
-        if loss.needs_proximal and not (parts.loss.needs_proximal or parts.method.needs_proximal):
-            raise self._misuse("update", "set `needs_proximal = True` on the method, as its loss needs that")
+        self._prepare_proximal(loss, episodes)
         objective = Objective(loss, spec.kl_loss, spec.entropy_bonus, parts.estimator.critic_weight)
         rate = schedule.learning_rate(spec, self.iteration)
         update = self._engines.update(episodes, objective, rate, scales, denominator)
@@ -151,6 +175,22 @@ class Iteration:
             row |= {f"replay_{name}": value for name, value in figures.items()}
         return row
 
+    def _score(self, episodes: list[Trajectory]) -> list[PolicyOutput]:
+        self._counts.scored(episodes)
+        return self._engines.score(episodes)
+
+    def _prepare_proximal(self, loss: Loss, episodes: list[Trajectory]) -> None:
+        if not (self.loss.needs_proximal or self._parts.method.needs_proximal):
+            if loss.needs_proximal:
+                raise self._misuse(
+                    "update", "set `needs_proximal = True` on the method, as its loss needs that"
+                )
+        elif not self._has_proximal:
+            self._engines.keep_proximal()
+            self._has_proximal = True
+        elif loss.needs_proximal:  # the weights have moved on, so the learner makes a second pass
+            self._counts.scored(episodes)
+
     def _note_births(self, episodes: list[Trajectory], outputs: list[PolicyOutput], version: int) -> None:
         for episode, output in zip(episodes, outputs, strict=True):
             if episode.version == version and episode.usage.birth_logprobs is None:
@@ -161,14 +201,15 @@ class Iteration:
         self, episodes: list[Trajectory], outputs: list[PolicyOutput], version: int, now: int
     ) -> None:
         """An episode is replayed unless this update is the learner's first sight of it, at its birth."""
-        replayed = [
-            (episode, output)
-            for episode, output in zip(episodes, outputs, strict=True)
-            if episode.version < version or episode.usage.birth_logprobs is not None
-        ]
+        replayed, met = [], set()
+        for episode, output in zip(episodes, outputs, strict=True):
+            if episode.version < version or episode.usage.birth_logprobs is not None or episode.usage in met:
+                replayed.append((episode, output))
+            met.add(episode.usage)
         if not replayed:
             return
         drawn, seen = zip(*replayed, strict=True)
+        self._counts.replayed(drawn)
         for episode in drawn:
             episode.usage.replays += 1
         staleness = measure(drawn, seen, now, self._spec.ratio_clip)
@@ -180,8 +221,8 @@ class Iteration:
 
     def _episodes(self, verb: str, given: Iterable[Trajectory]) -> list[Trajectory]:
         episodes = list(given)
-        for other in (one for one in episodes if not isinstance(one, Trajectory)):
-            raise self._misuse(verb, f"give it episodes from `collect`, not a {type(other).__name__}")
+        if others := [one for one in episodes if not isinstance(one, Trajectory)]:
+            raise self._misuse(verb, f"give it episodes from `collect`, not a {type(others[0]).__name__}")
         return episodes
 
     def _misuse(self, verb: str, cure: str) -> UserError:

@@ -13,6 +13,7 @@ from freshper.config.study import Study
 from freshper.errors import UserError
 from freshper.runs.continuing import carry_over, check_spec
 from freshper.runs.folder import RunFolder
+from freshper.runs.needs import warn_of_unmet_needs
 from freshper.runs.start_weights import RECORD, needs_warm_start, setup_folder
 from freshper.workflow import as_typed, container
 from freshper.workflow.jobs import Job
@@ -112,6 +113,7 @@ class Plan(FrozenPlan):
         self.site = site or Site()
         self.study = Study.load(keys.pop("study", "quick"), keys)
         self.runs = self.study.runs()
+        warn_of_unmet_needs(spec for spec in self.runs.values() if spec.seed == self.study.grid.seeds[0])
         self.setups = {setup_job_folder(self.study.results, spec): spec for spec in self.runs.values()}
         sizing = Sizing(self.study, typed, self.site)
         self.jobs = {

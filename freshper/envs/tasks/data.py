@@ -71,6 +71,10 @@ class DataTask(Maths):
         if rules.reward or rules.prompt_template:  # then the user says how to answer
             self.instructions = ""
 
+    @classmethod
+    def defines_success(cls, rules: MathsRules) -> bool:
+        return not (isinstance(rules, DataRules) and rules.reward and rules.success_at is None)
+
     @property
     def layout(self) -> Layout:
         layout = replace(super().layout, questions=_PROMPT_FIRST)
