@@ -15,9 +15,7 @@ from freshper.report.stored.origins import unpack_specs
 def report(
     study: Annotated[str, Argument(help="A study's name or its results folder.")] = "quick",
     published: Annotated[bool, Option("--published", help="Redraw the published results instead.")] = False,
-    against: Annotated[
-        str, Option(help="The curves' axis: iterations, episodes, updates, tokens, compute or seconds.")
-    ] = "iterations",
+    against: Annotated[str, Option(help=f"The curves' axis: {', '.join(EFFORTS)}.")] = "iterations",
 ) -> None:
     """Draw a study's tables, figures and report.html from the runs that have finished."""
     print(redraw_published(against) if published else report_study(study, against))

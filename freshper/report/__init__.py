@@ -20,8 +20,8 @@ def draw(study_folder: Path, figures_folder: Path, against: str = "iterations") 
 
     It reads only the files that `collect` wrote into `study_folder`, so the runs need not be there. Tables
     and the page go to `study_folder`, and figures to `figures_folder`. Learning curves are drawn `against`
-    iterations, episodes, updates, tokens, compute or seconds. Damaged files, and runs that cannot be
-    compared, raise `UserError`.
+    iterations, episodes, updates, tokens, compute, total_compute or seconds. Damaged files, and runs that
+    cannot be compared, raise `UserError`.
 
     Example:
         print(draw(Path("results/quick"), Path("paper_figures/quick"), against="episodes"))

@@ -21,13 +21,18 @@ class Effort(NamedTuple):
 
     def spent(self, arm: Arm) -> np.ndarray:
         """By each evaluation, in the mean over seeds."""
-        if not self.is_recorded(arm):
+        return self.by_seed(arm).mean(axis=0)
+
+    def by_seed(self, arm: Arm) -> np.ndarray:
+        """Shaped (seeds, evaluations)."""
+        if lacking := [column for column in self.weights if not arm.has_recorded(column)]:
+            age = "by an older version" if lacking[0] == "tokens_scored" else "under format 1"
             raise UserError(
-                f"curves.csv: {arm.name} has runs begun under format 1, which did not record "
-                f"{list(self.weights)[-1]}. Draw against iterations, episodes, updates or tokens."
+                f"curves.csv: {arm.name} has runs begun {age}, which did not record "
+                f"{lacking[0]}. Use iterations, episodes, updates or tokens."
             )
         parts = [weight * arm.values(column, arm.curves) for column, weight in self.weights.items()]
-        return np.sum(parts, axis=0).mean(axis=0)
+        return np.sum(parts, axis=0)
 
 
 EFFORTS = {
@@ -40,6 +45,13 @@ EFFORTS = {
         {"episodes": MU, "episodes_trained": 1},
         f"Compute is μ × episodes played + episodes trained, with μ = {MU}: "
         "Arnal et al.'s figure for Qwen2.5-7B, not one measured here.",
+    ),
+    "total_compute": Effort(
+        "Total compute (tokens)",
+        {"tokens": MU, "tokens_trained": 1, "tokens_scored": 1 / 3},
+        f"Total compute is {MU} × tokens generated + tokens trained + tokens only scored / 3. It counts "
+        f"sampled tokens, not prompts or observations. {MU} is Arnal et al.'s figure for Qwen2.5-7B, and "
+        "a third is a forward pass's share of an update; neither is measured here.",
     ),
     "seconds": Effort(
         "Seconds", {"train_seconds": 1}, "Seconds are measured on the clock, without evaluation."

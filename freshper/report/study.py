@@ -53,6 +53,7 @@ class Arm:
     identifier: str  # the column `arm` of the CSV files
     style: MethodStyle
     changes: Values  # those of `swept` that the study's unswept run does not have
+    spec: Run  # its first finished run, or else its first, for what they all share
     planned_seeds: int
     curves: dict[int, list[Point]]  # by seed; complete runs only
     drifts: list[DriftRecord]

@@ -88,7 +88,7 @@ def test_each_figure_shows_its_arms_and_goes_when_they_do(study, figures):
     study.report()
     assert {path.stem for path in study.figures.iterdir()} == {"text", "vision", "controls"}
     tables = {path.stem for path in study.folder.glob("tables/*")}
-    assert tables == {"main", "claims", "across", "paper", "peaks"}
+    assert tables == {"main", "claims", "across", "paper", "peaks", "accounts"}
 
 
 def test_gains_are_paired_by_seed_and_drawn_with_their_interval(study, figures):

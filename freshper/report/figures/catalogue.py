@@ -1,6 +1,6 @@
 """The figures that any study may have, and the writing of them all."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from freshper.report.effort import Effort
@@ -9,9 +9,15 @@ from freshper.report.figures.evaluation import NAMED_BY_THE_EVALUATION, evaluati
 from freshper.report.figures.gains import gains_page
 from freshper.report.figures.layout import save_figure
 from freshper.report.figures.pages import Page
-from freshper.report.figures.staleness import Divergence, SampleSize
+from freshper.report.figures.staleness import staleness_page
 from freshper.report.figures.sweeps import NAMED_BY_THE_SWEEP, sweep_pages
-from freshper.report.study import FEWEST_DRAWS, Arm, Setting
+from freshper.report.study import Setting
+
+FIGURES: dict[str, Callable[[Sequence[Setting]], Page]] = {
+    "gains": gains_page,
+    "staleness": staleness_page,
+}
+"""Those besides the learning curves, by the name of their files. One without results is not drawn."""
 
 
 def write_figures(settings: Sequence[Setting], folder: Path, against: Effort) -> dict[Path, Page]:
@@ -20,7 +26,7 @@ def write_figures(settings: Sequence[Setting], folder: Path, against: Effort) ->
     pages |= further_pages(settings, pages.values(), against) | sweep_pages(settings, against)
     pages["other_arms"] = remaining_page(settings, pages.values(), against)
     pages |= evaluation_pages(settings, against)
-    pages |= {"gains": gains_page(settings), "staleness": _staleness(settings)}
+    pages |= {name: page_of(settings) for name, page_of in FIGURES.items()}
     for start in (*NAMED_BY_THE_SWEEP, *NAMED_BY_THE_EVALUATION):
         for earlier in folder.glob(f"{start}*.png"):
             pages.setdefault(earlier.stem, Page([], ""))
@@ -34,22 +40,3 @@ def write_figures(settings: Sequence[Setting], folder: Path, against: Effort) ->
             for path in paths:
                 path.unlink(missing_ok=True)
     return drawn
-
-
-def _staleness(settings: Sequence[Setting]) -> Page:
-    chosen = [(setting, [arm]) for setting in settings if (arm := _stalest(setting))]
-    return Page(
-        [kind(setting, arms) for setting, arms in chosen for kind in (Divergence, SampleSize)],
-        "KL is of the current policy from the one at an episode's birth. Each line is one evaluation "
-        "interval, with its seeds pooled. Dotted: the proportional line that fits it best. Dashed: the bound "
-        f"that its KL sets on ESS/n. Few draws bias ESS/n upwards, so bins of under {FEWEST_DRAWS} are left "
-        "out, as is age 0.",
-        columns=2 if len(chosen) <= 3 else 4,
-    )
-
-
-def _stalest(setting: Setting) -> Arm | None:
-    """The paper's method if it ran, and otherwise the arm that shows the widest range of ages."""
-    main = [arm for arm in setting.main_arms() if arm.method == "freshper" and arm.usable_drifts]
-    measured = main or [arm for arm in setting.arms if arm.usable_drifts]
-    return max(measured, key=lambda arm: max(drift.age for drift in arm.usable_drifts), default=None)

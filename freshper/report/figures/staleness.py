@@ -1,6 +1,7 @@
 """Measured KL and ESS against age, beside the paper's linear assumption and its bound."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,9 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from freshper.report.figures.pages import Page
 from freshper.report.figures.panels import DASHES, Panel, Stroke
 from freshper.report.stored.records import DriftRecord
-from freshper.report.study import Arm, with_values
+from freshper.report.study import FEWEST_DRAWS, Arm, Setting, with_values
 
 COLOURS = ("#E69F00", "#009E73", "#0072B2")  # early, midway, late
 LINEAR = Stroke("0.3", "", DASHES[2], linewidth=0.9)
@@ -107,3 +109,22 @@ class SampleSize(StalenessPanel):
             )
         self.label_ages(axes)
         axes.set(ylim=(0, 1.04), ylabel="ESS / n")
+
+
+def staleness_page(settings: Sequence[Setting]) -> Page:
+    chosen = [(setting, [arm]) for setting in settings if (arm := _stalest(setting))]
+    return Page(
+        [kind(setting, arms) for setting, arms in chosen for kind in (Divergence, SampleSize)],
+        "KL is of the current policy from the one at an episode's birth. Each line is one evaluation "
+        "interval, with its seeds pooled. Dotted: the proportional line that fits it best. Dashed: the bound "
+        f"that its KL sets on ESS/n. Few draws bias ESS/n upwards, so bins of under {FEWEST_DRAWS} are left "
+        "out, as is age 0.",
+        columns=2 if len(chosen) <= 3 else 4,
+    )
+
+
+def _stalest(setting: Setting) -> Arm | None:
+    """The paper's method if it ran, and otherwise the arm that shows the widest range of ages."""
+    main = [arm for arm in setting.main_arms() if arm.method == "freshper" and arm.usable_drifts]
+    measured = main or [arm for arm in setting.arms if arm.usable_drifts]
+    return max(measured, key=lambda arm: max(drift.age for drift in arm.usable_drifts), default=None)

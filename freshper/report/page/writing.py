@@ -84,7 +84,7 @@ def write_page(
 def _picture(file: Path, page: Page) -> EmbeddedFigure:
     with Image.open(file) as image:
         width = round(image.width * SCREEN_PIXELS_PER_DOT)
-    title = page.title or FIGURE_TITLES[file.stem]
+    title = page.title or FIGURE_TITLES.get(file.stem) or file.stem.replace("_", " ").capitalize()
     return EmbeddedFigure(title, page.caption, width, base64.b64encode(file.read_bytes()).decode())
 
 

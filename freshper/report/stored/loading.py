@@ -106,6 +106,7 @@ def _arm(runs: list[Run], records: Records, styles: dict[str, MethodStyle]) -> A
         identifier=first.arm,
         style=styles[first.method],
         changes={key: value for key, value in swept.items() if key in first.changed.split()},
+        spec=(complete or runs)[0],
         planned_seeds=len(runs),
         curves={run.seed: records.curves[run.run_name] for run in complete},
         drifts=[drift for run in complete for drift in records.drifts[run.run_name]],

@@ -20,11 +20,15 @@ FORMAT = 3
 SWEPT = "swept."  # begins the name of each swept key's column
 Tau = Annotated[float, Field(gt=0)]
 Temperature = Annotated[FiniteFloat, Field(ge=0)]
+STOPWATCHES = ("time_learner_idle", "time_sampler_idle", "time_sampler_busy")
+"""`metrics.jsonl` has each iteration's seconds, and `curves.csv` their running totals."""
 SPARSE_COLUMNS = (
     *("temperature", "eval_temperature", "eval_samples"),
     *("test_sets", "test_sets_digest", "accepted_changes"),
+    *("lag", "samplers", "ranks"),
+    *("tokens_scored", "episodes_replayed", *STOPWATCHES),
 )
-"""Of `runs.csv`, and written only if some run has a value, so that an older study's file stays as it is."""
+"""Written only if some run has a value, so that an older study's file stays as it is."""
 
 
 class Record(BaseModel):
@@ -64,7 +68,8 @@ class Record(BaseModel):
         return self.model_dump(include=set(Record.model_fields))
 
     def as_row(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"swept"}) | {"arm": self.arm} | swept_columns(self.swept)
+        row = self.model_dump(exclude={"swept"}) | {"arm": self.arm} | swept_columns(self.swept)
+        return {key: value for key, value in row.items() if value is not None or key not in SPARSE_COLUMNS}
 
 
 def swept_columns(swept: Mapping[str, str]) -> dict[str, str]:
@@ -102,6 +107,11 @@ class Run(Record):
     test_sets_digest: str | None = None
     accepted_changes: str | None = None
     """The reason for each change of code that the user accepted, one on a line."""
+    # Empty for the defaults: no lag, no ranks that only sample, and one process.
+    lag: Annotated[int, Field(ge=0)] | None = None
+    samplers: Annotated[int, Field(ge=0)] | None = None
+    ranks: Annotated[int, Field(gt=0)] | None = None
+    """At the run's last start."""
 
     @property
     def evaluated_at(self) -> float | None:
@@ -112,10 +122,6 @@ class Run(Record):
     def style(self) -> MethodStyle | None:
         parts = [part or "" for part in (self.method_title, self.method_colour, self.method_marker)]
         return MethodStyle(*parts) if any(parts) else None
-
-    def as_row(self) -> dict[str, Any]:
-        row = super().as_row()
-        return {key: value for key, value in row.items() if value is not None or key not in SPARSE_COLUMNS}
 
     @property
     def is_complete(self) -> bool:
@@ -149,6 +155,11 @@ class Point(Record):
     train_seconds: FiniteFloat | None = None
     surprisal: FiniteFloat | None = None
     """The mean over the fresh batches since the evaluation before."""
+    tokens_scored: int | None = None
+    episodes_replayed: int | None = None
+    time_learner_idle: FiniteFloat | None = None
+    time_sampler_idle: FiniteFloat | None = None
+    time_sampler_busy: FiniteFloat | None = None
 
     @property
     def measures(self) -> dict[str, float]:

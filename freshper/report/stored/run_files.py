@@ -15,7 +15,16 @@ import yaml
 
 from freshper.errors import UserError, check_format
 from freshper.io import RETRAIN, json_rows, parse_mapping
-from freshper.report.stored.records import FORMAT, DriftRecord, Point, Run, Sample, column_of, parse
+from freshper.report.stored.records import (
+    FORMAT,
+    STOPWATCHES,
+    DriftRecord,
+    Point,
+    Run,
+    Sample,
+    column_of,
+    parse,
+)
 from freshper.report.stored.samples import EPISODES, abridged, exhibited
 from freshper.swept import value_at, value_text
 
@@ -26,8 +35,11 @@ RUN_KEYS = (
     *("temperature", "eval_temperature"),
 )
 LONGEST_REASON = 500
-COUNTS = ("iteration", "episodes", "updates", "tokens", "episodes_trained", "tokens_trained")
-PROGRESS = {name: name for name in (*COUNTS, "train_seconds")} | {"seconds": "time_total"}
+COUNTS = (
+    *("iteration", "episodes", "updates", "tokens", "episodes_trained", "tokens_trained"),
+    *("tokens_scored", "episodes_replayed"),
+)
+PROGRESS = {name: name for name in (*COUNTS, *STOPWATCHES, "train_seconds")} | {"seconds": "time_total"}
 EVALUATION = {"success": "eval_success", "score": "eval_score", "problems": "eval_problems"}
 NEWEST_FORMATS = {"spec": 3, "result": 1, "provenance": 1, "staleness": 1, "episode": 1}
 ADDED_SINCE_FORMAT_1 = {
@@ -105,6 +117,7 @@ def parse_spec(text: bytes, path: Path) -> dict[str, Any]:
 def planned_run(spec: dict[str, Any], path: Path, progress: Mapping[str, object]) -> Run:
     swept = swept_values(spec, map(str, spec["swept"]))
     own = {"format": FORMAT, "swept": swept, "changed": " ".join(swept)} | _evaluation(spec)
+    own |= {name: spec[name] or None for name in ("lag", "samplers")}
     places = {name: name for name in RUN_KEYS if name in spec}
     places |= {name: f"label.{name}" for name in (*LABELS, "rehearsal")}
     places |= {f"method_{name}": f"look.{name}" for name in LOOK}
@@ -139,7 +152,9 @@ def _origin(folder: Path) -> dict[str, object]:
     if not (path := folder / "provenance.json").exists():  # the run has not started
         return {}
     provenance = _document(path, "provenance")
+    ranks = value_at(provenance["starts"][-1], "hardware.ranks")
     return {
+        "ranks": None if ranks == 1 else ranks,
         "inputs": _digest(provenance["fingerprints"]),
         "commit": provenance["starts"][-1]["commit"],
         "accepted_changes": "\n".join(_reasons(provenance.get("accepted", []), path)) or None,
@@ -157,16 +172,23 @@ def _reasons(accepted: object, path: Path) -> Iterator[str]:
 
 def _read_curve(path: Path, run: Run) -> list[Point]:
     curve, last_iteration, evaluating, surprisals = [], None, 0.0, []
+    stopwatches: dict[str, float] = {}
     for place, row in _rows(path):
         last_iteration = row.get("iteration")
-        surprisals.append(_number(row, "surprisal"))
+        if "surprisal" in row:  # an iteration that trained on no fresh episode has none
+            surprisals.append(_number(row, "surprisal"))
+        for name in STOPWATCHES:
+            if name in row:
+                stopwatches[name] = stopwatches.get(name, 0) + _number(row, name)
         evaluated = [key for key in row if key.startswith("eval_") and row[key] is not None]
         measured = {column_of(key.removeprefix("eval_")): key for key in evaluated}
         if measured:
             evaluating += _number(row, "time_evaluate")
             if not math.isnan(training := _number(row, "time_total") - evaluating):
                 row["train_seconds"] = round(max(0.0, training), 3)
-            row["surprisal"] = None if math.isnan(mean := fmean(surprisals)) else float(f"{mean:.6g}")
+            row |= {name: round(total, 3) for name, total in stopwatches.items()}
+            mean = fmean(surprisals or [math.nan])
+            row["surprisal"] = None if math.isnan(mean) else float(f"{mean:.6g}")
             surprisals.clear()
             keys = PROGRESS | EVALUATION | {"surprisal": "surprisal"} | measured
             values = run.identity | {column: row[key] for column, key in keys.items() if key in row}
@@ -176,7 +198,8 @@ def _read_curve(path: Path, run: Run) -> list[Point]:
             f"{path} ends at iteration {last_iteration}, but its run is marked as finished "
             f"and has {run.iterations} iterations. {RETRAIN}"
         )
-    return curve
+    unstarted = [[name for name in stopwatches if getattr(point, name) is None] for point in curve]
+    return [p.model_copy(update=dict.fromkeys(names, 0.0)) for p, names in zip(curve, unstarted, strict=True)]
 
 
 def _number(row: dict[str, Any], key: str) -> float:

@@ -1,6 +1,6 @@
 """The tables that any study may have, and the writing of them all."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from freshper.io import write_text
 from freshper.report.claims.verdicts import Assessment
 from freshper.report.stored.csv_files import write_csv
 from freshper.report.study import REHEARSAL, Setting
+from freshper.report.tables.accounts import accounts_table, unequal_episodes_notes
 from freshper.report.tables.across import across_table
 from freshper.report.tables.claims import claim_tables
 from freshper.report.tables.cut_short import cut_short_table
@@ -19,6 +20,16 @@ from freshper.report.tables.reaching import reaching_table
 from freshper.report.tables.results import result_tables
 
 FORMAT = 1
+TABLES: dict[str, Callable[[Sequence[Setting]], Table | None]] = {
+    "evaluation": evaluation_table,
+    "across": across_table,
+    "reaching": reaching_table,
+    "accounts": accounts_table,
+    "paper": paper_table,
+    "cut_short": cut_short_table,
+}
+"""Those after the main results, by the name of their files. Each gives None if it has nothing to show."""
+AT_EQUAL_ITERATIONS = ("peaks", "main", "tau", "importance_weights", "sweep", "evaluation", "across")
 
 
 def write_tables(
@@ -28,13 +39,13 @@ def write_tables(
     tables = {
         "peaks": peaks_table(settings),
         **result_tables(settings),
-        "evaluation": evaluation_table(settings),
-        "across": across_table(settings),
-        "reaching": reaching_table(settings),
-        "paper": paper_table(settings),
-        "cut_short": cut_short_table(settings),
+        **{name: table_of(settings) for name, table_of in TABLES.items()},
         **claim_tables(assessments),
     }
+    unequal = unequal_episodes_notes(settings)
+    for name in AT_EQUAL_ITERATIONS:
+        if table := tables[name]:
+            tables[name] = replace(table, notes=[*unequal, *table.notes])
     if settings[0].is_rehearsal:
         tables = {name: table and _as_rehearsal(table) for name, table in tables.items()}
     for name, table in tables.items():

@@ -39,7 +39,7 @@ def _row(setting: Setting, arm: Arm, baseline: Arm) -> tuple[list[str], dict[str
     metric, seeds = setting.spec.metric, len(arm.curves)
     target = float(baseline.values(metric, baseline.curves)[:, -1].mean())
     needed = {
-        name: spent_to_reach(arm.values(metric, arm.curves), EFFORTS[name].spent(arm), target)
+        name: spent_to_reach(arm.values(metric, arm.curves), EFFORTS[name].by_seed(arm), target)
         for name in ("episodes", "compute")
         if EFFORTS[name].is_recorded(arm)
     }
