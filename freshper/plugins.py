@@ -124,6 +124,13 @@ METHODS = Kind(
         "fifo": "freshper.methods:FIFO",
         "rtpg": "freshper.methods:RTPG",
         "freshper_auto": "freshper.methods:FreshPERAuto",
+        "batch_per": "freshper.methods:BatchPER",
+        "repo": "freshper.methods:RePO",
+        "exgrpo": "freshper.methods:ExGRPO",
+        "dots": "freshper.methods:DOTS",
+        "ssr": "freshper.methods:SSR",
+        "spear": "freshper.methods:SPEAR",
+        "dapo": "freshper.methods:DAPO",
     },
 )
 ESTIMATORS = Kind(
@@ -138,7 +145,15 @@ ESTIMATORS = Kind(
 LOSSES = Kind(
     "loss",
     "freshper.objectives:Loss",
-    {"clip": "freshper.objectives:Clip", "reinforce": "freshper.objectives:Reinforce"},
+    {
+        "clip": "freshper.objectives:Clip",
+        "reinforce": "freshper.objectives:Reinforce",
+        "decoupled": "freshper.objectives:Decoupled",
+        "masked": "freshper.objectives:Masked",
+        "cispo": "freshper.objectives:CISPO",
+        "topr": "freshper.objectives:TOPR",
+        "gspo": "freshper.objectives:GSPO",
+    },
 )
 PARTS = (METHODS, ESTIMATORS, LOSSES)
 

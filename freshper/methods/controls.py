@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import NonNegativeInt
 
 from freshper.methods.base import Method, Trainer
-from freshper.methods.freshper import Prioritized
+from freshper.methods.freshper import ByReward, Prioritized
 from freshper.schema import Tau, at_most
 from freshper.trajectory import PolicyOutput, Trajectory
 
@@ -67,3 +67,16 @@ class Recency(Prioritized):
 
     def time_constant(self) -> float:
         return self.keys.tau
+
+
+class BatchPER(ByReward):
+    """FreshPER that draws only from the newest batch: priority without old data."""
+
+    title, colour, marker = "Batch PER", "#88CCEE", "d"
+
+    @property
+    def capacity(self) -> int:
+        return self.run.batch_size
+
+    def ignored_keys(self) -> set[str]:
+        return super().ignored_keys() | {"capacity"}

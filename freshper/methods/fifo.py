@@ -26,7 +26,7 @@ class FIFO(Buffered):
     keys: Keys
 
     def setup(self) -> None:
-        self.buffer = FifoBuffer(self.keys.capacity, self.keys.positive_bias)
+        self.buffer = FifoBuffer(self.capacity, self.keys.positive_bias)
 
     def iterate(self, trainer: Trainer) -> None:
         fresh = trainer.collect()

@@ -25,10 +25,14 @@ class Buffered(Method):
 
     keys: Keys
 
+    @property
+    def capacity(self) -> int:
+        return self.keys.capacity
+
     def check(self) -> None:
-        if self.keys.capacity < self.run.batch_size:
+        if self.capacity < self.run.batch_size:
             raise ValueError(
-                f"capacity ({self.keys.capacity}) is below batch_size ({self.run.batch_size}). "
+                f"capacity ({self.capacity}) is below batch_size ({self.run.batch_size}). "
                 f"Raise capacity to {self.run.batch_size} or more."
             )
 
@@ -58,7 +62,7 @@ class Prioritized(Buffered):
 
     def setup(self) -> None:
         keys = self.keys
-        self.buffer = ReplayBuffer[Trajectory](keys.capacity, keys.alpha, None, keys.epsilon, self.run.seed)
+        self.buffer = ReplayBuffer[Trajectory](self.capacity, keys.alpha, None, keys.epsilon, self.run.seed)
 
     def iterate(self, trainer: Trainer) -> None:
         keys, birth = self.keys, trainer.step

@@ -83,6 +83,17 @@ class ReinforcePlusPlus(_FromReturns):
 class GRPO(_FromReturns):
     """The episode's whole return, standardized within its group."""
 
+    class Keys(_FromReturns.Keys):
+        scale_rewards: bool = True
+        """Divide by the group's sample deviation. If not, only its mean is taken away."""
+        scale_epsilon: NonNegativeFloat = 0.0
+        """Added to that deviation."""
+
+    keys: Keys
+
+    def ignored_keys(self) -> set[str]:
+        return set() if self.keys.scale_rewards else {"scale_epsilon"}
+
     def check(self) -> None:
         if self.run.group_size < 2:
             raise ValueError("backbone: grpo compares the episodes of a group. Set group_size to 2 or more.")
@@ -90,9 +101,9 @@ class GRPO(_FromReturns):
     def compute_advantages(
         self, episodes: Sequence[Trajectory], outputs: Sequence[PolicyOutput]
     ) -> list[Trajectory]:
-        clip, scored = (
-            self.keys.advantage_clip,
-            with_group_scores(episodes, self.keys.gamma, self.keys.kl_reward),
+        keys, clip = self.keys, self.keys.advantage_clip
+        scored = with_group_scores(
+            episodes, keys.gamma, keys.kl_reward, keys.scale_rewards, keys.scale_epsilon
         )
         return [episode.with_advantages(np.asarray(episode.returns).clip(-clip, clip)) for episode in scored]
 

@@ -4,10 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import PositiveFloat
 
 from freshper.errors import UserError
 from freshper.plugins import Part
@@ -84,9 +83,9 @@ class Loss(Part, ABC):
     ...         return -tokens.ratio * tokens.advantages, {"ratio": tokens.ratio}
     """
 
-    needs_proximal: ClassVar[bool] = False
+    needs_proximal: bool = False
     """Whether it reads `proximal_logprobs`. The learner then keeps a second copy of the weights."""
-    zero_without_advantage: ClassVar[bool] = False
+    zero_without_advantage: bool = False
     """Whether an episode whose advantages are all 0 has no loss and no gradient, and so can be skipped."""
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -98,27 +97,13 @@ class Loss(Part, ABC):
     def per_token(self, tokens: TokenBatch) -> "Tensor | tuple[Tensor, Mapping[str, Tensor]]":
         """Each token's loss, alone or with named values for each token, which are logged as `loss_NAME`."""
 
+    def with_metrics(self, tokens: TokenBatch) -> "tuple[Tensor, Mapping[str, Tensor]]":
+        """What `per_token` returns, always as a pair."""
+        returned = self.per_token(tokens)
+        return returned if isinstance(returned, tuple) else (returned, {})
+
     def after_update(self, metrics: Mapping[str, float]) -> None:
         """The place to change the loss's state, given the means of what `per_token` logged."""
-
-
-class Clip(Loss):
-    """PPO's clipped ratio, with the sampler's log-probs as the denominator."""
-
-    class Keys(Loss.Keys):
-        ratio_clip: PositiveFloat
-        """The run's own key."""
-
-    keys: Keys
-    zero_without_advantage = True
-
-    def per_token(self, tokens: TokenBatch) -> "tuple[Tensor, Mapping[str, Tensor]]":
-        clip = self.keys.ratio_clip
-        plain, clipped = (
-            tokens.ratio * tokens.advantages,
-            tokens.ratio.clamp(1 - clip, 1 + clip) * tokens.advantages,
-        )
-        return -plain.minimum(clipped), {"clipped": clipped < plain}
 
 
 class Reinforce(Loss):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from freshper.trajectory import Floats, Trajectory
 
 Doubles = NDArray[np.float64]
-_NO_SPREAD = 1e-6  # below this, returns differ by rounding alone, which whitening would blow up
+NO_SPREAD = 1e-6  # below this, returns differ by rounding alone, which whitening would blow up
 
 
 def with_returns(
@@ -23,15 +23,17 @@ def with_returns(
     return [_less_kl(episode, by_turn, kl_reward) for episode, by_turn in zip(batch, to_go, strict=True)]
 
 
-def with_group_scores(batch: Sequence[Trajectory], gamma: float, kl_reward: float) -> list[Trajectory]:
-    """GRPO: every token gets its episode's whole return, standardized in the group."""
+def with_group_scores(
+    batch: Sequence[Trajectory], gamma: float, kl_reward: float, scale: bool = True, epsilon: float = 0.0
+) -> list[Trajectory]:
+    """GRPO: every token gets its episode's whole return, centred in the group and perhaps scaled."""
     totals = np.array([reward_to_go(episode.rewards.astype(np.float64), gamma)[0] for episode in batch])
     groups = np.array([episode.group for episode in batch])
     scores = np.zeros(len(batch))
     for group in np.unique(groups):
         members = totals[groups == group]
-        if (spread := members.std(ddof=1)) > _NO_SPREAD:
-            scores[groups == group] = (members - members.mean()) / spread
+        if (spread := members.std(ddof=1)) > NO_SPREAD:
+            scores[groups == group] = (members - members.mean()) / (spread + epsilon if scale else 1)
     pairs = zip(batch, scores, strict=True)
     return [_less_kl(episode, np.full(len(episode.rewards), score), kl_reward) for episode, score in pairs]
 
@@ -41,7 +43,7 @@ def whitened(batch: Sequence[Trajectory], clip: float) -> list[Trajectory]:
     raw = [episode.advantages if episode.returns is None else episode.returns for episode in batch]
     returns = np.concatenate([np.asarray(values, np.float64) for values in raw])
     spread = returns.std()
-    scaled = (returns - returns.mean()) / spread if spread > _NO_SPREAD else np.zeros_like(returns)
+    scaled = (returns - returns.mean()) / spread if spread > NO_SPREAD else np.zeros_like(returns)
     ends = np.cumsum([len(episode.logprobs) for episode in batch])
     parts = np.split(scaled.clip(-clip, clip), ends[:-1])
     return [episode.with_advantages(part) for episode, part in zip(batch, parts, strict=True)]

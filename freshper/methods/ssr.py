@@ -1,0 +1,44 @@
+"""Selective sample replay, from VL-Rethinker (Wang et al., arXiv 2504.08837)."""
+
+from collections import deque
+
+import numpy as np
+from pydantic import NonNegativeFloat, PositiveFloat
+
+from freshper.methods.base import Trainer
+from freshper.methods.grouped import Grouped, margins
+from freshper.trajectory import Trajectory, by_group
+
+
+class SSR(Grouped):
+    """Replaces the fresh episodes that have no advantage with stored ones that have much."""
+
+    title, colour, marker = "SSR", "#44AA99", "p"
+    defaults = {**Grouped.defaults, "ratio_clip_high": 0.35}
+
+    class Keys(Grouped.Keys):
+        advantage_power: NonNegativeFloat = 1.0
+        """A stored episode's chance is proportional to the size of its advantage to this power."""
+        store_size: PositiveFloat = 0.5
+        """How many episodes the store holds, in batches."""
+
+    keys: Keys
+
+    def setup(self) -> None:
+        super().setup()
+        self.store: deque[Trajectory] = deque(
+            maxlen=max(1, round(self.keys.store_size * self.run.batch_size))
+        )
+
+    def iterate(self, trainer: Trainer) -> None:
+        fresh = trainer.collect()
+        kept = [one for group in by_group(fresh) for one, by in zip(group, margins(group), strict=True) if by]
+        self.store.extend(kept)
+        if self.store:
+            sizes = np.array([np.abs(np.asarray(one.advantages)).mean() for one in self.store], np.float64)
+            chances = (sizes / sizes.max()) ** self.keys.advantage_power if sizes.any() else 1 + sizes
+            places = self.random.choice(len(sizes), len(fresh) - len(kept), p=chances / chances.sum())
+            trainer.update(kept + [self.store[place] for place in places])
+
+    def metrics(self) -> dict[str, float]:
+        return {"episodes_stored": len(self.store)}
