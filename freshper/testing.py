@@ -23,7 +23,6 @@ from freshper.training.loop import TrainingLoop
 
 _RUN: dict[str, Any] = {
     "iterations": 6,
-    "batch_size": 8,
     "group_size": 4,
     "reply_tokens": 2,
     "warmup_iterations": 1,
@@ -60,7 +59,7 @@ def check_method(method: str | type[Method], **keys: Any) -> list[MetricsRow]:
         values = (
             _RUN | _LEARNING | needed | dict(own.defaults) | keys | {"method": method, "model": str(model)}
         )
-        spec = validate(RunSpec, values, "check_method")
+        spec = validate(RunSpec, {"batch_size": 2 * values["group_size"]} | values, "check_method")
         with _noting_reads() as read:
             whole, rows = _loop(spec), []
             for iteration in range(1, spec.iterations + 1):

@@ -21,6 +21,7 @@ from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.runs.folder import RunFolder
 from freshper.seeds import Stream, seeds
+from freshper.testing import CoinToss
 from freshper.training import entry
 from freshper.training.loop import TrainingLoop
 from freshper.training.tasks import training_tasks
@@ -29,6 +30,8 @@ from freshper.trajectory import Stop, Trajectory
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 SHORT = {"iterations": 4, "batch_size": 8, "eval_episodes": 8, "eval_every": 2, "warmup_iterations": 1}
+RIVALS = ("repo", "exgrpo", "dots", "ssr", "spear", "dapo")
+STALE_LOSSES = ("clip", "decoupled", "masked", "cispo", "topr", "gspo")
 WAYS_TO_TRAIN = {
     "grpo": {"method": "epochs", "backbone": "grpo"},
     "ppo": {"method": "per", "backbone": "ppo", "priority": "td", "td_steps": 2, "final_alpha": 0},
@@ -167,6 +170,13 @@ class Lottery(Env):
     def act(self, reply):
         picture = noise_picture(self.seed + 1, (28, 28))
         return Step(Observation("again", (picture,)), reward=(self.seed % 1000 / 500) ** 3)
+
+
+class PictureToss(CoinToss):
+    shows_images = True
+
+    def start(self, seed, split):
+        return Observation(super().start(seed, split).text, (noise_picture(seed, (28, 28)),))
 
 
 def write_setting(project, name, environment, rules):

@@ -2,7 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support import ROOT, WAYS_TO_TRAIN
+from support import RIVALS, ROOT, STALE_LOSSES, WAYS_TO_TRAIN
 
 pytestmark = pytest.mark.engines
 
@@ -18,6 +18,13 @@ def test_every_method_and_backbone_trains_and_resumes_on_two_ranks(torchrun, vis
     script = Path(__file__).with_name("method_checks.py")
     env = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
     assert torchrun(2, script, vision_model, tmp_path, env=env).count("passed ") == 2 * len(WAYS_TO_TRAIN)
+
+
+def test_the_rivals_and_their_losses_on_two_ranks_with_vllm_and_pictures(torchrun, vision_model, tmp_path):
+    script = Path(__file__).with_name("rival_checks.py")
+    env = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    printed = torchrun(2, script, vision_model, tmp_path, env=env)
+    assert printed.count("passed ") == 2 * len([*RIVALS, "batch_per", *STALE_LOSSES])
 
 
 @pytest.mark.download

@@ -116,9 +116,8 @@ def test_a_backbone_goes_with_a_method_or_is_refused(text_model, method, backbon
         with pytest.raises(UserError, match=r"would bias\. Set backbone=reinforce"):
             spec_for(text_model, method=method, backbone=backbone)
     else:
-        assert (
-            trainer_for(text_model, method=method, backbone=backbone, max_turns=2).iterate()["grad_norm"] > 0
-        )
+        trainer = trainer_for(text_model, method=method, backbone=backbone, max_turns=2, group_size=2)
+        assert trainer.iterate()["grad_norm"] > 0
 
 
 @pytest.mark.parametrize(

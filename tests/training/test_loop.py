@@ -4,6 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from support import (
+    RIVALS,
     assert_same_run,
     metrics,
     spec_for,
@@ -69,7 +70,7 @@ def test_no_replay_updates_is_on_policy(text_model, tmp_path, method):
     )
 
 
-@pytest.mark.parametrize("method", METHODS.built_in)
+@pytest.mark.parametrize("method", [name for name in METHODS.built_in if name not in RIVALS])
 def test_each_method_makes_the_updates_that_define_it(text_model, method):
     trainer = trainer_for(text_model, method=method)
     seen = spy_on_updates(trainer)
