@@ -46,9 +46,11 @@ class Ranks:
     @cached_property
     def node(self) -> "Ranks":
         """Those on this machine. All ranks must first ask for it together."""
-        if (size := self._node_size) == 1:
+        if (size := min(self._node_size, self.size)) == 1:
             return Ranks()
-        return Ranks(self.rank % size, size, dist.new_subgroups(size, backend="gloo")[0])
+        nodes = [list(range(self.size)[first : first + size]) for first in range(0, self.size, size)]
+        group, _ = dist.new_subgroups_by_enumeration(nodes, backend="gloo")
+        return Ranks(self.rank % size, len(nodes[self.rank // size]), group)  # samplers fill up the last
 
     @cached_property
     def background(self) -> "Ranks":
@@ -77,6 +79,11 @@ class Ranks:
         if self.size > 1:
             dist.broadcast_object_list(box, group=self._cpu_group, group_src=0)
         return box[0]
+
+    def overwrite(self, tensor: torch.Tensor) -> None:
+        """With the leader's, over the devices' own links."""
+        if self.size > 1:
+            dist.broadcast(tensor, src=0)
 
     def wait(self) -> None:
         self.gather([])

@@ -139,6 +139,7 @@ class RunSpec(Config):
     env_threads: Annotated[PositiveInt, at_most(1024)] = 1
     lag: Annotated[NonNegativeInt, at_most(64)] = 0
     samplers: Annotated[NonNegativeInt, at_most(1024)] = 0
+    sampler_timeout: Annotated[PositiveFloat, at_most(10_000)] = 3600.0  # other ranks wait three hours
     kv_cache_gb: PositiveFloat = 1.0
     max_logprob_gap: PositiveFloat = 0.25
     threads: PositiveInt | None = None
@@ -213,6 +214,11 @@ class RunSpec(Config):
                         "or, to read the run's value, declare it without a default."
                     )
             part.check()
+        if parts.method.chooses_problems and (key := "lag" if self.lag else "samplers" * bool(self.samplers)):
+            raise ValueError(
+                f"{key}: method {self.method} chooses its problems from what it has just seen, so its "
+                "batches cannot be played ahead. Set lag=0 and samplers=0 for it."
+            )
         return self
 
     @property
@@ -309,10 +315,11 @@ def _named(kind: Kind, typed: object) -> str:
 EXECUTION_KEYS = {
     *("zero_stage", "cpu_offload", "gradient_checkpointing", "micro_batch_tokens"),
     *("parallel_episodes", "kv_cache_gb", "threads", "device", "offload_reference"),
+    *("samplers", "env_threads"),
 }
 _MAY_CHANGE = EXECUTION_KEYS | {
     *("label", "look", "swept", "checkpoint_every", "checkpoint_minutes", "max_logprob_gap", "trackers"),
-    *("keep_iterations", "stop_patience", "accept_code_change"),
+    *("keep_iterations", "stop_patience", "accept_code_change", "sampler_timeout"),
 }
 _CONNECTION = {f"rules.retriever.{key}" for key in ("url", "timeout", "retries", "patience")}
 

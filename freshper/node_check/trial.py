@@ -17,7 +17,8 @@ from freshper.workflow.jobs import Job
 from freshper.workflow.site import Site, profile
 from freshper.workflow.sizing import Sizing
 
-_USERS_KEYS = EXECUTION_KEYS - {"device"} | {"batch_size", "context", "dtype", "max_logprob_gap"}
+_USERS_KEYS = EXECUTION_KEYS - {"device", "samplers", "env_threads"}
+_USERS_KEYS |= {"batch_size", "context", "dtype", "max_logprob_gap"}
 _STEP = 0.02
 """Adam's first step, as a share of a typical weight. It must put stale weights far past max_logprob_gap."""
 _SHORT = {

@@ -24,12 +24,13 @@ def start_process(spec: RunSpec) -> Ranks:
         torch.set_num_threads(spec.threads)
     if spec.dtype == "bfloat16" and not torch.cuda.is_available():
         multiply_in_float32()
-    return Ranks.join() if spec.learner == "deepspeed" or spec.sampler == "vllm" else Ranks()
+    runs_vllm = spec.sampler == "vllm" and not spec.samplers
+    return Ranks.join() if spec.learner == "deepspeed" or runs_vllm else Ranks()
 
 
 def build_engines(spec: RunSpec, source: ModelSource, ranks: Ranks) -> tuple[Collector, Learner]:
     """Where both would hold the same float32 weights, they hold them once."""
-    if (spec.learner, spec.sampler, spec.dtype) != ("torch", "transformers", "float32"):
+    if (spec.learner, spec.sampler, spec.dtype) != ("torch", "transformers", "float32") or spec.lag:
         return build_collector(spec, source), build_learner(spec, source, ranks)
     learner = build_learner(spec, source, ranks)
     return build_collector(spec, source, learner.engine.policy), learner
@@ -45,6 +46,15 @@ def build_learner(spec: RunSpec, source: ModelSource, ranks: Ranks) -> Learner:
         engine = TorchEngine(Policy(source, critic=spec.has_critic), spec)
     reference = Policy(source, getattr(torch, spec.dtype)) if spec.needs_reference else None
     return Learner(spec, engine, ranks, reference)
+
+
+def build_frozen_learner(spec: RunSpec, source: ModelSource, ranks: Ranks) -> Learner:
+    """It only scores, with weights of its own, and rounds as the run's learner does."""
+    is_autocast = spec.learner == "torch"
+    policy = Policy(source, torch.float32 if is_autocast else getattr(torch, spec.dtype))
+    plain = {"gradient_checkpointing": False, "dtype": spec.dtype if is_autocast else "float32"}
+    spec = spec.model_copy(update=plain)
+    return Learner(spec, TorchEngine(policy.eval().requires_grad_(False), spec), ranks)
 
 
 def build_collector(spec: RunSpec, source: ModelSource, policy: Policy | None = None) -> Collector:

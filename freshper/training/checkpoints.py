@@ -64,8 +64,11 @@ class Saver:
             save_state(loop.engines.learner, draft, later)
             if loop.ranks.is_main_process:
                 save_parts(loop.parts._asdict(), draft, later)
-                progress = json.dumps(_progress(loop) | {"metrics": rows})
-                later(draft / _PROGRESS, lambda path: path.write_text(progress))
+                progress = _progress(loop) | {"metrics": rows}
+                if loop.pipeline and loop.spec.lag:
+                    progress["in_flight"] = loop.pipeline.save(loop.counts.iteration, draft, later)
+                text = json.dumps(progress)
+                later(draft / _PROGRESS, lambda path: path.write_text(text))
         self._saving = self._thread.submit(self._publish, folder, writes)
 
     def wait(self) -> None:
@@ -118,6 +121,8 @@ def resume(loop: TrainingLoop, run: RunFolder) -> list[MetricsRow]:
     )
     loop.parts.method.run.length_was_read |= progress.get("length_was_read", True)
     load_state(loop.engines.learner, folder, loop.counts.updates)
+    if loop.pipeline and loop.spec.lag:
+        loop.pipeline.load(progress["in_flight"], folder)
     if loop.ranks.is_main_process:
         if (folder / TREE).exists():
             load_parts(loop.parts._asdict(), folder)
@@ -130,6 +135,12 @@ def resume(loop: TrainingLoop, run: RunFolder) -> list[MetricsRow]:
             key: value for key, value in rows[-1].items() if not key.startswith(("eval_", "validation_"))
         }
     return rows
+
+
+def discard_last(run: RunFolder, iterations: int) -> None:
+    """One of the last iteration marks a run as fit to extend. A lost sampler may leave it in any run."""
+    if run.checkpoint(iterations).exists():
+        _discard(run.checkpoint(iterations))
 
 
 def _progress(loop: TrainingLoop) -> dict[str, object]:

@@ -9,12 +9,12 @@ import numpy as np
 
 from freshper.config.spec import RunSpec
 from freshper.envs.retrieval.pooling import pooled_searches
-from freshper.learner.learner import Update
+from freshper.learner.learner import Learner, Update
 from freshper.learner.objective import Objective
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.rollout.collector import Task
-from freshper.training.building import build_engines
+from freshper.training.building import build_engines, build_learner
 from freshper.training.meter import Meter
 from freshper.trajectory import Floats, PolicyOutput, Trajectory
 
@@ -35,9 +35,13 @@ def _on_every_rank(work: Callable[Concatenate["Engines", P], T]) -> Callable[Con
 
 
 class Engines:
-    def __init__(self, spec: RunSpec, source: ModelSource, ranks: Ranks) -> None:
-        self.source, self.ranks = source, ranks
-        self.collector, self.learner = build_engines(spec, source, ranks)
+    def __init__(self, spec: RunSpec, source: ModelSource, ranks: Ranks, plays: bool = True) -> None:
+        """Unless it `plays`, other processes do, and it has no collector."""
+        self.source, self.ranks, self._plays = source, ranks, plays
+        if plays:
+            self.collector, self.learner = build_engines(spec, source, ranks)
+        else:
+            self.learner = build_learner(spec, source, ranks)
         self.meter = Meter(ranks)
         self._sampler_sleeps = False
 
@@ -61,17 +65,17 @@ class Engines:
 
     @_on_every_rank
     def score(self, episodes: Sequence[Trajectory]) -> list[PolicyOutput]:
-        with self._learning("score"):
+        with self.learning("score"):
             return self.learner.score(episodes)
 
     @_on_every_rank
     def score_reference(self, episodes: Sequence[Trajectory]) -> list[Floats]:
-        with self._learning("score"):
+        with self.learning("score"):
             return self.learner.score_reference(episodes)
 
     @_on_every_rank
     def keep_proximal(self) -> None:
-        with self._learning("score"):
+        with self.learning("score"):
             self.learner.keep_proximal(self.source)
 
     @_on_every_rank
@@ -83,7 +87,7 @@ class Engines:
         weights: np.ndarray | None,
         denominator: float | None,
     ) -> Update:
-        with self._learning("update"):
+        with self.learning("update"):
             return self.learner.step(episodes, objective, learning_rate, weights, denominator)
 
     def play(self, tasks: Sequence[Task]) -> list[Trajectory]:
@@ -92,14 +96,20 @@ class Engines:
             mine = self.collector.play(self.ranks.share(tasks))
         return self.ranks.gather(mine)
 
-    def sync_weights(self) -> None:
-        with self.meter("sync"):
-            self.collector.sampler.load_weights(self.learner.weights())
+    def sync_weights(self, learner: Learner | None = None) -> None:
+        if self._plays:
+            with self.meter("sync"):
+                self.collector.sampler.load_weights((learner or self.learner).weights())
         self._sampler_sleeps = False
 
+    def close(self) -> None:
+        if self._plays:
+            self.collector.sampler.close()
+        self.ranks.leave()
+
     @contextmanager
-    def _learning(self, phase: str) -> Iterator[None]:
-        if not self._sampler_sleeps:  # the learner needs its memory
+    def learning(self, phase: str) -> Iterator[None]:
+        if self._plays and not self._sampler_sleeps:  # the learner needs its memory
             with self.meter("collect"):
                 self.collector.sampler.sleep()
             self._sampler_sleeps = True

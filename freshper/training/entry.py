@@ -15,6 +15,7 @@ from freshper.runs import provenance
 from freshper.runs.continuing import carry_over, check_spec
 from freshper.runs.folder import RunFolder
 from freshper.training.devices import claim_device
+from freshper.training.samplers.placement import split_ranks
 
 log = logging.getLogger(__name__)
 INSTALL = "Install freshper with its {0} extra; in a clone, `pip install '.[{0}]'`."
@@ -36,7 +37,11 @@ def train(spec: RunSpec, folder: RunFolder) -> None:
         trained = folder.policy.exists() and RunSpec.read(folder.spec_file).iterations == spec.iterations
         if is_main_process:
             carry_over(folder, spec)
-        if not trained:
+        if not trained and (sampler := split_ranks(spec)) is not None:
+            from freshper.training.samplers.parent import keep_sampler
+
+            keep_sampler(sampler)
+        elif not trained:
             if is_main_process:
                 if not folder.saved():  # an earlier attempt left nothing to resume
                     folder.metrics_file.unlink(missing_ok=True)

@@ -14,7 +14,9 @@ from freshper.runs.folder import MetricsRow
 from freshper.training.counts import Counts
 from freshper.training.engines import Engines
 from freshper.training.evaluation import evaluate, summarise, tasks_for
+from freshper.training.lag import Pipeline, PlayedAhead
 from freshper.training.problems import ProblemStream
+from freshper.training.samplers.pool import SamplerPool
 from freshper.training.verbs import Iteration
 from freshper.trajectory import Trajectory
 
@@ -22,29 +24,36 @@ _OUR_PREFIXES = ("eval_", "validation_", "time_", "memory_")
 
 
 class TrainingLoop:
-    def __init__(self, spec: RunSpec, source: ModelSource, ranks: Ranks) -> None:
-        self.spec, self.ranks = spec, ranks
-        self.engines = Engines(spec, source, ranks)
+    def __init__(
+        self, spec: RunSpec, source: ModelSource, ranks: Ranks, samplers: SamplerPool | None = None
+    ) -> None:
+        """Without `samplers`, the ranks that train also play."""
+        self.spec, self.ranks, self.samplers = spec, ranks, samplers
+        self.engines = Engines(spec, source, ranks, plays=samplers is None)
         self.stream, self.counts, self.by_age = ProblemStream(spec), Counts(), ByAge()
+        self.pipeline = Pipeline(spec, self.engines, self.stream, samplers) if spec.lag or samplers else None
         self.parts = spec.parts()
         for part in self.parts if ranks.is_main_process else ():
             part.setup()
 
     def iterate(self) -> MetricsRow:
-        """The main process gets the metrics. The sampler holds the learner's weights before and after."""
+        """The main process gets the metrics. Without a pipeline, the sampler stays in step."""
+        ahead = self.pipeline.next_batch(self.counts) if self.pipeline else None
         self.counts.iteration += 1
         row: MetricsRow = {}
         with self.engines.led_by_the_main_process() as is_main_process:
             if is_main_process:
-                row = self._lead()
+                row = self._lead(ahead)
         self.counts = self.ranks.broadcast(self.counts)
-        self.engines.sync_weights()
+        if not self.pipeline:
+            self.engines.sync_weights()
         return row
 
     def evaluate(self) -> tuple[MetricsRow, list[Trajectory]]:
         """The metrics, and the episodes of the setting's own split."""
-        spec, play = self.spec, self.engines.play
+        spec = self.spec
         with self.engines.meter("evaluate"):
+            play = self.pipeline.player(self.counts) if self.pipeline else self.engines.play
             figures, episodes = evaluate(spec, play, is_last=self.counts.iteration == spec.iterations)
             row = {f"eval_{name}": value for name, value in figures.items()}
             if spec.keep_best:  # always on the same problems, which a last evaluation's may not be
@@ -52,8 +61,10 @@ class TrainingLoop:
                 row |= {f"validation_{name}": figures[name] for name in ("success", "score")}
         return row, episodes
 
-    def _lead(self) -> MetricsRow:
-        iteration = Iteration(self.spec, self.parts, self.engines, self.stream, self.counts, self.by_age)
+    def _lead(self, ahead: PlayedAhead | None) -> MetricsRow:
+        iteration = Iteration(
+            self.spec, self.parts, self.engines, self.stream, self.counts, self.by_age, ahead
+        )
         with self.engines.meter("replay"):  # what the verbs leave is the method's own work
             iteration.run_method()
             row = iteration.metrics()

@@ -3,13 +3,17 @@
 import logging
 import sys
 import time
+from contextlib import nullcontext
+from typing import NoReturn
 
 import torch
 from rich.progress import track
 
 from freshper.config.spec import RunSpec
+from freshper.errors import UserError
 from freshper.learner.storage import save_model
 from freshper.policy.source import ModelSource
+from freshper.rollout.chat import Chat
 from freshper.runs import provenance
 from freshper.runs.folder import MetricsRow, RunFolder
 from freshper.training import checkpoints, schedule
@@ -19,6 +23,7 @@ from freshper.training.loop import TrainingLoop
 from freshper.training.notice import STOPPED, noting_sigterm
 from freshper.training.part_state import check_saveable
 from freshper.training.prompt_check import check_prompts
+from freshper.training.samplers.pool import SamplerLost, SamplerPool
 from freshper.training.samples import save_samples
 from freshper.training.tracking import tracking
 from freshper.training.verbs import checked_gap
@@ -38,30 +43,48 @@ def run(spec: RunSpec, folder: RunFolder, fingerprints: dict[str, str], began: f
             check_prompts(spec, source, fingerprints)
         fingerprints = fingerprints | {"model": provenance.model_fingerprint(source.folder)}
         inputs = provenance.check_inputs(folder, spec, fingerprints)
-    loop = TrainingLoop(spec, source, ranks)
-    rows = checkpoints.resume(loop, folder)
+    samplers = SamplerPool(spec, ranks) if spec.samplers else None
+    with samplers.running(source.folder) if samplers else nullcontext():
+        loop = TrainingLoop(spec, source, ranks, samplers)
+        rows = checkpoints.resume(loop, folder)
+        started = _begin(loop, rows, folder, began)
+        if ranks.is_main_process:
+            gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+            provenance.record(folder, spec, inputs, loop.counts.iteration, ranks.size, gpus)
+        _train(loop, rows, folder, started)
+
+
+def _begin(loop: TrainingLoop, rows: list[MetricsRow], folder: RunFolder, began: float) -> float:
+    """Returns the moment at which the run would have started, had it never stopped."""
     loop.engines.sync_weights()
+    if loop.samplers:
+        loop.samplers.wait_until_ready()
     ready = {"time_startup": time.monotonic() - began}
     started = time.monotonic() - (rows[-1]["time_total"] if rows else 0)
     if not rows:
-        rows.append(_row(loop, folder, ready, started))
+        _add_row(loop, rows, folder, ready, started)
         keep_weights(loop, rows, folder)
-    elif "eval_success" not in rows[-1]:  # in an extended run, an evaluation may be due
+    elif "eval_success" not in rows[-1]:  # after an extension or a lost sampler, an evaluation may be due
         rows[-1] |= _evaluation(loop, folder)
         keep_weights(loop, rows, folder)
-    if ranks.is_main_process:
-        gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
-        provenance.record(folder, spec, inputs, loop.counts.iteration, ranks.size, gpus)
+    return started
 
-    saver = checkpoints.Saver(loop, folder)
-    with (
-        noting_sigterm(loop.engines.collector, folder, saver.wait) as asked_to_stop,
-        tracking(spec, folder, rows, ranks.is_main_process) as record,
-    ):
+
+def _train(loop: TrainingLoop, rows: list[MetricsRow], folder: RunFolder, started: float) -> None:
+    spec, ranks, saver = loop.spec, loop.ranks, checkpoints.Saver(loop, folder)
+    notice = (
+        loop.samplers.noting_sigterm()
+        if loop.samplers
+        else noting_sigterm(loop.engines.collector, folder, saver.wait)
+    )
+    with notice as asked_to_stop, tracking(spec, folder, rows, ranks.is_main_process) as record:
         remaining = range(loop.counts.iteration + 1, spec.iterations + 1)
         hidden = not (ranks.is_main_process and sys.stdout.isatty())
         for iteration in track(remaining, f"{spec.env} {spec.method}", disable=hidden, transient=True):
-            rows.append(_row(loop, folder, loop.iterate(), started))
+            try:
+                _add_row(loop, rows, folder, loop.iterate(), started)
+            except SamplerLost as error:
+                _give_up(loop, rows, saver, error, asked_to_stop.is_set())
             record(rows[-1])
             keep_weights(loop, rows, folder)
             if iteration == 1 and ranks.is_main_process:  # rather than at the first checkpoint, hours later
@@ -76,15 +99,34 @@ def run(spec: RunSpec, folder: RunFolder, fingerprints: dict[str, str], began: f
                 if stopping:
                     saver.wait()
                     ranks.wait()
-                    log.info("Stopped after iteration %d. The same command resumes.", iteration)
-                    raise SystemExit(STOPPED)
+                    _stop(iteration)
         _finish(loop, rows, folder, saver)
+
+
+def _stop(iteration: int) -> NoReturn:
+    log.info("Stopped after iteration %d. The same command resumes.", iteration)
+    raise SystemExit(STOPPED)
+
+
+def _give_up(
+    loop: TrainingLoop, rows: list[MetricsRow], saver: checkpoints.Saver, error: SamplerLost, on_notice: bool
+) -> NoReturn:
+    saver.wait()
+    if iteration := loop.counts.iteration:
+        saver.start(rows)
+        saver.wait()
+    if any(loop.ranks.gather([on_notice])):
+        _stop(iteration)
+    saved = f" The run was saved after iteration {iteration}, and the same command resumes it."
+    raise UserError(f"{error}{saved * bool(iteration)}") from None
 
 
 def _finish(loop: TrainingLoop, rows: list[MetricsRow], folder: RunFolder, saver: checkpoints.Saver) -> None:
     spec, ranks = loop.spec, loop.ranks
     if spec.lr_schedule == "constant" and not ranks.broadcast(loop.parts.method.run.length_was_read):
         saver.start(rows)  # from which the run can be extended
+    elif ranks.is_main_process:
+        checkpoints.discard_last(folder, spec.iterations)
     saver.wait()
     rows[-1] |= saver.timing
     if ranks.is_main_process:
@@ -96,13 +138,25 @@ def _finish(loop: TrainingLoop, rows: list[MetricsRow], folder: RunFolder, saver
     if ranks.is_main_process:
         drop_superseded(spec, rows, folder, saved=[])
     ranks.wait()
-    loop.engines.collector.sampler.close()
-    ranks.leave()
+    loop.engines.close()
 
 
-def _row(loop: TrainingLoop, folder: RunFolder, metrics: MetricsRow, started: float) -> MetricsRow:
-    row = loop.counts.row() | metrics | _evaluation(loop, folder)
-    return row | loop.engines.meter.read() | {"time_total": time.monotonic() - started}
+def _add_row(
+    loop: TrainingLoop, rows: list[MetricsRow], folder: RunFolder, metrics: MetricsRow, started: float
+) -> None:
+    """If a sampler is lost in the evaluation, the row stands without it, and resuming makes up for that."""
+    rows.append(row := loop.counts.row() | metrics)
+    try:
+        row |= _evaluation(loop, folder)
+    except SamplerLost:
+        row |= _readings(loop, started)
+        raise
+    row |= _readings(loop, started)
+
+
+def _readings(loop: TrainingLoop, started: float) -> MetricsRow:
+    row = loop.engines.meter.read() | (loop.samplers.read() if loop.samplers else {})
+    return row | {"time_total": time.monotonic() - started}
 
 
 def _evaluation(loop: TrainingLoop, folder: RunFolder) -> MetricsRow:
@@ -119,6 +173,6 @@ def _evaluation(loop: TrainingLoop, folder: RunFolder) -> MetricsRow:
         *(iteration, spec.iterations, spec.eval_split, row["eval_success"], row["eval_score"]),
     )
     if loop.ranks.is_main_process and iteration in (0, spec.iterations):
-        shown = episodes[:: spec.eval_samples]
-        save_samples(shown, loop.engines.collector.chat, folder.episodes, "final" if iteration else "start")
+        shown, chat = episodes[:: spec.eval_samples], Chat(loop.engines.source, spec.chat_template_kwargs)
+        save_samples(shown, chat, folder.episodes, "final" if iteration else "start")
     return row

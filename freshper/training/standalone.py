@@ -30,7 +30,7 @@ def collector_for(spec: RunSpec) -> Collector:
     claim_device(spec.device)
     check_engines(spec)
     fingerprints = prepare_data(spec)
-    start_process(spec)
+    start_process(spec.model_copy(update={"samplers": 0}))
     return build_collector(spec, ModelSource(start_weights(spec, fingerprints), spec.image_side))
 
 

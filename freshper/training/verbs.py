@@ -14,14 +14,16 @@ from freshper.learner.learner import Update
 from freshper.learner.objective import Objective
 from freshper.objectives import Loss
 from freshper.replay.staleness import ByAge, Pool, measure
+from freshper.rollout.collector import Task
 from freshper.runs.folder import MetricsRow
 from freshper.training import schedule
 from freshper.training.counts import Counts
 from freshper.training.engines import Engines
 from freshper.training.evaluation import summarise
+from freshper.training.lag import PlayedAhead
 from freshper.training.problems import ProblemStream
 from freshper.training.tasks import training_tasks
-from freshper.trajectory import PolicyOutput, Trajectory
+from freshper.trajectory import PolicyOutput, Trajectory, Usage
 
 _TRAINING_MEASURES = ("success", "score", "valid", "cut_replies", "cut_episodes", "grading_timeouts")
 
@@ -37,18 +39,25 @@ class Iteration:
         stream: ProblemStream,
         counts: Counts,
         by_age: ByAge,
+        ahead: PlayedAhead | None = None,
     ) -> None:
         self._spec, self._parts, self._engines, self._stream = spec, parts, engines, stream
-        self._counts, self._by_age = counts, by_age
+        self._counts, self._by_age, self._ahead = counts, by_age, ahead
         self._problems_taken = self._groups = self._checksum = 0
         self._fresh: list[Trajectory] = []
         self._at_birth: list[tuple[Trajectory, PolicyOutput]] = []
+        self._unseen: set[Usage] = set()  # of lagged episodes, until the first update
         self._updates: list[Update] = []
         self._replayed = Pool()
         self._has_proximal = False
 
     def run_method(self) -> None:
         """Once or, with `equal_episodes`, until the run has played a batch for each iteration so far."""
+        if self._ahead:
+            self._parts.method.iterate(self)
+            if not self._fresh:
+                raise self._not_as_played("collected nothing")
+            return
         if not self._spec.equal_episodes:
             self._parts.method.iterate(self)
             return
@@ -98,9 +107,11 @@ class Iteration:
         tasks = training_tasks(
             spec.seed, self.iteration, problems, group_size, len(self._fresh), self._groups
         )
-        played = self._engines.collect(tasks) if tasks else []
+        ahead = self._played_ahead(tasks)
+        played = ahead.episodes if ahead else self._engines.collect(tasks) if tasks else []
+        version, birth = (ahead.version, ahead.birth) if ahead else (self.updates, self.step)
         numbered = enumerate(played, self._counts.episodes)
-        episodes = [replace(one, id=n, version=self.updates, birth=self.step) for n, one in numbered]
+        episodes = [replace(one, id=n, version=version, birth=birth) for n, one in numbered]
         self._groups += len(problems)
         self._counts.played(episodes)
         self._fresh += episodes
@@ -108,7 +119,10 @@ class Iteration:
             self._counts.scored(episodes)
             scored = zip(episodes, self._engines.score_reference(episodes), strict=True)
             episodes = [replace(episode, reference_logprobs=values.copy()) for episode, values in scored]
-        return self.compute_advantages(episodes) if advantages else episodes
+        episodes = self.compute_advantages(episodes) if advantages else episodes
+        if ahead and ahead.outputs:
+            self._note_lagged(ahead, episodes)
+        return episodes
 
     def compute_advantages(self, episodes: Iterable[Trajectory]) -> list[Trajectory]:
         if not (episodes := self._episodes("compute_advantages", episodes)):
@@ -128,6 +142,7 @@ class Iteration:
         episodes = self._episodes("score", episodes)
         outputs = self._score(episodes) if episodes else []
         self._note_births(episodes, outputs, self.updates)
+        self._unseen.difference_update(episode.usage for episode in episodes)
         return outputs
 
     def update(
@@ -154,6 +169,7 @@ class Iteration:
         loss.after_update(update.metrics)
         self._note_replays(episodes, update.outputs, version, now)
         self._note_births(episodes, update.outputs, version)
+        self._unseen.clear()
         return update.outputs
 
     def metrics(self) -> MetricsRow:
@@ -174,6 +190,29 @@ class Iteration:
             figures = self._replayed.means() | {"checksum": self._checksum}
             row |= {f"replay_{name}": value for name, value in figures.items()}
         return row
+
+    def _played_ahead(self, tasks: list[Task]) -> PlayedAhead | None:
+        if not (self._ahead and tasks):
+            return None
+        if tasks != self._ahead.tasks:
+            raise self._not_as_played("collected twice" if self._fresh else "asked for other episodes")
+        if self._updates and not self._spec.lag:
+            raise self._not_as_played("updated before it collected")
+        return self._ahead
+
+    def _not_as_played(self, deed: str) -> UserError:
+        return UserError(
+            f"{type(self._parts.method).__name__} {deed} in iteration {self.iteration}. With lag or "
+            "samplers, one batch of the stream is played ahead for each iteration, and the method must take "
+            "it with one plain trainer.collect(). Set lag=0 and samplers=0, and say "
+            "`chooses_problems = True` on the method."
+        )
+
+    def _note_lagged(self, ahead: PlayedAhead, episodes: list[Trajectory]) -> None:
+        self._counts.scored(ahead.episodes)
+        outputs = {played.usage: output for played, output in zip(ahead.episodes, ahead.outputs, strict=True)}
+        self._note_births(episodes, [outputs[episode.usage] for episode in episodes], ahead.version)
+        self._unseen.update(outputs)
 
     def _score(self, episodes: list[Trajectory]) -> list[PolicyOutput]:
         self._counts.scored(episodes)
@@ -200,10 +239,11 @@ class Iteration:
     def _note_replays(
         self, episodes: list[Trajectory], outputs: list[PolicyOutput], version: int, now: int
     ) -> None:
-        """An episode is replayed unless this update is the learner's first sight of it, at its birth."""
+        """An episode is replayed unless this update is the learner's first sight of it, as it arrives."""
         replayed, met = [], set()
         for episode, output in zip(episodes, outputs, strict=True):
-            if episode.version < version or episode.usage.birth_logprobs is not None or episode.usage in met:
+            is_new = episode.version == version and episode.usage.birth_logprobs is None
+            if not (is_new or episode.usage in self._unseen) or episode.usage in met:
                 replayed.append((episode, output))
             met.add(episode.usage)
         if not replayed:

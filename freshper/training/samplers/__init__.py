@@ -1,0 +1,1 @@
+"""Processes that only generate, while the others train."""
