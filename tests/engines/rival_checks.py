@@ -21,7 +21,7 @@ from freshper.training.loop import TrainingLoop
 
 model, scratch = map(Path, sys.argv[1:])
 source, ranks = ModelSource(model), Ranks.join()
-TOSS = {"environment": "support:PictureToss", "rules": {"max_turns": 1}, "temperature": 3}
+TOSS = {"environment": "support:PictureToss", "rules": {"max_turns": 1}, "temperature": 2}
 OWN_KEYS = {"spear": {"replay_threshold": 0.2}}
 engines, start_vllm = [], vllm_sampler.VllmSampler
 
@@ -72,7 +72,7 @@ batch = [
 for name in STALE_LOSSES:
     updates = []
     for on, keys in ((Ranks(), {}), (ranks, {"learner": "deepspeed", "micro_batch_tokens": 1})):
-        spec = spec_for(model, "frozenlake_vlm", loss=name, dual_clip=3, temperature=3, **keys)
+        spec = spec_for(model, "frozenlake_vlm", loss=name, dual_clip=3, temperature=2, **keys)
         learner, objective = build_learner(spec, source, on), Objective(spec.parts().loss)
         learner.keep_proximal(source)
         updates.append([learner.step(batch, objective, 1e-4) for _ in range(2)])
