@@ -17,7 +17,7 @@ from freshper.workflow.plan import Plan
 
 _MINIATURE_PARAMETERS = 500_000
 CHECKPOINTS = 3  # two kept, and one being written
-BYTES_PER_PARAMETER = 12  # a float32 weight and Adam's two moments
+_STATE_WIDTH = 12  # a float32 weight and Adam's two moments
 _BYTES_PER_TOKEN, _BYTES_PER_SAMPLED_TOKEN = 5, 24
 
 
@@ -46,8 +46,16 @@ def estimate(plan: Plan, at_once: int, attempts: int) -> str:
 
 
 def _policy_bytes(spec: RunSpec) -> int:
-    halved = spec.learner == "deepspeed" and spec.dtype == "bfloat16"
-    return (_parameters(spec.model) or 0) * (2 if halved else 4)
+    return (_parameters(spec.model) or 0) * _weight_width(spec)
+
+
+def _weight_width(spec: RunSpec) -> int:
+    return 2 if spec.learner == "deepspeed" and spec.dtype == "bfloat16" else 4
+
+
+def checkpoint_width(spec: RunSpec) -> int:
+    """Bytes for each parameter, with the weights of the batches in flight."""
+    return _STATE_WIDTH + spec.lag * _weight_width(spec)
 
 
 def stored_episodes(spec: RunSpec) -> int:
@@ -59,7 +67,7 @@ def stored_episodes(spec: RunSpec) -> int:
 def _checkpoint_bytes(spec: RunSpec) -> int:
     sampled = min(spec.context, spec.reply_tokens * spec.rules["max_turns"])
     buffer = stored_episodes(spec) * (spec.context * _BYTES_PER_TOKEN + sampled * _BYTES_PER_SAMPLED_TOKEN)
-    return CHECKPOINTS * ((_parameters(spec.model) or 0) * BYTES_PER_PARAMETER + buffer)
+    return CHECKPOINTS * ((_parameters(spec.model) or 0) * checkpoint_width(spec) + buffer)
 
 
 @cache

@@ -7,11 +7,11 @@ from pathlib import Path
 from statistics import fmean
 
 from freshper.config.spec import RunSpec
-from freshper.costs.bounds import BYTES_PER_PARAMETER, count_parameters, stored_episodes
+from freshper.costs.bounds import checkpoint_width, count_parameters, stored_episodes
 from freshper.runs.folder import MetricsRow, RunFolder
 from freshper.workflow.jobs import Job
 
-_PHASES = ("collect", "score", "update", "replay", "sync")
+_PHASES = ("collect", "score", "update", "replay", "sync", "learner_idle")
 # In these a rehearsal's run differs from the run that it stands for by design.
 _PLANNED = {"iterations", "eval_every"}
 
@@ -72,7 +72,9 @@ class Projected:
 
     @property
     def memory_gb(self) -> float:
-        return self.like.most("memory_node_gb") + self.buffer_gb
+        like = self.like
+        samplers = min(like.spec.samplers, like.job.ranks_per_node) * like.most("memory_sampler_gb")
+        return like.most("memory_node_gb") + samplers + self.buffer_gb
 
     @property
     def policy_gb(self) -> float:
@@ -80,7 +82,7 @@ class Projected:
 
     @property
     def checkpoint_gb(self) -> float:
-        return count_parameters(self.like.policy) * BYTES_PER_PARAMETER / 1e9 + self.buffer_gb
+        return count_parameters(self.like.policy) * checkpoint_width(self.spec) / 1e9 + self.buffer_gb
 
     @property
     def other_keys(self) -> set[str]:

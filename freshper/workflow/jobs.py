@@ -1,6 +1,7 @@
 """What one job asks of a cluster."""
 
 import json
+import math
 import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -44,10 +45,17 @@ class Job(JobKeys):
     command: Literal["train", "warm-start"] = "train"
     shares_machine: bool = False
     """No scheduler hands it GPUs, so it must claim its own."""
+    samplers: NonNegativeInt = 0
+    """How many of its ranks only generate. They are the last, and at least one is left to train."""
 
     @property
     def ranks_per_node(self) -> int:
-        return max(1, self.gpus)
+        return max(self.gpus, math.ceil((self.samplers + 1) / self.nodes))
+
+    @property
+    def launched_per_node(self) -> int:
+        """A lone learner on one machine needs no torchrun, and starts its samplers itself."""
+        return 1 if self.nodes == 1 and self.ranks_per_node == self.samplers + 1 else self.ranks_per_node
 
     def resources(self) -> dict[str, Any]:
         """In the words of Snakemake's SLURM plugin. None leaves a resource out."""

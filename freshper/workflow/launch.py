@@ -17,7 +17,7 @@ _MASTER = "FRESHPER_MASTER"
 def launch(spec_file: Path) -> NoReturn:
     folder = spec_file.parent
     job = Job.frozen(folder)
-    ranks = job.ranks_per_node
+    ranks = job.launched_per_node
     if "SLURM_JOB_ID" in os.environ or ranks > 1:  # Snakemake's count is the login node's, and not per rank
         os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(max(1, job.cpus // ranks))
     if job.nodes > 1 and _MASTER not in os.environ:

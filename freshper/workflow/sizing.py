@@ -40,6 +40,8 @@ class Sizing:
             job = job.model_copy(update={"gpus": job.gpus_in_gres})
         if rule != "train" or spec.learner == "torch":  # one process, so one GPU at most
             job = job.model_copy(update={"nodes": 1, "gpus": min(1, job.gpus)})
+        if rule == "train" and spec.samplers:
+            job = _with_samplers(job, spec)
         if self._site.gpus and spec.device != "cpu" and (wants_gpus or job.gpus):
             job = self._on_this_machine(job)
         return job
@@ -49,6 +51,16 @@ class Sizing:
         cpus = max(1, self._site.cores * max(1, gpus) // self._site.gpus)
         share = {"nodes": 1, "gpus": gpus, "cpus": cpus, "gres": None, "shares_machine": True}
         return job.model_copy(update=share)
+
+
+def _with_samplers(job: Job, spec: RunSpec) -> Job:
+    """The samplers take some of the job's GPUs. A job that would leave the learner none grows."""
+    job = job.model_copy(update={"samplers": spec.samplers})
+    ranks, gres = job.ranks_per_node, job.gres
+    if gres and job.gpus_in_gres:
+        gres = f"{gres.rpartition(':')[0]}:{ranks}"
+    cpus = max(job.cpus, ranks * (spec.threads or 1))
+    return job.model_copy(update={"gpus": ranks if job.gpus else 0, "cpus": cpus, "gres": gres})
 
 
 def _profile_cluster() -> Cluster:

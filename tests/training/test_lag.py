@@ -114,7 +114,7 @@ def test_a_run_resumes_and_is_extended_with_batches_in_flight(text_model, tmp_pa
     ("deed", "iterate"),
     [
         ("collected twice", lambda trainer: trainer.collect() + trainer.collect()),
-        ("asked for other episodes", lambda trainer: trainer.collect(trainer.next_problems(2), 2)),
+        ("asked for other episodes", lambda trainer: trainer.collect([7, 8], 2)),
         ("collected nothing", lambda trainer: None),
     ],
 )

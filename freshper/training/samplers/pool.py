@@ -28,6 +28,7 @@ from freshper.trajectory import Trajectory
 
 log = logging.getLogger(__name__)
 _POLL = 0.1
+_SECONDS_TO_START = 3600.0  # at least; vLLM may compile its kernels
 
 
 class SamplerLost(UserError):
@@ -87,10 +88,12 @@ class SamplerPool:
         return Order(replies, batch is not None)
 
     def wait_until_ready(self) -> None:
-        self.wait(Order({number: courier.ready for number, courier in enumerate(self._couriers)}, False))
+        greeted = Order({number: courier.ready for number, courier in enumerate(self._couriers)}, False)
+        self.wait(greeted, _SECONDS_TO_START)
 
-    def wait(self, order: Order) -> None:
-        if failure := self._ranks.broadcast(self._failure(order) if self._ranks.is_main_process else None):
+    def wait(self, order: Order, at_least: float = 0.0) -> None:
+        limit = max(self._spec.sampler_timeout, at_least)
+        if failure := self._ranks.broadcast(self._failure(order, limit)):
             raise SamplerLost(failure)
 
     def episodes(self, order: Order) -> list[Trajectory]:
@@ -125,7 +128,7 @@ class SamplerPool:
         torch.set_num_threads(threads)
         return spec.model_copy(update={"threads": threads})
 
-    def _failure(self, order: Order) -> str | None:
+    def _failure(self, order: Order, limit: float) -> str | None:
         """Waits for the order. None if it was played."""
         spec, began, told_at = self._spec, time.monotonic(), None
         while futures.wait(order.replies.values(), _POLL).not_done:
@@ -136,9 +139,9 @@ class SamplerPool:
             told_at = told_at or (now if self.asked_to_stop.is_set() else None)
             if late and told_at and now - told_at > spec.stop_patience:
                 return f"sampler {late[0]} did not finish within stop_patience."
-            if late and now - began > spec.sampler_timeout:
+            if late and now - began > limit:
                 return (
-                    f"sampler {late[0]} has kept the learner waiting for {spec.sampler_timeout:g} seconds. "
+                    f"sampler {late[0]} has kept the learner waiting for {limit:g} seconds. "
                     "If an environment hangs, give its calls a time limit. If it is only slow, raise "
                     "sampler_timeout."
                 )
