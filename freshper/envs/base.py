@@ -106,6 +106,11 @@ class Env(ABC, Generic[R]):
     def shows_images(self) -> bool:
         return False
 
+    @property
+    def needs_lock_step(self) -> bool:
+        """Whether `step_all` must see whole turns. Otherwise `env_threads` gives it one episode at a time."""
+        return False
+
     def prepare(self) -> dict[str, str]:
         """Fetch and check whatever episodes will need, and return a fingerprint of each part."""
         return {}

@@ -22,6 +22,9 @@ class Cache(Protocol):
     def arrange(self, episodes: Ints) -> Ints:
         """Choose the episodes that the next calls extend. Returns the order in which they must be given."""
 
+    def clear(self, episode: int) -> None:
+        """Empty its memory, so that a new episode can take its number."""
+
     def read(self, rows: Sequence[TokenRow]) -> Tensor: ...
 
     def step(self, inputs: TokenRun) -> Tensor:
@@ -52,6 +55,9 @@ class BatchCache:
                 layer[:, new, :, :used] = layer[:, old, :, :used]
             self.episodes[swapped], self.lengths[swapped] = self.episodes[slots], self.lengths[slots]
         return self.episodes[: self.chosen].copy()
+
+    def clear(self, episode: int) -> None:
+        self.lengths[np.flatnonzero(self.episodes == episode)] = 0
 
     def read(self, rows: Sequence[TokenRow]) -> Tensor:
         tree = merge(rows)
@@ -112,8 +118,9 @@ class SeparateCaches:
 
     def __init__(self, policy: Policy, episodes: int) -> None:
         self.policy = policy
-        config = policy.network.get_decoder().config
-        self.caches = {episode: DynamicCache(config=config) for episode in range(episodes)}
+        self.caches: dict[int, DynamicCache] = {}
+        for episode in range(episodes):
+            self.clear(episode)
         self.chosen = list(self.caches.values())
 
     def keep(self, episodes: Ints) -> Ints:
@@ -123,6 +130,9 @@ class SeparateCaches:
     def arrange(self, episodes: Ints) -> Ints:
         self.chosen = [self.caches[episode] for episode in episodes]
         return episodes
+
+    def clear(self, episode: int) -> None:
+        self.caches[episode] = DynamicCache(config=self.policy.network.get_decoder().config)
 
     def read(self, rows: Sequence[TokenRow]) -> Tensor:
         return self._run([row.inputs for row in rows])

@@ -1,6 +1,7 @@
 """What the collector asks of a sampling engine."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -28,8 +29,23 @@ class Completion:
     logprobs: list[float]
 
 
+class RunningBatch(Protocol):
+    """Requests join it and leave it one by one. An episode has one request at a time."""
+
+    def add(self, request: Request) -> None: ...
+
+    def advance(self) -> dict[int, Completion]:
+        """One forward pass, while a request is under way. Returns the replies that it ended, by episode."""
+
+    def forget(self, episode: int) -> None:
+        """It is over, and another may take its place."""
+
+
 class Sampler(Protocol):
     def generate(self, requests: Sequence[Request]) -> list[Completion]: ...
+
+    def running_batch(self, episodes: int) -> AbstractContextManager[RunningBatch]:
+        """With room for so many at once."""
 
     def load_weights(self, weights: Weights) -> None:
         """Wake up, take the weights and clear every cache."""

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import torch
 from PIL.Image import Image
@@ -29,6 +29,7 @@ class VllmSampler:
     def __init__(self, source: ModelSource, stopping: Stopping, spec: RunSpec) -> None:
         self.vision, self.stopping, self.temperature = source.vision, stopping, spec.temperature
         self.on_gpu, self.asleep = torch.cuda.is_available(), False
+        self._episodes: dict[str, int] = {}  # of the running batch, by the name of their request
         pictures = {
             "limit_mm_per_prompt": {"image": spec.rules["max_turns"] * 4, "video": 0},
             "mm_processor_kwargs": self.vision and self.vision.options,
@@ -55,30 +56,28 @@ class VllmSampler:
             )
 
     def generate(self, requests: Sequence[Request]) -> list[Completion]:
-        settings = [
-            SamplingParams(
-                temperature=self.temperature if request.temperature is None else request.temperature,
-                max_tokens=request.max_tokens,
-                seed=request.seed,
-                stop_token_ids=sorted(self.stopping.tokens),
-                stop=self.stopping.strings,
-                ignore_eos=True,  # the stop tokens alone decide
-                logprobs=0,
-                detokenize=bool(self.stopping.strings),
-                skip_special_tokens=False,  # a stop string may be one
-                spaces_between_special_tokens=False,
-            )
-            for request in requests
-        ]
-        outputs = self.llm.generate([self._prompt(request) for request in requests], settings, use_tqdm=False)
-        replies = (output.outputs[0] for output in outputs)
-        return [
-            Completion(
-                list(reply.token_ids),
-                [seen[token].logprob for token, seen in zip(reply.token_ids, reply.logprobs, strict=True)],
-            )
-            for reply in replies
-        ]
+        prompts, settings = list(map(self._prompt, requests)), list(map(self._settings, requests))
+        return list(map(_completion, self.llm.generate(prompts, settings, use_tqdm=False)))
+
+    @contextmanager
+    def running_batch(self, episodes: int) -> Iterator[Self]:
+        """The engine's own, which has room for `parallel_episodes`."""
+        try:
+            yield self
+        finally:
+            self.llm.llm_engine.abort_request(list(self._episodes))  # any that an error left
+            self._episodes.clear()
+
+    def add(self, request: Request) -> None:
+        [name] = self.llm.enqueue([self._prompt(request)], self._settings(request), use_tqdm=False)
+        self._episodes[name.partition("-")[0]] = request.episode  # an output's name lacks the random suffix
+
+    def advance(self) -> dict[int, Completion]:
+        ended = (output for output in self.llm.llm_engine.step() if output.finished)
+        return {self._episodes.pop(output.request_id): _completion(output) for output in ended}
+
+    def forget(self, episode: int) -> None:
+        """The prefix cache drops what is no longer asked for."""
 
     def load_weights(self, weights: Weights) -> None:
         if self.asleep:
@@ -98,6 +97,20 @@ class VllmSampler:
 
     def close(self) -> None:
         self.llm.llm_engine.engine_core.shutdown()  # left until exit, it fails on the closed group
+
+    def _settings(self, request: Request) -> SamplingParams:
+        return SamplingParams(
+            temperature=self.temperature if request.temperature is None else request.temperature,
+            max_tokens=request.max_tokens,
+            seed=request.seed,
+            stop_token_ids=sorted(self.stopping.tokens),
+            stop=self.stopping.strings,
+            ignore_eos=True,  # the stop tokens alone decide
+            logprobs=0,
+            detokenize=bool(self.stopping.strings),
+            skip_special_tokens=False,  # a stop string may be one
+            spaces_between_special_tokens=False,
+        )
 
     def _prompt(self, request: Request) -> dict[str, Any]:
         tokens = list(request.tokens)
@@ -128,6 +141,13 @@ class VllmSampler:
         processor = self.vision.processor
         limits = {"min_pixels": processor.size["shortest_edge"], "max_pixels": processor.size["longest_edge"]}
         return fetch_image({"image": from_png(png)} | limits, image_patch_size=processor.patch_size)
+
+
+def _completion(output: Any) -> Completion:
+    tokens, logprobs = output.outputs[0].token_ids, output.outputs[0].logprobs
+    return Completion(
+        list(tokens), [seen[token].logprob for token, seen in zip(tokens, logprobs, strict=True)]
+    )
 
 
 @contextmanager

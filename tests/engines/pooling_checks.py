@@ -2,12 +2,14 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 from freshper.envs import make
 from freshper.envs.retrieval.e5 import E5Retriever
 from freshper.envs.retrieval.pooling import pooled_searches
 from freshper.ranks import Ranks
+from freshper.rollout.env_threads import EnvThreads
 
 ranks, folder = Ranks.join(), Path(sys.argv[1])
 PASSAGES = {
@@ -29,6 +31,22 @@ with pooled_searches(ranks.node):
         env.reset()
         assert PASSAGES[query] in env.step(f"<search>{query}</search>").observation.text
 assert scans == ([["insect food", "eruption"], ["music"]] if ranks.is_main_process else [])
+
+
+def search_alone(query):
+    own = type(env)(env.rules)
+    own.reset()
+    return own.step(f"<search>{query}</search>").observation.text
+
+
+queries, found = list(PASSAGES) * (1 + 2 * ranks.rank), {}
+with pooled_searches(ranks.node), EnvThreads(4, patience=60) as threads:
+    for number, query in enumerate(queries):
+        threads.start(number, partial(search_alone, query))
+    while len(found) < len(queries):
+        found |= threads.returned(wait=True)
+assert all(PASSAGES[query] in found[number] for number, query in enumerate(queries))
+assert bool(scans) == ranks.is_main_process
 sys.stdout.write("passed\n")
 ranks.wait()
 ranks.leave()

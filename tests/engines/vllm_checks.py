@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import oracle
+import paced
 import pytest
 import torch
 from support import noise_picture, spec_for, trajectory
@@ -69,6 +70,16 @@ opening = collector.chat.prompt(collector._new_env[None]().reset(0))
 replies = sampler.generate([Request(0, opening.tokens, opening.images, 6, seed) for seed in range(8)])
 closed = [reply.tokens for reply in replies if "</answer>" in collector.chat.text(reply.tokens)]
 assert closed and all(collector.chat.text(tokens[-1:]) == "</answer>" for tokens in closed)
+paced.check_threads(collector)
+with pytest.raises(ZeroDivisionError), sampler.running_batch(2) as batch:
+    batch.add(Request(0, opening.tokens, opening.images, 6, 0))
+    assert not batch.advance()
+    batch.add(Request(1, opening.tokens, opening.images, 1, 1))
+    first = next(ended for _ in range(2) if (ended := batch.advance()))  # while the other is being written
+    assert first.keys() == {1} and first[1].tokens == replies[1].tokens[:1]
+    batch.add(Request(2, opening.tokens, opening.images, 6, 2))
+    raise ZeroDivisionError
+assert not sampler.llm.llm_engine.has_unfinished_requests()
 torch.manual_seed(0)
 for nap in (False, True):
     stale = sampled()

@@ -10,6 +10,7 @@ from freshper.envs.data.problem import Problem
 from freshper.envs.data.reading import read
 from freshper.envs.data.sources import Files, Hub, Source
 from freshper.envs.data.splits import Splits, divided
+from freshper.envs.sharing import one_at_a_time
 from freshper.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -20,6 +21,7 @@ def load(source: Source, layout: Layout, held_out: float | None) -> Splits:
     return _load(source, layout, held_out, tuple(stamp(file) for file in files if isinstance(file, Path)))
 
 
+@one_at_a_time
 @cache
 def _load(source: Source, layout: Layout, held_out: float | None, _stamps: object) -> Splits:
     train, test = read(source, layout)

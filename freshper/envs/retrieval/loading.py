@@ -7,6 +7,7 @@ from freshper.envs.data.cache import stamp
 from freshper.envs.retrieval.base import Retriever
 from freshper.envs.retrieval.corpus import open_corpus
 from freshper.envs.retrieval.rules import E5, CorpusSource, RetrieverRules, Server
+from freshper.envs.sharing import one_at_a_time
 
 
 def load_retriever(rules: RetrieverRules, corpus: CorpusSource | None) -> Retriever:
@@ -17,6 +18,7 @@ def load_retriever(rules: RetrieverRules, corpus: CorpusSource | None) -> Retrie
     return _embedded(rules, corpus, stamp(corpus) if isinstance(corpus, Path) else None)
 
 
+@one_at_a_time
 @cache
 def _embedded(rules: RetrieverRules, corpus: CorpusSource, _stamp: object) -> Retriever:
     if isinstance(rules, E5):

@@ -1,13 +1,16 @@
-"""One search for all the ranks of a node, since a flat index is read whole for every batch of queries."""
+"""One search for all the threads and ranks of a node, since a flat index is read whole for every batch."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
+from queue import SimpleQueue
 from typing import Any, NamedTuple, Protocol
 
 from freshper.envs.retrieval.base import Passage
 from freshper.envs.retrieval.loading import load_retriever
 from freshper.envs.retrieval.rules import E5, CorpusSource, RetrieverRules
+from freshper.envs.sharing import Relay
 
 
 class Node(Protocol):
@@ -32,6 +35,8 @@ class Lookup(NamedTuple):
 
 Found = dict[tuple[Lookup, str], list[Passage]]
 _node: ContextVar[Node | None] = ContextVar("node", default=None)
+_waiting: SimpleQueue[tuple[list[tuple[Lookup, str]], Future[Found]]] = SimpleQueue()
+_relay = Relay()
 
 
 @contextmanager
@@ -47,10 +52,28 @@ def pooled_searches(node: Node) -> Iterator[None]:
 
 
 def search(lookup: Lookup, queries: Sequence[str]) -> list[list[Passage]]:
-    node, asked = _node.get(), [(lookup, query) for query in queries]
-    # BM25's cost is by the query, and a server pools for itself.
-    found = _exchange(node, asked) if node and isinstance(lookup.retriever, E5) else _answer(asked)
+    asked = [(lookup, query) for query in queries]
+    if isinstance(lookup.retriever, E5):
+        future = Future[Found]()
+        _waiting.put((asked, future))
+        found = _relay.result(future, _answer_the_waiting)
+    else:  # BM25's cost is by the query, and a server pools for itself
+        found = _answer(asked)
     return [found[one] for one in asked]
+
+
+def _answer_the_waiting() -> None:
+    """The queries that come in during one search make up the next."""
+    node, waiting = _node.get(), [_waiting.get() for _ in range(_waiting.qsize())]
+    asked = [one for some, _ in waiting for one in some]
+    try:
+        found = _exchange(node, asked) if node else _answer(asked)
+    except BaseException as error:  # each thread raises it
+        for _, future in waiting:
+            future.set_exception(error)
+    else:
+        for _, future in waiting:
+            future.set_result(found)
 
 
 def _exchange(node: Node, asked: list[tuple[Lookup, str]]) -> Found:

@@ -82,6 +82,11 @@ class DataTask(Maths):
             return replace(layout, reward_takes="ground_truth")
         return replace(layout, reward_takes="row" if self.rules.reward else None)
 
+    @property
+    def needs_lock_step(self) -> bool:
+        """A function that takes lists may compare the replies."""
+        return any(function.takes_lists for function in self.rules.functions)
+
     def prepare(self) -> dict[str, str]:
         fingerprints = super().prepare()
         for number, function in enumerate(self.rules.functions, 1):

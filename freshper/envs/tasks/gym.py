@@ -14,6 +14,7 @@ from pydantic import Field, JsonValue, TypeAdapter, ValidationError, field_valid
 
 from freshper.envs.base import Env, Observation, Rules, Split, Step, split_of
 from freshper.envs.grading import answers
+from freshper.envs.sharing import one_at_a_time
 from freshper.envs.tasks.gym_scoring import TASKS, VERSION, is_right
 from freshper.errors import UserError, choose, complaint, unknown
 
@@ -72,6 +73,7 @@ class ReasoningGym(Env[GymRules]):
         return {"data": hashlib.sha256(json.dumps([VERSION, firsts]).encode()).hexdigest()}
 
 
+@one_at_a_time  # it redirects the output of the whole process
 @lru_cache(maxsize=4096)  # a group's episodes, and every evaluation, ask for the same problems
 def _entry(task: str, options: str, seed: int, split: Split) -> dict[str, Any]:
     """A question's own hash decides its split, since a task may give one question for many numbers."""

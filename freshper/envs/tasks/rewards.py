@@ -2,8 +2,9 @@
 
 import asyncio
 import inspect
+import threading
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -11,6 +12,7 @@ from typing import Any
 
 from freshper.envs import checks
 from freshper.envs.data import Problem
+from freshper.envs.sharing import Relay, one_at_a_time
 from freshper.errors import UserError
 from freshper.plugins import imported
 
@@ -22,6 +24,7 @@ _FORMS = (
     "as for verl, (data_source, solution_str, ground_truth, extra_info), "
     "or as for TRL, (completions, **kwargs)"
 )
+_relay = Relay()
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,10 @@ class Reward:
         return self._form is _TRL
 
     @property
+    def takes_lists(self) -> bool:
+        return self._form is not _VERL
+
+    @property
     def takes_ground_truth(self) -> bool:
         return not self.is_trl and self._form[2] in self._named
 
@@ -96,7 +103,7 @@ class Reward:
             raise UserError(f"{problem.place}: the ground truth is empty. Fill it in, or delete the row.")
 
     def __call__(self, attempts: Sequence[Attempt]) -> list[Score]:
-        if self._form is _VERL:
+        if not self.takes_lists:
             results = [self._call(dict(zip(_VERL, _for_verl(one), strict=True)), [one]) for one in attempts]
         else:
             logged: dict[str, list[Any]] = {}
@@ -141,7 +148,7 @@ class Reward:
         }
         try:
             result = self.function(**keywords)
-            return _event_loop().run_until_complete(result) if inspect.isawaitable(result) else result
+            return _awaited(result) if inspect.isawaitable(result) else result
         except Exception as error:  # The user's code may raise anything. A reward of 0 would hide it.
             frames = traceback.extract_tb(error.__traceback__)
             own = getattr(getattr(self.function, "__code__", None), "co_filename", None)
@@ -151,8 +158,9 @@ class Reward:
                 f"reward: {self.path} raised {type(error).__name__}: {error!s:.300}, at {last.filename}, "
                 f"line {last.lineno}. It was given {len(attempts)} of the replies, the first being "
                 f"{attempts[0].reply!r:.200} to {attempts[0].problem.place}. Make it score every reply."
-                + f" The completions were {form}; the key conversational chooses."
-                * self.is_trl
+                + f" The completions were {form}; the key conversational chooses." * self.is_trl
+                + " If it cannot run in several threads, as when it uses signals, set env_threads=1."
+                * (threading.current_thread() is not threading.main_thread())
             ) from error
 
     def _score(self, result: object) -> Score:
@@ -188,6 +196,18 @@ def _measures(figures: Mapping[Any, Any]) -> dict[str, float]:
     }
 
 
+def _awaited(result: Awaitable[Any]) -> Any:
+    """Whichever thread runs the loop also runs the calls of the others."""
+
+    async def call() -> Any:
+        return await result
+
+    loop = _event_loop()
+    future = asyncio.run_coroutine_threadsafe(call(), loop)
+    return _relay.result(future, lambda: loop.run_until_complete(asyncio.wrap_future(future, loop=loop)))
+
+
+@one_at_a_time
 @cache
 def _event_loop() -> asyncio.AbstractEventLoop:
     """One for the process, since a client that the function keeps is bound to its first loop."""
