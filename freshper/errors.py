@@ -9,6 +9,10 @@ class UserError(ValueError):
     """Its message names the place, the cause and the cure."""
 
 
+class Diverged(UserError):
+    """Training met a number that is not finite. A trial that does so loses."""
+
+
 def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
     """Say that `name` is no valid `kind`, and offer the nearest one."""
     names = sorted(valid)

@@ -18,7 +18,7 @@ class Trainer(Protocol):
 
     @property
     def updates(self) -> int:
-        """How many the policy has had, and so the `version` of an episode played now."""
+        """How many the policy has had, and so the `version` of an episode played without lag."""
 
     @property
     def step(self) -> int:
@@ -38,7 +38,7 @@ class Trainer(Protocol):
         *,
         advantages: bool = True,
     ) -> list[Trajectory]:
-        """Play each problem `group_size` times with the present weights.
+        """Play each problem `group_size` times with the present weights or, under `lag`, older ones.
 
         By default that is one batch of the stream's next problems. The episodes come back group by group,
         with their advantages unless you ask for none.
@@ -88,7 +88,7 @@ class Method(Part, ABC):
     needs_success: ClassVar[bool] = False
     """Set it if the method reads `episode.success`, so that a task without the notion is warned of."""
     chooses_problems: ClassVar[bool] = False
-    """Set it unless each iteration calls `collect` once, for one batch of the stream. It rules out `lag`."""
+    """Set it unless each iteration collects exactly one batch of the stream. It rules out playing ahead."""
 
     estimator: AdvantageEstimator
     """The run's own."""

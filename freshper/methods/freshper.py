@@ -65,15 +65,15 @@ class Prioritized(Buffered):
         self.buffer = ReplayBuffer[Trajectory](self.capacity, keys.alpha, None, keys.epsilon, self.run.seed)
 
     def iterate(self, trainer: Trainer) -> None:
-        keys, birth = self.keys, trainer.step
+        keys = self.keys
         alpha = (
             keys.alpha if keys.final_alpha is None else self._annealed(keys.alpha, keys.final_alpha, trainer)
         )
-        self.buffer.refresh(birth, self.time_constant(), alpha)
+        self.buffer.refresh(trainer.step, self.time_constant(), alpha)
 
         fresh = trainer.collect()
         outputs = trainer.update(fresh)
-        self.buffer.add(fresh, list(map(self.priority, fresh, outputs)), birth)
+        self.buffer.add(fresh, list(map(self.priority, fresh, outputs)), fresh[0].birth)
         for _ in range(keys.replay_updates):
             self.replay(trainer)
 

@@ -36,13 +36,14 @@ class RTPG(Method):
 
     def iterate(self, trainer: Trainer) -> None:
         fresh = [episode.with_advantages(np.asarray(episode.returns)) for episode in trainer.collect()]
-        trainer.score(fresh)  # which gives them their birth_logprobs
+        outputs = trainer.score(fresh)  # which, without lag, gives them their birth_logprobs
         self.buffer.add(fresh)
         window = list(self.buffer)
         # A weight depends on its whole batch's ratios, so they take a forward pass of their own.
-        log_ratios = np.zeros(len(window))
-        for number, output in enumerate(trainer.score(window[: -len(fresh)])):
-            log_ratios[number] = (output.logprobs - window[number].birth_logprobs).sum(dtype=np.float64)
+        pairs = zip(window, trainer.score(window[: -len(fresh)]) + outputs, strict=True)
+        log_ratios = np.array(
+            [(now.logprobs - one.birth_logprobs).sum(dtype=np.float64) for one, now in pairs]
+        )
         by_batch = log_ratios.reshape(-1, len(fresh))
         weights = episode_weights(by_batch, self.keys.coefficients, self.keys.divergence_bound)
         trainer.update(window, weights.ravel(), denominator=1.0)
