@@ -2,6 +2,7 @@
 
 from math import log
 
+from freshper.report.async_costs import DEVICE_TIME
 from freshper.report.claims import comparisons, measures
 from freshper.report.claims.comparisons import against, buffer_size, importance_weights, saving
 from freshper.report.claims.evidence import contrasted, is_control, pooled, regret_of_one_tau
@@ -192,6 +193,20 @@ CLAIMS = [
             ClaimPart("Early success, largest − smallest", BELOW, pooled(buffer_size, measures.early_mean)),
             ClaimPart("Late fall, largest − smallest", BELOW, pooled(buffer_size, late_fall)),
         ],
+    ),
+    Claim(
+        key="F4",
+        source=FIFO,
+        statement="FIFO replay that generates while it trains gets more from the same device time",
+        needs="fifo with samplers, and on_policy without",
+        parts=[
+            ClaimPart(
+                "Success at equal device time, FIFO − On-policy",
+                ABOVE,
+                pooled(comparisons.asynchronous_fifo, at_equal(DEVICE_TIME)),
+            )
+        ],
+        reported="up to 40% less compute at equal accuracy, with Qwen2.5-7B on eight GPUs",
     ),
     Claim(
         key="R1",

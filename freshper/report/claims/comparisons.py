@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from freshper.report.async_costs import asynchronous_arms, best_balanced, synchronous_baseline
 from freshper.report.claims.measures import final
 from freshper.report.numbers import counted
 from freshper.report.study import Arm, Setting, least_changed, plainest, values_of, varied_keys
@@ -61,6 +62,12 @@ def buffer_size(setting: Setting) -> Comparison | None:
     terms = [(sign / len(sweeps), arms[end]) for arms in sweeps for sign, end in ((1, -1), (-1, 0))]
     name = f"FIFO, largest − smallest capacity, {counted(len(sweeps), 'sweep')}"
     return Comparison(name, terms) if sweeps else None
+
+
+def asynchronous_fifo(setting: Setting) -> Comparison | None:
+    arms = [arm for arm in asynchronous_arms(setting) if arm.method == "fifo"]
+    baseline = synchronous_baseline(setting)
+    return minus(best_balanced(arms), baseline) if arms and baseline else None
 
 
 def saving(setting: Setting) -> Comparison | None:

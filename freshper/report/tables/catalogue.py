@@ -10,6 +10,7 @@ from freshper.report.stored.csv_files import write_csv
 from freshper.report.study import REHEARSAL, Setting
 from freshper.report.tables.accounts import accounts_table, unequal_episodes_notes
 from freshper.report.tables.across import across_table
+from freshper.report.tables.async_costs import async_costs_table
 from freshper.report.tables.claims import claim_tables
 from freshper.report.tables.cut_short import cut_short_table
 from freshper.report.tables.evaluation import evaluation_table
@@ -25,6 +26,7 @@ TABLES: dict[str, Callable[[Sequence[Setting]], Table | None]] = {
     "across": across_table,
     "reaching": reaching_table,
     "accounts": accounts_table,
+    "async": async_costs_table,
     "paper": paper_table,
     "cut_short": cut_short_table,
 }
