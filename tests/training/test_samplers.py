@@ -87,8 +87,8 @@ def test_a_run_killed_five_times_equals_the_whole_run_and_leaves_no_sampler(spec
 @pytest.mark.parametrize(
     ("trap", "saved", "message"),
     [
-        (("train", 4 * 8 + 1, "die"), 4, "sampler 0 was killed"),
-        (("train", 4 * 8 + 1, "hang"), 4, "sampler 0 has kept the learner waiting for 5 seconds"),
+        (("train", 2 * 8 + 1, "die"), 2, "sampler 0 was killed"),
+        (("train", 2 * 8 + 1, "hang"), 2, "sampler 0 has kept the learner waiting for 5 seconds"),
         (("test", 8 + 1, "freeze"), 3, "sampler 0 has kept the learner waiting"),
         (("test", 2 * 8 + 1, "raise"), 6, "sampler 0 failed: ZeroDivisionError"),
     ],

@@ -134,7 +134,9 @@ class SamplerPool:
         while futures.wait(order.replies.values(), _POLL).not_done:
             for number, courier in enumerate(self._couriers):
                 if courier.failure or self._store.check([ended(number)]):
-                    return f"sampler {number} {self._cause(number)}."
+                    # Its last reply, or its exit status, may still be on the way.
+                    is_lost = futures.wait(order.replies.values(), 5 * _POLL).not_done
+                    return f"sampler {number} {self._cause(number)}." if is_lost else None
             now, late = time.monotonic(), [n for n, reply in order.replies.items() if not reply.done()]
             told_at = told_at or (now if self.asked_to_stop.is_set() else None)
             if late and told_at and now - told_at > spec.stop_patience:
@@ -148,7 +150,6 @@ class SamplerPool:
         return None
 
     def _cause(self, number: int) -> str | None:
-        time.sleep(5 * _POLL)  # a line breaks a moment before the parent has the exit status
         key = ended(number)
         return self._store.get(key).decode() if self._store.check([key]) else self._couriers[number].failure
 
