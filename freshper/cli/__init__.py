@@ -27,9 +27,10 @@ COMMANDS = {
     "init": "init:init",
     "fetch": "jobs:fetch",
     "warm-start": "jobs:warm_start",
+    "select": "jobs:select",
     "launch": "jobs:launch",
 }
-_HIDDEN = ("warm-start", "launch")
+_HIDDEN = ("warm-start", "select", "launch")
 
 
 def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:

@@ -1,6 +1,7 @@
 """The commands that the workflow's rules run."""
 
 import json
+from pathlib import Path
 
 from freshper.cli.options import SpecFile
 from freshper.config.spec import MINIATURE, RunSpec
@@ -29,6 +30,16 @@ def warm_start(spec_file: SpecFile) -> None:
         write_text(
             spec_file.with_name(RECORD), (setup_folder(spec) / RECORD).read_text()
         )  # the rule's output
+
+
+def select(search: Path) -> None:
+    from freshper.tuning import selection
+
+    record = selection.select(search)
+    values = " ".join(f"{key}={value}" for key, value in record.best.values.items())
+    print(
+        f"Trial {record.winner} wins, with a validation {record.metric} of {record.best.score:.3f}: {values}"
+    )
 
 
 def launch(spec_file: SpecFile) -> None:

@@ -13,10 +13,14 @@ from freshper.config.study import FIGURES, RESULTS, results_folder
 from freshper.costs.tables import FILES as COST_FILES
 from freshper.errors import UserError
 from freshper.io import replace_durably
+from freshper.plugins import METHODS
 from freshper.report import draw
-from freshper.report.stored.merging import merge
+from freshper.report.stored.merging import Merged, merge
 from freshper.report.stored.origins import spec_files
 from freshper.runs.continuing import LOCATIONS
+from freshper.swept import value_text
+from freshper.tuning.published import merge_searches
+from freshper.tuning.records import FILE, SearchRecord, read_records
 
 PUBLISHED = "published"
 _STAGE = ".publishing"  # beside published/, so on its disk and out of git's sight
@@ -39,8 +43,7 @@ def publish_study(name_or_folder: str, *, episodes: bool = True) -> str:
     with FileLock(RESULTS / f"{_STAGE}.lock"):
         drafts = {folder: _draft(folder) for folder in (results, figures)}
         try:
-            merged = merge(study, drafts[results], episodes=episodes)
-            _check_alike(spec_files(drafts[results]))
+            merged = add_study(study, drafts[results], episodes=episodes)
             for file in (study / name for name in COST_FILES if (study / name).exists()):
                 shutil.copy(file, drafts[results])
             draw(drafts[results], drafts[figures])
@@ -56,6 +59,13 @@ def publish_study(name_or_folder: str, *, episodes: bool = True) -> str:
         f"Added {merged.added} finished runs. {name} now has {merged.finished}, "
         f"and {merged.unfinished} marked as unfinished.\nCommit {results} and {figures}."
     )
+
+
+def add_study(study: Path, target: Path, *, episodes: bool) -> Merged:
+    merge_searches(study, target)
+    merged = merge(study, target, episodes=episodes)
+    _check_alike(spec_files(target), read_records(target / FILE))
+    return merged
 
 
 def _staged(folder: Path, age: str) -> Path:
@@ -87,10 +97,13 @@ def _swap_in(draft: Path, folder: Path) -> None:
             shutil.rmtree(old) if folder.exists() else old.rename(folder)
 
 
-def _check_alike(files: list[Path]) -> None:
+def _check_alike(files: list[Path], searches: list[SearchRecord]) -> None:
     """The workflow holds the runs of one folder to one study file. Runs from elsewhere need this check."""
     specs = {path: RunSpec.read(path) for path in files}
     arms = {repr(spec.model_copy(update={"seed": 0})): path for path, spec in specs.items()}
+    chosen = {search.name: search for search in searches if search.winner}
+    for path in arms.values() if searches else ():
+        specs[path] = _with_tuned_keys_as_swept(specs[path], chosen.get("/".join(path.parts[-3:-1])), path)
     for one, other in combinations(arms.values(), 2):
         if changes := _unplanned_changes(specs[one], specs[other]):
             listing = "".join(f"\n  {change}" for change in changes)
@@ -98,6 +111,16 @@ def _check_alike(files: list[Path]) -> None:
                 f"{one} and {other} cannot be compared, since they differ in:{listing}\n"
                 "Train with the published values, or give the study another name."
             )
+
+
+def _with_tuned_keys_as_swept(spec: RunSpec, search: SearchRecord | None, path: Path) -> RunSpec:
+    """So that two arms may differ in them."""
+    values = spec.model_dump()
+    if not search or any(value_text(values.get(key)) != text for key, text in search.best.values.items()):
+        raise UserError(f"{path} lacks the values that its search chose. Finish the study with snakemake.")
+    own_pool = METHODS.load(spec.method).defaults.get("problem_pool")  # `auto` follows group_size
+    pool = {"problem_pool": own_pool} if own_pool else {}
+    return spec.model_copy(update={"swept": search.best.values | pool})
 
 
 def _unplanned_changes(one: RunSpec, other: RunSpec) -> list[str]:

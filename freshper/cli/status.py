@@ -14,6 +14,7 @@ from freshper.config.spec import RunSpec
 from freshper.config.study import RESULTS, results_folder
 from freshper.errors import UserError
 from freshper.runs.folder import RunFolder
+from freshper.tuning.divergence import has_diverged
 
 _RECENT = 20  # iterations that the estimate of the time left rests on
 
@@ -36,13 +37,14 @@ class Status:
 def status_of(folder: RunFolder) -> Status:
     try:
         planned = RunSpec.read(folder.spec_file).iterations
-        rows = folder.whole_metrics(planned) if folder.is_finished() else folder.metrics()
+        is_whole = folder.is_finished() and not has_diverged(folder)
+        rows = folder.whole_metrics(planned) if is_whole else folder.metrics()
     except UserError as damage:  # it must not hide the other runs
         return Status("unreadable", "", "", str(damage))
     done = int(rows[-1]["iteration"]) if rows else 0
     progress = f"{done}/{planned}"
     if folder.is_finished():
-        return Status("finished", progress, "", "")
+        return Status("finished" if is_whole else "diverged", progress, "", "")
     recent = rows[-_RECENT:]
     time_left = ""
     if len(recent) > 1:
@@ -77,7 +79,8 @@ def show_status(study: str | None) -> None:
         print(f"\n{error}")
 
 
-_PLACES = ("", "runs/*/*/*/", "*/runs/*/*/*/")  # a run, a study, all studies
+# A run, a study, all studies.
+_PLACES = ("", *(f"{study}{kind}/*/*/*/" for study in ("", "*/") for kind in ("runs", "trials")))
 
 
 def _name(run: Path, home: Path) -> str:

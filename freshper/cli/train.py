@@ -11,6 +11,7 @@ from freshper.config.resolve import parse_assignments, resolve, revise
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
 from freshper.runs.folder import RunFolder
+from freshper.tuning.divergence import losing_if_it_diverges
 
 log = logging.getLogger(__name__)
 
@@ -50,4 +51,5 @@ def train(
             "Warning: %s=%s does nothing for the method %s as it is set up.", key, keys[key], spec.method
         )
     warn_of_unmet_needs([spec])
-    entry.train(spec, RunFolder(out))
+    with losing_if_it_diverges(folder := RunFolder(out)):
+        entry.train(spec, folder)

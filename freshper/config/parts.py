@@ -45,7 +45,9 @@ def _named_in(value: Any) -> Iterator[type[Part]]:
                     raise UserError(f"{key}: {error}") from None
                 yield part
                 yield from _named_in(getattr(part, "defaults", {}))
-        elif key in ("extra", "sweep"):
+        elif key in ("extra", "sweep", "tune", "space"):
             yield from _named_in(inner)
+        elif key == "per_method" and isinstance(inner, Mapping):
+            yield from _named_in([{"methods": [*inner]}, *inner.values()])
         elif key in ("per_env", "scales") and isinstance(inner, Mapping):
             yield from _named_in([*inner.values()])

@@ -14,12 +14,18 @@ _LONGEST_VALUE = 24
 
 def run_path(spec: RunSpec) -> Path:
     """The runs under one SETTING share their start weights and data."""
-    method = spec.method if spec.method in METHODS.built_in else _value_name(spec.method)
-    setting, arm = [spec.env], [method] + ([] if spec.tau is None else [f"tau{spec.tau:.12g}"])
+    setting, arm = (
+        [spec.env],
+        [method_name(spec.method)] + ([] if spec.tau is None else [f"tau{spec.tau:.12g}"]),
+    )
     for key, value in sorted(spec.swept.items()):
         word = f"{short_key(key)}_{_value_name(value_text(value))}"
         (setting if splits_a_setting(key) else arm).append(word)
     return Path(_joined(setting), _joined(arm), f"seed{spec.seed}")
+
+
+def method_name(method: str) -> str:
+    return method if method in METHODS.built_in else _value_name(method)
 
 
 def _value_name(text: str) -> str:

@@ -1,10 +1,10 @@
-"""A study file expands to settings × methods × τ × swept values × seeds."""
+"""A study file expands to settings × methods × τ × swept values × seeds, or to searches and their runs."""
 
 import logging
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, product
 from pathlib import Path
 from typing import Any, Self
@@ -21,6 +21,7 @@ from freshper.config.resolve import (
     settings,
 )
 from freshper.config.run_names import run_path
+from freshper.config.searches import Search, candidates, check_values
 from freshper.config.spec import RunSpec, has_tau
 from freshper.config.study_file import StudyFile, find_study, read_study
 from freshper.config.sweep import by_path, combinations, without_other_rules
@@ -32,7 +33,7 @@ from freshper.swept import value_at, value_text
 log = logging.getLogger(__name__)
 RESULTS, FIGURES = Path("results"), Path("paper_figures")
 MOST_RUNS = 100_000
-_MAY_BE_BLANK = ("extra", "per_env", "sweep", "jobs")
+_MAY_BE_BLANK = ("extra", "per_env", "sweep", "jobs", "tune")
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Study:
             StudyFile, {key: value for key, value in values.items() if key in own}, source, run_keys
         )
         grid.check_keys(values, run_keys, source)
+        grid.check_tune(run_keys, overrides.keys(), source)
         if grid.rehearses:
             read_study(find_study(grid.rehearses))  # or a wrong name would show only after the runs
         if "envs" not in overrides:
@@ -89,13 +91,47 @@ class Study:
         return FIGURES / self.grid.name
 
     def runs(self) -> dict[Path, RunSpec]:
-        """Each run's folder and spec."""
+        """Each run's folder and spec. In a tuned study, a search's first trial stands in for its winner."""
         self._check_size()
+        if self.grid.tune:
+            trials = {folder: spec for search in self.searches for folder, spec in search.trials().items()}
+            return trials | {folder: spec for one in self.searches for folder, spec in one.runs(1).items()}
         arms = {run_path(arm): arm for arm in self._arms()}.values()
         self._check_distinct(arms)
         self._warn_of_idle_sweeps(arms)
         specs = (arm.model_copy(update={"seed": seed}) for seed in self.grid.seeds for arm in arms)
         return {self.results / "runs" / run_path(spec): spec for spec in specs}
+
+    @cached_property
+    def searches(self) -> list[Search]:
+        if not (tune := self.grid.tune):
+            return []
+        envs, methods = (dict.fromkeys(names) for names in (self.grid.envs, self.grid.methods))
+        check_values(tune, self.grid.methods, partial(self._tuned, self.grid.envs[0]), self.source)
+        budgets = [(method, tune.trials) for method in methods]
+        budgets += [(method, trials) for method, trials in tune.more_trials.items() if method in methods]
+        searches = [self.search(env, method, trials) for env in envs for method, trials in budgets]
+        self._check_distinct(search.spec for search in searches)
+        return searches
+
+    def search(self, env: str, method: str, trials: int) -> Search:
+        tune = self.grid.tune
+        assert tune
+        if len(tune.space["group_size"]) > 1 and self.keys_given(env).get("problem_pool") == "auto":
+            raise UserError(
+                f"{self.source} ({env}): problem_pool: auto would follow group_size. Give a number."
+            )
+        found = candidates(tune, method, trials, partial(self._tuned, env, method), f"{self.source} ({env})")
+        return Search(self.results, found, tune.seeds, self.grid.seeds, is_larger=trials > tune.trials)
+
+    def keys_given(self, env: str) -> Values:
+        """The run keys that the study gives every arm of a setting."""
+        layers = (self.shared, self.grid.per_env.get(env, {}), self.forced)
+        tau = {"tau": self.grid.tau[0]} if self.grid.tau else {}
+        return {key: value for layer in layers for key, value in by_path(layer, self.run_keys).items()} | tau
+
+    def _tuned(self, env: str, method: str, values: Values) -> RunSpec:
+        return self._spec(env, method, self.grid.tau[0] if self.grid.tau else None, values)
 
     def redo(self, stored: RunSpec) -> RunSpec:
         """The spec that this study gives a run of the same setting, method, τ, swept values and seed."""
@@ -114,6 +150,9 @@ class Study:
                 map(len, sweep.values())
             )
             count += len(self.grid.seeds) * len(set(block.envs) & set(self.grid.envs)) * arms
+        if tune := self.grid.tune:
+            trials = sum(tune.more_trials.get(method, tune.trials) for method in self.grid.methods)
+            count += len(self.grid.envs) * trials * len(tune.seeds)
         if count > MOST_RUNS:
             raise UserError(
                 f"{self.source}: settings × methods × τ × swept values × seeds make {count:,} runs, over the "

@@ -1,7 +1,7 @@
 """The keys of a study file."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, Val
 from freshper.config import project, yaml_files
 from freshper.config.resolve import BLOCKS, rule_keys, scales, settings
 from freshper.config.sweep import Sweep, by_path
+from freshper.config.tune import MORE_TRIALS, Tune
 from freshper.errors import UserError, choose, unknown
 from freshper.plugins import METHODS
 from freshper.schema import Config, Tau, listed
@@ -17,7 +18,7 @@ from freshper.swept import short_key
 
 MOST_SEEDS = 1000
 # How far an heir's block is merged into the one that it inherits. Any other value is replaced whole.
-_DEPTHS = dict.fromkeys(BLOCKS, 1) | {"per_env": 2, "jobs": 2}
+_DEPTHS = dict.fromkeys(BLOCKS, 1) | {"per_env": 2, "jobs": 2, "tune": 2}
 
 
 def _seed_list(typed: Any) -> list[Any]:
@@ -101,6 +102,7 @@ class StudyFile(ArmBlock):
     per_env: dict[SettingName, dict[str, Any]] = {}
     jobs: dict[SettingOrAll, dict[str, Any]] = {}
     """Job sizes, which replace the cluster's."""
+    tune: Tune | None = None
     extends: str | None = None
     rehearses: str | None = None
     """The study whose cost this one measures."""
@@ -111,6 +113,29 @@ class StudyFile(ArmBlock):
         self._check_known(map(short_key, self.sweep), self.envs, f"{source}: sweep", run_keys)
         for number, block in enumerate(self.extra):
             self._check_known(map(short_key, block.sweep), block.envs, f"{source}: extra.{number}", run_keys)
+
+    def check_tune(self, run_keys: set[str], typed: Collection[str], source: str) -> None:
+        """`typed` holds the keys of the command line."""
+        if not (tune := self.tune):
+            return
+        tune.check_keys(run_keys, source)
+        if both := sorted(set(tune.seeds) & set(self.seeds)):
+            raise UserError(
+                f"{source}: tune.seeds: seed {both[0]} is also reported, and a winner looks too good on the "
+                "seed that chose it. Give other tuning seeds."
+            )
+        if self.sweep or self.extra or len(self.tau or ()) > 1:
+            raise UserError(
+                f"{source}: a tuned study has one arm for each method, so it takes no sweep, extra or list "
+                "of tau. Move those values into tune, or into another study."
+            )
+        if MORE_TRIALS in run_keys:
+            raise UserError(f"{source}: in a tuned study, no key may be called {MORE_TRIALS}. Rename yours.")
+        for key in sorted(set(typed) & {key for method in self.methods for key in tune.keys_of(method)}):
+            raise UserError(f"{source}: {key} is tuned. Drop it from the command line, or edit tune.")
+        for method in [] if "methods" in typed else [*tune.per_method, *tune.more_trials]:
+            if method not in self.methods:
+                raise UserError(f"{source}: tune names {method}, which is not in methods. Add it there.")
 
     def _check_known(self, keys: Iterable[str], envs: list[str], place: str, also: set[str]) -> None:
         known = {*also, *(key for env in envs for key in rule_keys(env, self.scale))}

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from freshper.config.searches import TRIALS, search_folder
 from freshper.config.spec import RunSpec
 from freshper.config.study import Study
 from freshper.errors import UserError
@@ -15,6 +16,9 @@ from freshper.runs.continuing import carry_over, check_spec
 from freshper.runs.folder import RunFolder
 from freshper.runs.needs import warn_of_unmet_needs
 from freshper.runs.start_weights import RECORD, needs_warm_start, setup_folder
+from freshper.tuning import published
+from freshper.tuning.planning import Tuning
+from freshper.tuning.records import SEARCH, WINNER
 from freshper.workflow import as_typed, container
 from freshper.workflow.jobs import Job
 from freshper.workflow.site import Site
@@ -22,6 +26,7 @@ from freshper.workflow.sizing import Sizing
 
 FETCHED = "fetched.json"
 _JOB_FILES = ("result.json", "train.log", RECORD, "warm_start.log")
+_SEARCH_FILES = (WINNER, "select.log")
 
 
 def prefer_this_python() -> None:
@@ -71,13 +76,17 @@ class FrozenPlan:
 
     def needs(self, folder: str) -> list[str]:
         """The files that a run waits for."""
-        spec = self.spec(folder)
-        return [
-            str(
-                setup_job_folder(Path(folder).parents[3], spec)
-                / (RECORD if needs_warm_start(spec) else FETCHED)
-            )
-        ]
+        run, spec = Path(folder), self.spec(folder)
+        setup = setup_job_folder(run.parents[3], spec) / (RECORD if needs_warm_start(spec) else FETCHED)
+        is_chosen = run.parents[2].name != TRIALS and self.has_search(search := search_folder(run))
+        return [str(setup), str(search / WINNER)] if is_chosen else [str(setup)]
+
+    def has_search(self, folder: Path) -> bool:
+        return (folder / SEARCH).exists()
+
+    def trial_results(self, search: str) -> list[str]:
+        """No queued job selects."""
+        return []
 
     def admit(self, *targets: str) -> None:
         """Called as Snakemake considers a job. A queued job was checked before it was sent."""
@@ -88,6 +97,9 @@ class FrozenPlan:
             if rule == "fetch":
                 self.admit()
                 return []
+            if rule == "select":
+                self.admit(f"{folder}/{WINNER}")
+                return self.trial_results(folder)
             self.admit(f"{folder}/{'result.json' if rule == 'train' else RECORD}")
             return self.needs(folder) if rule == "train" else [f"{folder}/{FETCHED}"]
 
@@ -113,6 +125,13 @@ class Plan(FrozenPlan):
         self.site = site or Site()
         self.study = Study.load(keys.pop("study", "quick"), keys)
         self.runs = self.study.runs()
+        self.tuning = Tuning(self.study)
+        chosen = self.tuning.chosen_runs()
+        self.runs |= chosen
+        self.unchosen = {
+            folder for search in self.study.searches for folder in search.runs(1)
+        } - chosen.keys()
+        """The runs whose values are still to be selected. Their specs here only size their jobs."""
         warn_of_unmet_needs(spec for spec in self.runs.values() if spec.seed == self.study.grid.seeds[0])
         self.setups = {setup_job_folder(self.study.results, spec): spec for spec in self.runs.values()}
         sizing = Sizing(self.study, typed, self.site)
@@ -140,6 +159,8 @@ class Plan(FrozenPlan):
             if not self.in_use:
                 self.stored_runs()
                 self.check_gpus()
+                for shipped, spec in self._published_weights().items():
+                    published.check_weights(shipped, spec)
                 for image in filter(None, {job.container for job in self.jobs.values()}):
                     container.check(image)
         self.in_use = True
@@ -165,13 +186,20 @@ class Plan(FrozenPlan):
     def job(self, folder: str) -> Job:
         return self.jobs[Path(folder)]
 
+    def has_search(self, folder: Path) -> bool:
+        return folder in self.tuning.searches
+
+    def trial_results(self, search: str) -> list[str]:
+        return [str(RunFolder(folder).result_file) for folder in self.tuning.searches[Path(search)].trials()]
+
     def results(self) -> list[str]:
         return [str(RunFolder(folder).result_file) for folder in self.runs]
 
     def check_targets(self, words: Iterable[str]) -> None:
         """Refuse a job outside the plan, for which Snakemake would print a traceback."""
         for target in (Path(word) for word in words if "/" in word and "=" not in word):
-            if target.name in _JOB_FILES and target.parent not in self.jobs:
+            planned = self.tuning.searches if target.name in _SEARCH_FILES else self.jobs
+            if target.name in (*_JOB_FILES, *_SEARCH_FILES) and target.parent not in planned:
                 raise UserError(
                     f"{target} belongs to no job of this study. Check --config, or list the jobs that are "
                     "left with `snakemake -n` and no target."
@@ -179,8 +207,13 @@ class Plan(FrozenPlan):
 
     def reopen(self) -> None:
         """Before Snakemake looks for results. Those of runs to extend, and damaged ones, must not count."""
+        if self.tuning.stale():
+            self.stored_runs()
+            self.tuning.forget_stale_choices()
         finished = {
-            run: spec for folder, spec in self.runs.items() if (run := RunFolder(folder)).result_file.exists()
+            run: spec
+            for folder, spec in self._known.items()
+            if (run := RunFolder(folder)).result_file.exists()
         }
         if any(not run.is_finished() or _is_extended(run, spec) for run, spec in finished.items()):
             self.stored_runs()
@@ -189,13 +222,27 @@ class Plan(FrozenPlan):
 
     def freeze(self) -> None:
         """Write what the jobs will read."""
-        for folder, spec in (self.setups | self.stored_runs() | self.runs).items():
+        for shipped, spec in self._published_weights().items():
+            published.install_weights(shipped, spec)
+        for folder, spec in (self.setups | self.stored_runs() | self._known).items():
             if folder in self.runs:
                 carry_over(RunFolder(folder), spec)
             RunFolder(folder).freeze(spec)
         for folder, job in self.jobs.items():
             if not RunFolder(folder).result_file.exists():
                 job.freeze(folder)
+        self.tuning.freeze()
+
+    @property
+    def _known(self) -> dict[Path, RunSpec]:
+        return {folder: spec for folder, spec in self.runs.items() if folder not in self.unchosen}
+
+    def _published_weights(self) -> dict[Path, RunSpec]:
+        """A tuned study that has been published goes on from the weights that came with it."""
+        home = published.find_published(self.study.grid.name) if self.study.grid.tune else None
+        return {
+            found: spec for spec in self.setups.values() if (found := published.shipped_weights(home, spec))
+        }
 
     def stored_runs(self) -> dict[Path, RunSpec]:
         """What this study asks of the runs that its folder already has. Refuses any that began otherwise.
@@ -210,10 +257,15 @@ class Plan(FrozenPlan):
             "To keep both, give the study another name (--config name=NEW). To replace the stored runs, "
             "delete the folder of each that differs. `per_env` changes one setting alone."
         )
-        wanted = {}
-        for path in sorted(self.study.results.glob("runs/*/*/*/spec.yaml")):
-            folder = path.parent
-            if spec := self.runs.get(folder) or self._outside_the_plan(folder):
+        results, known, wanted = self.study.results, self._known, {}
+        if (results / TRIALS).exists() and not self.study.grid.tune:
+            raise UserError(
+                f"{results} holds a tuned study, but this one has no tune block. "
+                "Give it another name (--config name=NEW)."
+            )
+        trials = [folder for search in self.study.searches for folder in search.trials()]
+        for folder in [*(path.parent for path in sorted(results.glob("runs/*/*/*/spec.yaml"))), *trials]:
+            if spec := known.get(folder) or self._outside_the_plan(folder):
                 check_spec(RunFolder(folder), spec, cure)
                 wanted[folder] = spec
         return wanted
@@ -222,6 +274,8 @@ class Plan(FrozenPlan):
         stored = RunSpec.read(RunFolder(folder).spec_file)
         if stored.env not in self.study.grid.envs:
             return None
+        if self.study.grid.tune:
+            return self.tuning.asked_of(folder, stored)
         spec = self.study.redo(stored)
         if keys := ", ".join(sorted(stored.swept.keys() - spec.swept.keys())):
             raise UserError(

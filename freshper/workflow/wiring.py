@@ -1,5 +1,6 @@
 """Every use of Snakemake's `workflow` object. Each does what a Snakefile's own syntax cannot."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,6 +36,8 @@ def _site(given: Any, has_cluster: bool) -> Site:
 
 def keep_merged_resources(workflow: Any, plan: FrozenPlan) -> None:
     """The plan has merged `set-resources` into these, which Snakemake would replace."""
+    if isinstance(plan, Plan) and plan.study.grid.tune and not workflow.is_rule("select"):
+        sys.exit("Error: this folder's workflow/rules cannot tune. Lay out a new one with `freshper init`.")
     merged = {name: plan.resources()[name] for name in Job.MERGED}
     for rule in ("warm_start", "train"):
         workflow.get_rule(rule).resources.update(merged)

@@ -1,0 +1,65 @@
+"""Which value of each key each trial takes: a space-filling design that can be made longer and wider."""
+
+import math
+import random
+from functools import cache
+from itertools import permutations, product
+
+import numpy as np
+
+_FEWEST_ROWS, _MOST_ORDERS = 6, 720
+
+
+class Column:
+    """For each trial, the place of its value in one key's list.
+
+    Every value comes once before any comes again, as in a Latin hypercube. Each such round has the order that
+    fills the space most evenly beside the earlier columns, by Hickernell's centred discrepancy. Neither later
+    rounds nor later columns change it.
+    """
+
+    def __init__(self, levels: int, beside: tuple["Column", ...]) -> None:
+        self._levels, self._beside, self._places = levels, beside, list[int]()
+
+    def __getitem__(self, trial: int) -> int:
+        while trial >= len(self._places):
+            self._places += self._next_rounds()
+        return self._places[trial]
+
+    def _next_rounds(self) -> list[int]:
+        done, orders = len(self._places), _orders(self._levels)
+        total = done + orders.shape[1]
+        own = self._centred(np.hstack([np.tile(self._places, (len(orders), 1)), orders]))
+        others = [one._centred(np.array([[one[row] for row in range(total)]])) for one in self._beside]
+        singles, pairs = np.ones(1), np.ones(1)
+        for offsets in (*others, own):
+            new, every = offsets[:, done:, None], offsets[:, None, :]
+            singles = singles * (1 + abs(new) / 2 - new**2 / 2)
+            pairs = pairs * (1 + abs(new) / 2 + abs(every) / 2 - abs(new - every) / 2)
+        # A budget may end at any of these rows, so each length counts, and the longer ones more.
+        row, other = np.ogrid[done:total, :total]
+        lengths = np.arange(done + 1, total + 1)
+        weights = (lengths > row) * (lengths / total) ** 3
+        times = weights.sum(1, keepdims=True) * (2 * (other < row) + (other == row))
+        discrepancies = (pairs * times).sum((1, 2)) - 2 * singles[..., 0] @ (weights @ lengths)
+        is_least = discrepancies <= discrepancies.min() + 1e-6  # ties must not hang on a processor's rounding
+        return list(map(int, orders[is_least.argmax()]))
+
+    def _centred(self, places: np.ndarray) -> np.ndarray:
+        return (places + 0.5) / self._levels - 0.5
+
+
+@cache
+def column(levels: int, beside: tuple[Column, ...] = ()) -> Column:
+    return Column(levels, beside)
+
+
+@cache
+def _orders(levels: int) -> np.ndarray:
+    """The ways to go on. Short rounds are chosen a few at a time, since one alone leaves little choice."""
+    rounds = math.ceil(_FEWEST_ROWS / levels)
+    if math.factorial(levels) ** rounds <= _MOST_ORDERS:
+        return np.array([*product(permutations(range(levels)), repeat=rounds)]).reshape(-1, rounds * levels)
+    draw = random.Random(0).random  # the one generator whose numbers Python promises to keep
+    draws = np.reshape([draw() for _ in range(_MOST_ORDERS * rounds * levels)], (-1, rounds, levels))
+    return draws.argsort().reshape(_MOST_ORDERS, -1)

@@ -1,0 +1,1 @@
+"""Searches as files: what each is to do, the rule that selects its winner, and what is published."""

@@ -1,0 +1,117 @@
+"""The rule that chooses a search's winner. It reads the trials' validation curves, and no other result."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from statistics import fmean
+
+from freshper.config import yaml_files
+from freshper.config.resolve import revise
+from freshper.config.searches import runs_folder, trial_folder
+from freshper.config.spec import RunSpec
+from freshper.errors import UserError
+from freshper.runs import provenance
+from freshper.runs.continuing import check_spec
+from freshper.runs.folder import RunFolder
+from freshper.schema import validate
+from freshper.tuning.divergence import has_diverged
+from freshper.tuning.records import SEARCH, WINNER, SearchRecord, Trial, read_record, write_records
+
+CANDIDATES = "candidates.yaml"
+"""The reported seeds, and the spec that each trial's values would give their runs."""
+_TRAINING = ("envs", "learner", "methods", "objectives", "policy", "replay", "rollout", "training")
+_LIBRARIES = ("torch", "transformers")
+
+
+def select(folder: Path) -> SearchRecord:
+    """Write the specs of the winner's runs, and then `winner.json`."""
+    if not (record := read_record(folder / SEARCH)):
+        raise UserError(f"{folder} has no {SEARCH}. Start a tuned study with snakemake.")
+    runs = [
+        [RunFolder(trial_folder(folder, record.method, number, seed)) for seed in record.seeds]
+        for number in range(1, len(record.trials) + 1)
+    ]
+    trials = [
+        Trial(values=trial.values, curves=[_curve(run, record.metric) for run in own])
+        for trial, own in zip(record.trials, runs, strict=True)
+    ]
+    if not any(trial.finals for trial in trials):
+        raise UserError(f"{folder}: every trial diverged. Give tune.space lower values of learning_rate.")
+    winner = best_of(trials)
+    candidates = yaml_files.read_mapping(folder / CANDIDATES)
+    spec = validate(RunSpec, candidates["specs"][winner - 1], folder / CANDIDATES)
+    for seed in candidates["seeds"]:
+        run, own = RunFolder(runs_folder(folder) / f"seed{seed}"), spec.model_copy(update={"seed": seed})
+        check_spec(run, own, f"Trial {winner} now wins. Delete {run.path.parent}, or restore the old trials.")
+        run.freeze(own)
+    starts = [start for own in runs for run in own for start in provenance.read(run).get("starts", [])]
+    record = record.model_copy(
+        update={
+            "trials": trials,
+            "winner": winner,
+            "edges": dict(_edges(spec, trials, winner)),
+            "commits": sorted({start["commit"] for start in starts if start["commit"]}),
+            "code": code_in_use(),
+        }
+    )
+    write_records(folder / WINNER, [record])
+    return record
+
+
+def best_of(trials: list[Trial]) -> int:
+    """By the final value, then by the mean of the whole curve, and then the earlier trial."""
+
+    def merit(number: int) -> tuple[float, float]:
+        trial = trials[number - 1]
+        if trial.score is None:
+            return -math.inf, -math.inf
+        return round(trial.score, 9), fmean(fmean(curve) for curve in trial.curves if curve)
+
+    return max(range(1, len(trials) + 1), key=merit)
+
+
+def _curve(run: RunFolder, metric: str) -> list[float] | None:
+    spec = RunSpec.read(run.spec_file)
+    if spec.eval_split != "validation":
+        raise UserError(f"{run.path} was evaluated on the test split, so it is no trial. Delete the folder.")
+    if has_diverged(run):
+        return None
+    rows = run.whole_metrics(spec.iterations)
+    return [float(f"{row[f'eval_{metric}']:.6g}") for row in rows if f"eval_{metric}" in row]
+
+
+def _edges(spec: RunSpec, trials: list[Trial], winner: int) -> Iterator[tuple[str, str]]:
+    """A value is no edge if nothing lies beyond it, as with group_size=1."""
+    values = spec.model_dump()
+    for key in trials[winner - 1].values:
+        if type(value := values[key]) not in (int, float) or math.isinf(value):
+            continue
+        tried = {float(text) for trial in trials if (text := trial.values.get(key, "null")) != "null"}
+        for edge, end, way in (("lowest", min(tried), -1), ("highest", max(tried), 1)):
+            step = way if isinstance(value, int) else way * 1e-9
+            beyond = (value + step, type(value)(value * 2.0**way))
+            if (
+                len(tried) > 1
+                and value == end
+                and any(_takes(spec, key, one) for one in beyond if one != value)
+            ):
+                yield key, edge
+
+
+def _takes(spec: RunSpec, key: str, value: float) -> bool:
+    try:
+        revise(spec, {key: value})
+    except UserError:
+        return False
+    return True
+
+
+def code_in_use() -> dict[str, str]:
+    """A wheel has no commit, so its code is compared with a clone's by these."""
+    home, code = Path(__file__).parents[1], {}
+    for package in _TRAINING:
+        files = sorted((home / package).rglob("*.py"))
+        code[package] = hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:8]
+    return code | {name: metadata.version(name).partition("+")[0] for name in _LIBRARIES}
