@@ -106,10 +106,9 @@ class FrozenPlan:
         return look_up
 
     def threads(self, wildcards: Any) -> int:
-        job = self.job(wildcards.folder)
-        return (
-            self.spec(wildcards.folder).threads or (job.cpus if job.shares_machine else os.cpu_count()) or 1
-        )
+        spec, job = self.spec(wildcards.folder), self.job(wildcards.folder)
+        own = (spec.threads or 0) * (1 + spec.samplers)
+        return own or (job.cpus if job.shares_machine else os.cpu_count()) or 1
 
     def resources(self) -> dict[str, Callable[[Any], Any]]:
         def look_up(name: str) -> Callable[[Any], Any]:

@@ -25,6 +25,7 @@ CAPTION = (
     "The winner is a diamond: orange at an edge of the values tried, and otherwise blue. A cross marks a "
     "trial that diverged. The other keys change from point to point too, so no cell shows one key's effect."
 )
+Point = tuple[float, float]
 _NAMES, _LEFT, _TOP, _ROW, _PLOT, _GAP = 0.95, 1.5, 0.3, 0.68, 0.38, 0.12
 _LETTER = 0.047  # the width of one in a tick's label
 _MARKS: dict[str, dict[str, Any]] = {
@@ -51,7 +52,8 @@ class _Sheet:
     def __init__(self, searches: list[SearchRecord]) -> None:
         finals = [final for search in searches for trial in search.trials for final in trial.finals]
         self._low, self._high = math.floor(min(finals) * 10) / 10, math.floor(max(finals) * 10 + 1) / 10
-        self._points, self._frames, self._spans = defaultdict(list), list[Any](), list[Any]()
+        self._points: dict[str, list[Point]] = defaultdict(list)
+        self._frames, self._spans = list[list[Point]](), list[list[Point]]()
         self.figure = Figure()
         height = _TOP + _ROW * len(searches)
         self._write(0.05, height - 0.17, searches[0].setting_title, fontsize=8, fontweight="bold")
