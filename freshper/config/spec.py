@@ -191,6 +191,9 @@ class RunSpec(Config):
             raise ValueError(
                 f"keep_iterations: the run ends at iteration {self.iterations}. Remove the later ones."
             )
+        for key in ("temperature", "eval_temperature") if self.sampler == "vllm" else ():
+            if (getattr(self, key) or 0) > 2:
+                raise ValueError(f"{key}: vLLM takes none above 2. Lower it, or set sampler=transformers.")
         if self.cpu_offload and self.learner != "deepspeed":
             raise ValueError("cpu_offload needs learner=deepspeed.")
         return self

@@ -79,7 +79,6 @@ def test_lag_leaves_the_problems_and_their_random_numbers_alone(text_model, keys
     assert played(1) == played(0)
 
 
-@pytest.mark.xfail(reason="rtpg takes the fresh batch's ratios to be 1")
 def test_rtpg_corrects_a_lagged_fresh_batch_too(text_model):
     past = course(trainer_for(text_model, method="rtpg", window=2, lag=1, **FAST), 3)
     now, _, [(window, weights)] = past[3]
@@ -88,7 +87,6 @@ def test_rtpg_corrects_a_lagged_fresh_batch_too(text_model):
     assert weights == pytest.approx(episode_weights(np.reshape(ratios, (2, 4)), "adaptive", 2).ravel(), 1e-2)
 
 
-@pytest.mark.xfail(reason="the buffer is given the step of arrival")
 def test_priorities_decay_from_the_step_that_played(text_model):
     trainer = trainer_for(text_model, method="recency", tau=3, alpha=1, replay_updates=0, lag=1, **FAST)
     for _ in range(3):
@@ -97,6 +95,7 @@ def test_priorities_decay_from_the_step_that_played(text_model):
     assert trainer.parts.method.buffer.probabilities(3) == pytest.approx(expected / expected.sum())
 
 
+@pytest.mark.slow
 def test_a_run_resumes_and_is_extended_with_batches_in_flight(text_model, tmp_path):
     def spec(iterations):
         keys = {"method": "fifo", "replay_ratio": 0.7, "lr_schedule": "constant", "eval_episodes": 2} | FAST
