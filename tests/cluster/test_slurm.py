@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import contextmanager
 
+import psutil
 import pytest
 from support import BIN, ROOT, assert_same_run, assignments, command, metrics
 
@@ -164,3 +165,33 @@ def test_the_profile_defaults_to_the_paper_study_with_its_job_sizes(project):
     )
     assert "results/paper/runs/aime/freshper-tau1000/seed2" in plan
     assert "gpu=8" in plan and "slurm_account=lab" in plan
+
+
+@pytest.mark.engines
+def test_vllm_samplers_on_one_node_feed_deepspeed_on_the_other_and_one_dies(project, text_model):
+    keys = STUDY | {"model": text_model, "learner": "deepspeed", "sampler": "vllm", "lag": 2, "samplers": 1}
+    keys |= {"iterations": 12, "eval_every": 12, "eval_episodes": 8, "learning_rate": 2e-3}
+    keys |= {"nodes": 2, "gpus": 1, "cpus": 1, "partition": "gpu", "warmup_iterations": 1}
+    folder = project / "results/quick" / RUN
+
+    def samplers():
+        return [
+            one
+            for one in psutil.process_iter(["cmdline", "cwd"])
+            if "freshper.training.samplers.process" in (one.info["cmdline"] or ())
+            and one.info["cwd"] == str(project)
+        ]
+
+    with sweeping(project, keys) as sweep:
+        wait_for(lambda: iterations_done(folder) >= 3, sweep)
+        [sampler] = samplers()
+        assert sampler.environ()["SLURMD_NODENAME"] == "n2"
+        sampler.kill()
+        wait_for((folder / "error.txt").exists, sweep)
+        error = (folder / "error.txt").read_text()
+    first, second = starts(folder)
+    assert "sampler 0 was killed" in error and f"saved after iteration {second['iteration']}," in error
+    assert first["hardware"]["ranks"] == 1 and not samplers()
+    rows = metrics(folder)
+    assert [row["iteration"] for row in rows] == list(range(13))
+    assert max(row["logprob_gap"] for row in rows) < 1e-3 < min(row["replay_kl"] for row in rows[4:])

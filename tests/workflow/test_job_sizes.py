@@ -115,3 +115,25 @@ def test_a_missing_image_or_apptainer_is_refused_before_any_job(project, monkeyp
     (project / "mine.sif").touch()
     with pytest.raises(SystemExit, match="apptainer is not on PATH"):
         plan_of(project, {}, container="mine.sif").admit()
+
+
+@pytest.mark.parametrize(
+    ("keys", "nodes", "gpus", "launched", "option"),
+    [
+        ({"gpus": 8, "samplers": 6}, 1, 8, 8, "--gpus=8"),
+        ({"gpus": 1, "samplers": 2}, 1, 3, 1, "--gpus=3"),
+        ({"gres": "gpu:a100:1", "samplers": 1}, 1, 2, 1, "--gres=gpu:a100:2"),
+        ({"gpus": 4, "nodes": 2, "samplers": 5}, 2, 4, 4, "--gres=gpu:4"),
+        ({"gpus": 1, "nodes": 2, "samplers": 2}, 2, 2, 2, "--gres=gpu:2"),
+        ({"gpus": 8, "nodes": 2, "samplers": 3, "learner": "torch"}, 1, 4, 1, "--gpus=4"),
+        ({"gpus": 0, "samplers": 2, "device": "cpu", "threads": 2}, 1, 0, 1, "--cpus-per-task=6"),
+    ],
+)
+def test_a_job_has_room_for_samplers_and_learner(project, keys, nodes, gpus, launched, option):
+    (project / "config.yaml").write_text("executor: slurm")
+    config = {"study": "paper", "envs": "frozenlake", "methods": "per", "lag": 1} | keys
+    plan = Plan(config, Site(submits=True))
+    job = job_of(plan)
+    assert (job.nodes, job.gpus, job.launched_per_node) == (nodes, gpus, launched)
+    assert option in shlex.split(sbatch.commands(plan, sbatch.read_profile(project))[0])
+    assert all(plan.jobs[folder].gpus <= 1 for folder in plan.setups)

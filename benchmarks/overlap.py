@@ -1,0 +1,95 @@
+"""An iteration with a learner and a sampler on one core each, against the slower of the two alone.
+
+"Alone" is a run with the same lag and no sampler process. It plays the same episodes, and its two parts
+take turns on one core. Copying weights counts against the overlapped run only. A run without lag, whose
+learner need not score the batch with the weights that played it, is timed too. Linux only.
+"""
+
+import os
+import sys
+from argparse import ArgumentParser
+from collections import Counter
+from pathlib import Path
+
+from measuring import print_hardware, seconds
+
+from freshper.config.resolve import parse_assignments, resolve
+from freshper.config.spec import RunSpec
+from freshper.policy.source import ModelSource
+from freshper.training.building import start_process
+from freshper.training.entry import prepare_data
+from freshper.training.loop import TrainingLoop
+from freshper.training.samplers.pool import SamplerPool
+from freshper.training.warm_start import start_weights
+
+TARGET = 1.15
+UNTIMED = 2  # while the other runs have their turn, the sampler gets a batch ahead
+LEARNER = ("time_update", "time_score", "time_replay")
+
+
+def pin(process: int, core: int) -> None:
+    for thread in Path(f"/proc/{process}/task").iterdir():
+        os.sched_setaffinity(int(thread.name), {core})
+
+
+def turn(loop: TrainingLoop, iterations: int) -> dict[str, float]:
+    for _ in range(UNTIMED):
+        loop.iterate()
+    loop.engines.meter.read()
+    whole = seconds(lambda: [loop.iterate() for _ in range(iterations)])
+    return loop.engines.meter.read() | {"whole": whole}
+
+
+def compare(spec: RunSpec, cores: list[int], rounds: int, iterations: int) -> None:
+    ranks, source = start_process(spec), ModelSource(start_weights(spec, prepare_data(spec)), spec.image_side)
+    samplers = SamplerPool(spec, ranks)
+    with samplers.running(source.folder):
+        loops = {
+            "split": TrainingLoop(spec, source, ranks, samplers),
+            "alone": TrainingLoop(spec.model_copy(update={"samplers": 0}), source, ranks),
+            "plain": TrainingLoop(spec.model_copy(update={"samplers": 0, "lag": 0}), source, ranks),
+        }
+        samplers.wait_until_ready()
+        pin(os.getpid(), cores[0])
+        pin(samplers.processes[0].process.pid, cores[1])
+        totals = {name: Counter[str]() for name in loops}
+        for _ in range(rounds):
+            for name, loop in loops.items():
+                totals[name].update(turn(loop, iterations))
+    if loops["split"].counts != loops["alone"].counts:
+        sys.exit("The runs with and without a sampler played different episodes.")
+
+    def ms(name: str, *keys: str) -> float:
+        return 1e3 * sum(totals[name][key] for key in keys) / (rounds * iterations)
+
+    split = ms("split", "whole")
+    print(f"{spec.method}: {split:.0f} ms an iteration, in which the learner idles for", end=" ")
+    print(f"{ms('split', 'time_learner_idle'):.0f} and copies weights for {ms('split', 'time_sync'):.0f}")
+    for name, title, aim in (("alone", "alone", f" (target: {TARGET})"), ("plain", "without lag", "")):
+        learner, sampler = ms(name, *LEARNER), ms(name, "time_collect")
+        print(
+            f"  {title}: learner {learner:.0f} ms, sampler {sampler:.0f}, in all {ms(name, 'whole'):.0f}; "
+            f"{split / max(learner, sampler):.2f} times the slower{aim}"
+        )
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("keys", nargs="*", metavar="KEY=VALUE")
+    parser.add_argument("--env", default="frozenlake")
+    parser.add_argument("--methods", default="on_policy,freshper", help="one leans on each side")
+    parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--iterations", type=int, default=10, help="timed in each turn")
+    options = parser.parse_args()
+    if len(cores := sorted(os.sched_getaffinity(0))) < 2:
+        sys.exit("This needs two cores.")
+    print_hardware()
+    # A policy that learns plays other episodes with lag than without.
+    keys = {"lag": 1, "samplers": 1, "threads": 1, "learning_rate": 1e-12, "iterations": 1_000_000}
+    for method in options.methods.split(","):
+        spec = resolve(options.env, method, "mini", 0, [keys, parse_assignments(options.keys)])
+        compare(spec, cores, options.rounds, options.iterations)
+
+
+if __name__ == "__main__":
+    main()
