@@ -20,6 +20,7 @@ COMMANDS = {
     "data": "data:data",
     "report": "report:report",
     "publish": "publish:publish",
+    "join": "join:join",
     "cost": "cost:cost",
     "status": "status:status",
     "doctor": "doctor:doctor",

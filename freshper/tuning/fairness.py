@@ -1,9 +1,17 @@
-"""Reasons to doubt that the arms of a setting were treated alike, short of those that refuse a comparison."""
+"""How the arms of a tuned setting may differ, and the differences that a report must flag."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from freshper.config.spec import RunSpec
+from freshper.plugins import METHODS
 from freshper.tuning.records import SearchRecord
+
+
+def as_tuned(spec: RunSpec, values: Mapping[str, str]) -> RunSpec:
+    """With its tuned keys marked as swept, so that another arm may differ from it in them."""
+    own_pool = METHODS.load(spec.method).defaults.get("problem_pool")  # `auto` follows group_size
+    return spec.model_copy(update={"swept": {**values} | ({"problem_pool": own_pool} if own_pool else {})})
 
 
 def doubts(searches: list[SearchRecord]) -> Iterator[str]:

@@ -31,10 +31,10 @@ def find_published(name: str) -> Path | None:
 
 def merge_searches(study: Path, target: Path) -> None:
     """Those of the settings that have a finished run. A search that has not chosen yet is listed as such."""
-    finished = {path.parts[-4]: RunFolder(path.parent) for path in study.glob("runs/*/*/*/result.json")}
+    finished = _finished_runs(study)
     local = [record for record in gather(study) if record.env in finished]
     merged = {record.name: record for record in read_records(target / FILE)}
-    if (target / "runs.csv").exists() and bool(local) != bool(merged):
+    if finished and (target / "runs.csv").exists() and bool(local) != bool(merged):
         raise UserError(f"only one of {study} and {target} is tuned. Give the study another name.")
     for record in local:
         if not ((earlier := merged.get(record.name)) and earlier.winner):
@@ -47,8 +47,11 @@ def merge_searches(study: Path, target: Path) -> None:
     if merged:
         _check_equal_budgets(merged.values())
         write_records(target / FILE, merged.values())
-        for run in finished.values():
-            _ship_weights(run, target)
+
+
+def _finished_runs(study: Path) -> dict[str, RunFolder]:
+    """One of each setting that has any."""
+    return {path.parts[-4]: RunFolder(path.parent) for path in study.glob("runs/*/*/*/result.json")}
 
 
 def _check_equal_budgets(records: Iterable[SearchRecord]) -> None:
@@ -61,6 +64,11 @@ def _check_equal_budgets(records: Iterable[SearchRecord]) -> None:
                 f"{other.name} and {record.name} were not tuned alike: they differ in {', '.join(keys)}. "
                 "Tune with the published values, or give the study another name."
             )
+
+
+def ship_weights(study: Path, target: Path) -> None:
+    for run in _finished_runs(study).values() if (target / FILE).exists() else ():
+        _ship_weights(run, target)
 
 
 def _ship_weights(run: RunFolder, target: Path) -> None:
