@@ -117,7 +117,8 @@ class Study:
     def search(self, env: str, method: str, trials: int) -> Search:
         tune = self.grid.tune
         assert tune
-        if len(tune.space["group_size"]) > 1 and self.keys_given(env).get("problem_pool") == "auto":
+        pool = str(self.keys_given(env).get("problem_pool")).strip().lower()
+        if pool == "auto" and len(tune.space["group_size"]) > 1:
             raise UserError(
                 f"{self.source} ({env}): problem_pool: auto would follow group_size. Give a number."
             )

@@ -1,4 +1,4 @@
-"""Whether runs from different folders may stand in one table. The workflow holds one folder's to one study."""
+"""Whether runs from different folders may stand in one table. The workflow checks those of one folder."""
 
 from collections.abc import Mapping
 from itertools import combinations

@@ -64,6 +64,8 @@ class PublishedSetting:
         for change in unlocated(spec, spec.changes_from(published)):
             if splits_a_setting(key := change.partition(":")[0]) or key in _NOT_A_METHODS_OWN:
                 changes.append(change)
+        if spec.label.metric != published.label.metric:
+            changes.append(f"label.metric: {published.label.metric} -> {spec.label.metric}")
         if listing := "".join(f"\n  {change}" for change in dict.fromkeys(changes)):
             raise UserError(
                 f"{spec.method} would not be run as the published arms of {spec.env} were (theirs -> yours):"

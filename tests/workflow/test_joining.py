@@ -1,0 +1,169 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support import ROOT
+from tuned_study import SPACE, finish, started, write_study
+
+from freshper.cli import join as joining
+from freshper.cli.publish import publish_study
+from freshper.errors import UserError
+from freshper.report.tuning import tuning_report
+from freshper.runs.provenance import model_fingerprint
+from freshper.tuning.records import read_records
+from freshper.workflow.plan import Plan
+
+PUBLISHED = Path("results/published/leaderboard")
+TUNE = {"space": SPACE | {"tau": [10, 100]}, "more_trials": {"on_policy": 3}}
+OWN = "from freshper.methods import FreshPER\nclass Mine(FreshPER):\n    defaults = {}\n"
+
+
+@pytest.fixture(scope="module")
+def board(tmp_path_factory, text_model):
+    """A folder in which a leaderboard has been trained and published."""
+    folder = tmp_path_factory.mktemp("board")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        write_study("leaderboard.yaml", TUNE, methods="on_policy,freshper")
+        finish(started("leaderboard.yaml"))
+        publish_study("leaderboard")
+    return folder
+
+
+@pytest.fixture
+def clone(board, tmp_path, monkeypatch):
+    """Another machine, which has only what was published."""
+    shutil.copytree(board / PUBLISHED, tmp_path / PUBLISHED)
+    shutil.copy(board / "leaderboard.yaml", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FRESHPER_SETUPS", "setups")
+    return tmp_path
+
+
+def own_method(name, defaults="{}"):
+    Path(f"{name}.py").write_text(OWN.replace("{}", defaults))
+    return f"{name}:Mine"
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def test_with_nothing_published_the_command_says_so(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match="no leaderboard called 'theirs' is published"):
+        joining.join("freshper_is", leaderboard="theirs")
+
+
+@pytest.mark.slow
+def test_every_trial_is_published_apart_from_the_runs(board):
+    runs, trials = (pd.read_csv(board / PUBLISHED / name) for name in ("runs.csv", "tables/tuning.csv"))
+    assert len(runs) == 3 and set(runs.seed) == {0} and set(runs.eval_split) == {"test"}
+    assert len(trials) == 2 + 2 + 3 and trials.winner.sum() == 3
+    for row in trials.itertuples():
+        folder = board / f"results/leaderboard/trials/frozenlake/{row.method}/trial0{row.trial}-seed1000"
+        assert row.validation == json.loads((folder / "result.json").read_text())["final_success"]
+    assert (board / "paper_figures/published/leaderboard/tuning_frozenlake.pdf").exists()
+    assert "The values that tuning chose" in (board / PUBLISHED / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_another_machine_adds_an_arm_from_the_published_weights_and_only_with_the_same_budget(clone):
+    finish(started("leaderboard.yaml", methods="epochs"))
+    [ours], [shipped] = clone.glob("setups/*/model"), clone.glob(f"{PUBLISHED}/start_weights/*/*/model")
+    assert model_fingerprint(ours) == model_fingerprint(shipped)
+    assert "now has 4" in publish_study("leaderboard")
+    assert len(read_records(PUBLISHED / "tuning.json")) == 4
+
+    shutil.rmtree("results/leaderboard")
+    write_study("leaderboard.yaml", {"trials": 3, "space": TUNE["space"]}, methods="uniform")
+    finish(started("leaderboard.yaml"))
+    with pytest.raises(UserError, match=r"were not tuned alike: they differ in tune\.trials"):
+        publish_study("leaderboard")
+
+    (ours / "tokenizer.json").write_text("{}")
+    with pytest.raises(SystemExit, match="holds other start weights than the published"):
+        Plan({"study": "leaderboard.yaml"}).admit()
+
+
+@pytest.mark.slow
+def test_an_unfair_entry_is_refused_before_it_trains(clone):
+    def refused(message, method, *ranges, **options):
+        with pytest.raises(UserError, match=message):
+            joining.join(method, list(ranges), **options)
+        assert not list(clone.glob("results/leaderboard+*/trials"))
+
+    plain = own_method("plain_entry")
+    refused("already among the arms", "freshper")
+    refused("unknown published setting 'aime'", plain, env=["aime"])
+    refused("same values of learning_rate", plain, "learning_rate=1,2")
+    refused("same values of iterations", plain, "iterations=9")
+    refused("reply_tokens cannot be tuned", plain, "reply_tokens=9")
+    refused("temperature: 0.99 -> 0.1", own_method("cold_entry", "{'temperature': 0.1}"))
+    refused("rules.max_turns: 5 -> 9", own_method("long_entry", "{'max_turns': 9}"))
+    Path("envs").mkdir()
+    Path("envs/frozenlake.yaml").write_text((ROOT / "envs/frozenlake.yaml").read_text() + "ratio_clip: 0.3\n")
+    refused("ratio_clip: 0.2 -> 0.3", plain)
+    shutil.rmtree("envs")
+    next(clone.glob(f"{PUBLISHED}/start_weights/*/*/model/tokenizer.json")).write_text("{}")
+    refused("lacks the weights", plain)
+    edit(PUBLISHED / "provenance.json", '"fingerprints": {', '"fingerprints": {"data": "1", ')
+    refused("the data here is not what the published arms had", plain)
+
+
+@pytest.mark.slow
+def test_other_code_and_another_start_are_flagged(clone, monkeypatch, caplog):
+    def train_here(file, study, cores):
+        finish(started(file))
+
+    monkeypatch.setattr(joining, "_train", train_here)
+    edit(PUBLISHED / "tuning.json", '"learner":"', '"learner":"0')
+    edit(PUBLISHED / "tuning.json", '"curves":[[', '"curves":[[0.999,')
+    joining.join(own_method("later_entry"))
+    assert "had other code, in learner." in caplog.text
+    notes = tuning_report(Path("results/leaderboard+mine/leaderboard"), clone).tables["tuning"].notes
+    assert "FrozenLake: Mine: tuned with other code than the rest, in learner." in notes
+    assert "against 0.999 for the rest" in notes[-1]
+
+
+@pytest.mark.slow
+def test_from_a_wheel_one_command_puts_the_example_among_the_published_arms(board, tmp_path):
+    def run(*words, **options):
+        return subprocess.check_output([*map(str, words)], text=True, stderr=subprocess.STDOUT, **options)
+
+    source, venv, home = tmp_path / "source", tmp_path / "venv", tmp_path / "my work"
+    for name in run("git", "ls-files", ":!results", ":!tests", cwd=ROOT).splitlines():
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, source / name, follow_symlinks=False)
+    shutil.copytree(board / PUBLISHED, source / PUBLISHED)
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    install = ("install", "--no-deps", *tmp_path.glob("*.whl"))
+    run(sys.executable, "-m", "pip", "--python", venv / "bin/python", *install, env=env)
+    [site] = venv.glob("lib/*/site-packages")
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    shutil.rmtree(source)
+    home.mkdir()
+    shutil.copy(ROOT / "examples/surprise.py", home)
+
+    join = (venv / "bin/freshper", "join", "surprise:Surprise", "boost=0.5,2", "--cores", 1)
+    output = run(*join, cwd=home, env=env)
+    assert "2 trials over learning_rate, advantage_clip, group_size, tau, boost" in output
+    assert "other code" not in output and "Surprise" in output and "FreshPER" in output
+    among = home / "results/leaderboard+surprise/leaderboard"
+    runs = pd.read_csv(among / "runs.csv")
+    assert sorted(runs.method) == ["freshper", "on_policy", "on_policy", "surprise:Surprise"]
+    assert runs.inputs.nunique() == 1  # the same weights and data
+    trials = pd.read_csv(among / "tables/tuning.csv").query("trials == 2")
+    assert (trials.groupby("trial")["tuned.learning_rate"].agg(["nunique", "size"]) == [1, 3]).all(axis=None)
+    assert set(trials["tuned.boost"].dropna()) == {0.5, 2}
+    assert "Making the start" not in next(home.glob("results/*/setups/*/warm_start.log")).read_text()
+    assert "Nothing to be done" in run(*join, cwd=home, env=env)
