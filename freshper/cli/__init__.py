@@ -19,6 +19,7 @@ COMMANDS = {
     "keys": "keys:keys",
     "data": "data:data",
     "report": "report:report",
+    "compare": "compare:compare",
     "publish": "publish:publish",
     "cost": "cost:cost",
     "status": "status:status",

@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from freshper.config.study import FIGURES, RESULTS, results_folder
-from freshper.errors import choose
+from freshper.errors import UserError, choose
 from freshper.report import collect, draw, page_file
+from freshper.report.chosen import draw_chosen
 from freshper.report.effort import EFFORTS
 from freshper.report.stored.origins import unpack_specs
 
@@ -16,16 +17,30 @@ def report(
     study: Annotated[str, Argument(help="A study's name or its results folder.")] = "quick",
     published: Annotated[bool, Option("--published", help="Redraw the published results instead.")] = False,
     against: Annotated[str, Option(help=f"The curves' axis: {', '.join(EFFORTS)}.")] = "iterations",
+    arm: Annotated[
+        list[str] | None,
+        Option(help="Draw only these arms, for a paper, in this order. Repeat it: --arm 'freshper as Ours'."),
+    ] = None,
 ) -> None:
     """Draw a study's tables, figures and report.html from the runs that have finished."""
-    print(redraw_published(against) if published else report_study(study, against))
+    if published and arm:
+        raise UserError("--arm needs one study. Leave out --published, and name one, such as published/mini.")
+    if arm:
+        print(_chosen(collected(study), arm, against))
+    else:
+        print(redraw_published(against) if published else report_study(study, against))
 
 
 def report_study(name_or_folder: str, against: str = "iterations") -> str:
+    return _drawn(collected(name_or_folder), against)
+
+
+def collected(name_or_folder: str) -> Path:
+    """The study's folder, with its CSV files brought up to date if it holds runs."""
     folder = results_folder(name_or_folder)
     if (folder / "runs").is_dir():
         collect(folder)
-    return _drawn(folder, against)
+    return folder
 
 
 def redraw_published(against: str = "iterations") -> str:
@@ -40,10 +55,7 @@ def redraw_published(against: str = "iterations") -> str:
 
 
 def _drawn(folder: Path, against: str) -> str:
-    """Figures go to the same place under paper_figures/ as the study has under results/."""
-    named = folder.resolve() if folder.name in ("", "..") else folder
-    home = next((parent for parent in named.parents if parent.name == RESULTS.name), None)
-    figures = home.parent / FIGURES / named.relative_to(home) if home else folder / "figures"
+    figures = _figures_folder(folder)
     if (against := choose("axis", against, EFFORTS)) != "iterations":
         figures /= f"against_{against}"
     figures.mkdir(parents=True, exist_ok=True)
@@ -51,3 +63,16 @@ def _drawn(folder: Path, against: str) -> str:
     table = draw(folder, figures, against)
     places = f"Report:  {page_file(folder, against)}\nTables:  {folder / 'tables'}\nFigures: {figures}"
     return f"{table}\n\n{places}"
+
+
+def _chosen(folder: Path, arms: list[str], against: str) -> str:
+    target = _figures_folder(folder) / "chosen"
+    table = draw_chosen(folder, target, arms, EFFORTS[choose("axis", against, EFFORTS)])
+    return f"{table}\n\nTables and figures: {target}"
+
+
+def _figures_folder(folder: Path) -> Path:
+    """The same place under paper_figures/ as the study has under results/."""
+    named = folder.resolve() if folder.name in ("", "..") else folder
+    home = next((parent for parent in named.parents if parent.name == RESULTS.name), None)
+    return home.parent / FIGURES / named.relative_to(home) if home else folder / "figures"

@@ -6,13 +6,16 @@ from freshper.errors import choose
 from freshper.report.claims.catalogue import CLAIMS
 from freshper.report.effort import EFFORTS
 from freshper.report.figures.catalogue import write_figures
+from freshper.report.leaderboard.differences import Difference, differences, find_pairs
+from freshper.report.leaderboard.entrants import every_arm
+from freshper.report.leaderboard.rankings import leaderboards
 from freshper.report.page.writing import write_page
 from freshper.report.stored.collection import collect
 from freshper.report.stored.loading import load_study
-from freshper.report.tables.catalogue import write_tables
+from freshper.report.tables.catalogue import study_tables, write_tables
 from freshper.report.tables.markup import as_text
 
-__all__ = ["collect", "draw"]
+__all__ = ["collect", "compare", "draw"]
 
 
 def draw(study_folder: Path, figures_folder: Path, against: str = "iterations") -> str:
@@ -29,10 +32,29 @@ def draw(study_folder: Path, figures_folder: Path, against: str = "iterations") 
     against = choose("axis", against, EFFORTS)
     settings = load_study(study_folder)
     assessments = [claim.assess(settings) for claim in CLAIMS]
-    tables = write_tables(settings, assessments, study_folder / "tables")
-    figures = write_figures(settings, figures_folder, EFFORTS[against])
-    write_page(page_file(study_folder, against), settings, assessments, tables, figures)
+    boards = leaderboards(every_arm(settings))
+    planned = study_tables(settings, boards, assessments)
+    tables = write_tables(planned, study_folder / "tables", is_rehearsal=settings[0].is_rehearsal)
+    pages = write_figures(settings, boards, figures_folder, EFFORTS[against])
+    figures = [(png, page.title, page.caption) for png, page in pages.items()]
+    write_page(page_file(study_folder, against), settings, assessments, tables, figures, boards, against)
     return as_text(tables["main"])
+
+
+def compare(study_folder: Path, arm: str, other: str, equal: str = "episodes") -> list[Difference]:
+    """One arm minus another, paired by seed: in each setting and, last, in the mean over several.
+
+    An arm is a method, with any values that set it apart, as in `"freshper tau=10"`. Both are read where
+    they have spent `equal` episodes, or any other axis of `draw`. Each result is a named tuple of `setting`,
+    `metric`, `arm`, `other`, `seeds`, `mean`, and the ends `low` and `high` of its 95% interval, which are
+    None below three seeds. It reads the files that `collect` wrote. An unknown arm raises `UserError`.
+
+    Example:
+        overall = compare(Path("results/published/mini"), "freshper", "epochs")[-1]
+        print(overall.mean, overall.low, overall.high)
+    """
+    effort = EFFORTS[choose("budget", equal, EFFORTS)]
+    return differences(find_pairs(load_study(Path(study_folder)), arm, other), effort)
 
 
 def page_file(study_folder: Path, against: str) -> Path:

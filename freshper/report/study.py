@@ -61,6 +61,7 @@ class Arm:
     commits: set[str]
     evaluated_at: float | None  # the temperature, which older files do not record
     accepted_changes: list[list[str]]  # the reasons, for each run that went on after its code changed
+    is_second_search: bool  # it was tuned with more trials than the others, to show if theirs were enough
 
     @property
     def name(self) -> str:
@@ -147,6 +148,7 @@ class Setting:
     swept: Values  # what sets it apart from the other settings of its `env`
     arms: list[Arm]  # by method, then by swept values, then by τ
     is_rehearsal: bool  # true of every setting, if any run of the study is one
+    is_tuned: bool  # its arms are the winners of a search, so their values differ without being swept
     test_set: str = ""  # the named one that `column` and the counts of problems refer to, or else its own
 
     @property
@@ -244,7 +246,8 @@ class Setting:
 
     def key_sweeps(self, method: str, key: str) -> list[list[Arm]]:
         """The sets of a method's arms that differ in `key` alone."""
-        groups = grouped(self.at_default_tau(method), lambda arm: arm.swept_without(key))
+        arms = [arm for arm in self.at_default_tau(method) if not arm.is_second_search]
+        groups = grouped(arms, lambda arm: arm.swept_without(key))
         return [arms for arms in groups if len(arms) > 1]
 
     def weight_pair(self, tau: float) -> list[Arm]:
@@ -272,7 +275,7 @@ class Setting:
 
     def counterpart(self, arm: Arm, method: str) -> Arm | None:
         """The arm of another method that `arm` is compared with."""
-        return closest(arm, self.at_default_tau(method))
+        return closest(arm, [other for other in self.at_default_tau(method) if not other.is_second_search])
 
     def beside_baseline(self, arms: Sequence[Arm]) -> list[Arm]:
         """An ablation's arms after their on-policy arms. An ablation without arms stays empty."""

@@ -43,7 +43,7 @@ class Curves(Panel):
     def strokes(self) -> dict[str, Stroke]:
         """A label and a stroke per arm. Several arms of a method run from a light to a dark shade of it."""
         strokes = {}
-        for arms in self._by_method():
+        for arms in self.by_method():
             keys = varied_keys(arms)
             if len(arms) == 1:
                 strokes[arms[0].name] = marked_stroke(arms[0])
@@ -60,7 +60,7 @@ class Curves(Panel):
         notes = [*super().notes(), tau_note(self.arms)]
         if self.reference:
             notes.append(f"Reference τ = {self.reference.tau_text}")
-        for arms in self._by_method():
+        for arms in self.by_method():
             first = arms[0]
             if held := first.changes if len(arms) == 1 else first.swept_without(*varied_keys(arms)):
                 notes.append(f"{first.name}: {spelled(held)}")
@@ -101,8 +101,8 @@ class Curves(Panel):
             f"Coinciding: {', '.join(map(finished.__getitem__, arms))}" for arms in alike if len(arms) > 1
         ]
 
-    def _by_method(self) -> list[list[Arm]]:
+    def by_method(self) -> list[list[Arm]]:
         return grouped(self.arms, lambda arm: arm.method)
 
     def _labelled(self) -> dict[str, Arm]:
-        return dict(zip(self.strokes(), (arm for arms in self._by_method() for arm in arms), strict=True))
+        return dict(zip(self.strokes(), (arm for arms in self.by_method() for arm in arms), strict=True))

@@ -7,12 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from freshper.report.figures.pages import Page
-from freshper.report.figures.panels import Panel, Stroke, label_values, lacking_seeds, marked_stroke, tau_note
+from freshper.report.figures.panels import lacking_seeds, tau_note
+from freshper.report.figures.rows import Rows, shortened
 from freshper.report.methods import BASELINE
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, estimate, shared_seeds
 from freshper.report.study import Arm, Setting, spelled
 
-_BESIDE = 0.3  # from a mean to its seeds, in places
+_BESIDE = 0.3  # from a mean to its seeds, in rows
 
 
 def gains_page(settings: Sequence[Setting]) -> Page:
@@ -33,11 +34,11 @@ def _gains(setting: Setting, arm: Arm) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Gains(Panel):
+class Gains(Rows):
     """One arm of each method."""
 
-    def strokes(self) -> dict[str, Stroke]:
-        return {arm.name: marked_stroke(arm)._replace(linestyle="none", markersize=5) for arm in self.arms}
+    def row_names(self) -> list[str]:
+        return [shortened(arm.name) for arm in self.arms]
 
     def notes(self) -> list[str]:
         changes = [f"{arm.name}: {spelled(arm.changes)}" for arm in self.arms if arm.changes]
@@ -45,14 +46,10 @@ class Gains(Panel):
         return [*super().notes(), tau_note(self.arms), *changes, *lacking]
 
     def draw(self, axes: Axes) -> None:
-        axes.axhline(0, color="black", linewidth=0.8)
-        for place, (arm, stroke) in enumerate(zip(self.arms, self.strokes().values(), strict=True)):
-            gains = _gains(self.setting, arm)
-            gain = estimate(gains)
-            axes.plot(place, gain.mean, **stroke._asdict())
-            axes.scatter([place + _BESIDE] * len(gains), gains, 3, stroke.color, alpha=0.6, linewidths=0)
-            if gain.margin is not None:
-                ends = gain.mean - gain.margin, gain.mean + gain.margin
-                axes.vlines(place, *ends, color=stroke.color, linewidth=1)
-        axes.set(xlim=(-0.6, len(self.arms) - 0.2), xticks=[])
-        label_values(axes, f"Gain in {self.setting.spec.eval_split} success")
+        axes.axvline(0, color="black", linewidth=0.8)
+        gains = [_gains(self.setting, arm) for arm in self.arms]
+        self.draw_estimates(axes, [*map(estimate, gains)])
+        rows = np.repeat(range(len(gains)), [*map(len, gains)])
+        colours = [self.arms[row].style.colour for row in rows]
+        axes.scatter(np.concatenate(gains), rows + _BESIDE, 3, colours, alpha=0.6, linewidths=0)
+        self.name_rows(axes, f"Gain in {self.setting.spec.eval_split} success")

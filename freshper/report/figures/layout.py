@@ -12,11 +12,13 @@ from typing import Any
 import matplotlib.style
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.transforms import Bbox
 
-from freshper.io import draft_of, replace_durably
+from freshper.io import draft_of, replace_durably, write_text
 from freshper.report.figures.encoding import font_families, to_palette
 from freshper.report.figures.pages import Page
 from freshper.report.figures.panels import Panel, Stroke
+from freshper.report.tables import latex
 
 STYLE: dict[Any, Any] = {
     "font.size": 7,
@@ -48,28 +50,39 @@ STYLE: dict[Any, Any] = {
 }
 AXES_SIZE_BY_COLUMNS = {1: (3.2, 2.1), 2: (2.35, 1.75), 3: (1.62, 1.35), 4: (1.2, 1.1)}
 LEFT, RIGHT, BELOW = 0.62, 0.1, 0.33  # around each pair of axes, for ticks and labels
+ROW, FEWEST_ROWS, ROW_LABEL = 0.14, 4, 0.26  # where the vertical axis lists arms
+WIDE, NARROWEST = 1.15, 1.2  # a left margin that leaves room for only two columns, and the least for axes
 LINE, GAP, HANDLE = 0.135, 0.06, 0.42
 LETTERS_PER_INCH, TITLE_LETTERS_PER_INCH = 18, 13.5
 
 Key = dict[str, Stroke]
 
 
-def save_figure(page: Page, paths: list[Path]) -> None:
+def save_figure(page: Page, png: Path) -> None:
+    """The PNG is seen alone, so it holds its caption. The PDF is for a paper, and the `.tex` holds that."""
+    pdf = png.with_suffix(".pdf")
+    png.parent.mkdir(parents=True, exist_ok=True)
     with matplotlib.style.context(["default", STYLE | {"font.family": font_families()}]):
-        figure = _figure(page)
-        for path in paths:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            figure.savefig(draft_of(path), format=path.suffix[1:], metadata={"CreationDate": None})
-            if path.suffix == ".png":
-                to_palette(draft_of(path))
-            replace_durably(draft_of(path), path)
+        figure, footer_height = _figure(page)
+        figure.savefig(draft_of(png), format="png")
+        to_palette(draft_of(png))
+        figure.texts[0].set_visible(False)
+        above_footer = Bbox([(0, footer_height), figure.get_size_inches()])
+        figure.savefig(draft_of(pdf), format="pdf", bbox_inches=above_footer, metadata={"CreationDate": None})
+    for path in (png, pdf):
+        replace_durably(draft_of(path), path)
+    write_text(png.with_suffix(".tex"), latex.figure(f"{page.title}. {page.caption}", png.stem))
 
 
-def _figure(page: Page) -> Figure:
+def _figure(page: Page) -> tuple[Figure, float]:
+    """With the height of its footer, which is its first text."""
     panels = page.panels
-    columns = page.columns or (2 if len(panels) == 4 else min(len(panels), 3))
+    longest_name = max((len(name) for panel in panels for name in panel.row_names()), default=0)
+    left = max(LEFT, ROW_LABEL + longest_name / LETTERS_PER_INCH)
+    columns = page.columns or min(len(panels), 2 if len(panels) == 4 or left > WIDE else 3)
     axes_width, axes_height = AXES_SIZE_BY_COLUMNS[columns]
-    cell_width = LEFT + axes_width + RIGHT
+    axes_width = max(NARROWEST, axes_width + LEFT - left)
+    cell_width = left + axes_width + RIGHT
     width = columns * cell_width
     shared_key = _merged([panel.strokes() for panel in panels])
     figure = Figure()
@@ -78,37 +91,37 @@ def _figure(page: Page) -> Figure:
     # From the bottom up, so that the page's height comes out last.
     lines = _wrapped([page.caption], width - 2 * GAP)
     figure.text(width / 2, GAP, "\n".join(lines), transform=inches, ha="center", va="bottom", color="0.3")
-    y = 2 * GAP + LINE * len(lines)
+    y = footer_height = 2 * GAP + LINE * len(lines)
     places = []
     for first in reversed(range(0, len(panels), columns)):
-        row = {LEFT + cell_width * index: panel for index, panel in enumerate(panels[first:][:columns])}
+        row = {left + cell_width * index: panel for index, panel in enumerate(panels[first:][:columns])}
         y += GAP
         if shared_key is None:
             y += _row_legends(figure, row, y, axes_width)
         y += BELOW
-        places += [(x, y, panel) for x, panel in row.items()]
-        y += axes_height + GAP / 2
+        rows = max(len(panel.row_names()) for panel in row.values())
+        height = ROW * max(rows, FEWEST_ROWS) if rows else axes_height
+        places += [(x, y, height, panel) for x, panel in row.items()]
+        y += height + GAP / 2
         y += _headings(figure, row, y, axes_width + RIGHT) + GAP
     if shared_key:
         y += _legend(figure, shared_key, width / 2, y + GAP, width) + 2 * GAP
 
     figure.set_size_inches(width, y)
-    for left, bottom, panel in places:
-        axes = figure.add_axes((left / width, bottom / y, axes_width / width, axes_height / y))
+    for x, bottom, height, panel in places:
+        axes = figure.add_axes((x / width, bottom / y, axes_width / width, height / y))
         if panel.has_results:
             panel.draw(axes)
         else:
             axes.text(0.5, 0.5, "No finished run", transform=axes.transAxes, ha="center", color="0.3")
             axes.set(xticks=[], yticks=[])
-    return figure
+    return figure, footer_height
 
 
 def _headings(figure: Figure, row: dict[float, Panel], y: float, width: float) -> float:
     """Write a row's notes and, level with each other, its titles. Return their height."""
     notes = [_wrapped(panel.notes(), width) for panel in row.values()]
-    titles = [
-        textwrap.wrap(panel.setting.title, int(width * TITLE_LETTERS_PER_INCH)) for panel in row.values()
-    ]
+    titles = [textwrap.wrap(panel.title, int(width * TITLE_LETTERS_PER_INCH)) for panel in row.values()]
     notes_height = 0.85 * LINE * max(map(len, notes))
     write = partial(figure.text, y=y + notes_height, transform=figure.dpi_scale_trans)
     for x, note, title in zip(row, notes, titles, strict=True):

@@ -15,7 +15,7 @@ class Page:
     panels: Sequence[Panel]
     explanation: str
     columns: int | None = None  # left out: as many as suit the number of panels
-    title: str = ""  # in report.html, for a figure that is named after a method or a key
+    title: str = ""  # left out: the catalogue's, or else the name of its file
 
     @property
     def caption(self) -> str:

@@ -25,6 +25,7 @@ class Stroke(NamedTuple):
     linewidth: float = 1.2
     markersize: float = 3.6
     markeredgewidth: float = 0
+    markerfacecolor: str | None = None
 
 
 def marked_stroke(arm: Arm) -> Stroke:
@@ -42,6 +43,14 @@ class Panel(ABC):
     @property
     def has_results(self) -> bool:
         return any(arm.curves for arm in self.arms)
+
+    @property
+    def title(self) -> str:
+        return self.setting.title
+
+    def row_names(self) -> list[str]:
+        """The ticks of a vertical axis that lists arms. The page makes room for them."""
+        return []
 
     def notes(self) -> list[str]:
         """The lines under the title."""

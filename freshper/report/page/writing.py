@@ -1,8 +1,10 @@
-"""Fills the template. It escapes every value, and the page neither runs nor fetches anything."""
+"""Fills the template. It escapes every value, and the page fetches nothing and runs only its own script."""
 
 import base64
+import hashlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,30 +14,15 @@ from PIL import Image
 from freshper.io import write_text
 from freshper.report.claims.paper import DIFFERENCE_IN_SCALE
 from freshper.report.claims.verdicts import Assessment
-from freshper.report.figures.pages import Page
+from freshper.report.leaderboard.rankings import Board
 from freshper.report.numbers import counted, number
+from freshper.report.page.leaderboard import curve_data, views
 from freshper.report.stored.records import Sample, SampleTurn
 from freshper.report.study import REHEARSAL, Setting
 from freshper.report.tables import claims
+from freshper.report.tables.leaderboard import notes
 from freshper.report.tables.markup import Table
 
-FIGURE_TITLES = {
-    "gains": "Gains over on-policy training",
-    "text": "Text settings",
-    "vision": "Vision settings",
-    "controls": "Control settings",
-    "tau": "The decay constant τ",
-    "importance_weights": "Importance weights",
-    "control_methods": "Controls for what helps: more updates, old data or freshness",
-    "other_methods": "Other ways to reuse episodes",
-    "tau_other_settings": "τ in the other settings",
-    "tau_other_values": "Other values of τ",
-    "importance_weights_other": "Importance weights at other τ and in other settings",
-    "other_arms": "The remaining arms",
-    "compute": "FIFO against compute",
-    "window": "RT-PG's window",
-    "staleness": "KL and ESS against age",
-}
 SCREEN_PIXELS_PER_DOT = 0.7
 
 
@@ -51,8 +38,11 @@ def write_page(
     settings: Sequence[Setting],
     assessments: Sequence[Assessment],
     tables: Mapping[str, Table],
-    figures: Mapping[Path, Page],
+    figures: Iterable[tuple[Path, str, str]],
+    boards: Sequence[Board],
+    against: str,
 ) -> None:
+    """Each of `figures` is a PNG file with its title and caption."""
     templates = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -61,6 +51,7 @@ def write_page(
         lstrip_blocks=True,
     )
     templates.globals.update(claims=claims, counted=counted, number=number, with_pictures=_with_pictures)
+    script = resources.files(__package__).joinpath("report.js").read_text(encoding="utf-8")
     arms = [arm for setting in settings for arm in setting.arms]
     page = templates.get_template("report.html").render(
         name=path.resolve().parent.name,
@@ -75,17 +66,21 @@ def write_page(
         assessments=assessments,
         tally=Counter(one.verdict for one in assessments),
         tables=tables,
-        pictures={file.stem: _picture(file, page) for file, page in figures.items()},
+        pictures={file.stem: _embedded(file, title, caption) for file, title, caption in figures},
+        views=views(boards),
+        curve_data=curve_data(boards, against) if boards else None,
+        leaderboard_notes=[*notes(boards)] if boards else [],
+        script=script,
+        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         episodes=[(setting, shown) for setting in settings if (shown := _episodes(setting))],
     )
     write_text(path, page)
 
 
-def _picture(file: Path, page: Page) -> EmbeddedFigure:
+def _embedded(file: Path, title: str, caption: str) -> EmbeddedFigure:
     with Image.open(file) as image:
         width = round(image.width * SCREEN_PIXELS_PER_DOT)
-    title = page.title or FIGURE_TITLES.get(file.stem) or file.stem.replace("_", " ").capitalize()
-    return EmbeddedFigure(title, page.caption, width, base64.b64encode(file.read_bytes()).decode())
+    return EmbeddedFigure(title, caption, width, base64.b64encode(file.read_bytes()).decode())
 
 
 def _episodes(setting: Setting) -> list[list[tuple[str, Sample]]]:

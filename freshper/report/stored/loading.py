@@ -11,7 +11,7 @@ from typing import NamedTuple
 from freshper.errors import UserError
 from freshper.report.methods import MethodStyle, default_style, distinct_styles, method_order
 from freshper.report.stored.csv_files import REBUILD, read_csv
-from freshper.report.stored.records import DriftRecord, Point, R, Run, Sample
+from freshper.report.stored.records import TRIALS, DriftRecord, Point, R, Run, Sample
 from freshper.report.stored.samples import read_samples
 from freshper.report.study import Arm, Setting, Values, value_order
 from freshper.swept import splits_a_setting
@@ -55,13 +55,14 @@ def read_records(folder: Path) -> Records:
 def load_study(folder: Path) -> list[Setting]:
     records = read_records(folder)
     is_rehearsal = any(run.rehearsal for run in records.runs)
+    is_tuned = (folder / "tuning.json").exists()
     styles, settings = _styles(records.runs), []
     for (_, swept), group in groupby(records.runs, key=lambda run: (run.env, _setting_values(run))):
         own_runs = list(group)
         _check_comparable(own_runs, records.curves, folder)
         by_arm = groupby(own_runs, key=lambda run: (run.method, run.tau, run.swept))
-        arms = [_arm(list(seeds), records, styles) for _, seeds in by_arm]
-        settings.append(Setting(own_runs[0], swept, arms, is_rehearsal))
+        arms = [_arm(list(seeds), records, styles, is_tuned) for _, seeds in by_arm]
+        settings.append(Setting(own_runs[0], swept, arms, is_rehearsal, is_tuned))
     return settings
 
 
@@ -95,7 +96,7 @@ def _table_order(run: Run) -> tuple[object, ...]:
     return place, run.env, setting, method_order(run.method), arm, run.tau or 0, run.seed
 
 
-def _arm(runs: list[Run], records: Records, styles: dict[str, MethodStyle]) -> Arm:
+def _arm(runs: list[Run], records: Records, styles: dict[str, MethodStyle], is_tuned: bool) -> Arm:
     first, complete = runs[0], [run for run in runs if run.is_complete]
     swept = _arm_values(first)
     return Arm(
@@ -114,6 +115,7 @@ def _arm(runs: list[Run], records: Records, styles: dict[str, MethodStyle]) -> A
         commits={run.commit for run in complete if run.commit},
         evaluated_at=next((run.evaluated_at for run in runs if run.evaluated_at is not None), None),
         accepted_changes=[run.accepted_changes.splitlines() for run in runs if run.accepted_changes],
+        is_second_search=is_tuned and TRIALS in swept,
     )
 
 

@@ -18,6 +18,7 @@ from freshper.swept import short_key
 
 FORMAT = 3
 SWEPT = "swept."  # begins the name of each swept key's column
+TRIALS = "trials"  # what sets a tuned method's second search apart. It is swept, but is no key of a run
 Tau = Annotated[float, Field(gt=0)]
 Temperature = Annotated[FiniteFloat, Field(ge=0)]
 STOPWATCHES = ("time_learner_idle", "time_sampler_idle", "time_sampler_busy")

@@ -18,6 +18,7 @@ from freshper.io import RETRAIN, json_rows, parse_mapping
 from freshper.report.stored.records import (
     FORMAT,
     STOPWATCHES,
+    TRIALS,
     DriftRecord,
     Point,
     Run,
@@ -138,7 +139,9 @@ def _digest(values: object) -> str:
 def swept_values(spec: dict[str, Any], keys: Iterable[str]) -> dict[str, str]:
     # Before `loss` was a key, the method decided it.
     spec = {"loss": "reinforce" if spec.get("method") == "rtpg" else "clip"} | spec
-    return {key: value_text(value_at(spec, key)) for key in sorted(keys)}
+    if TRIALS in spec["swept"]:
+        spec = {TRIALS: spec["swept"][TRIALS]} | spec
+    return {key: value_text(value_at(spec, key)) for key in sorted(keys) if key != TRIALS or key in spec}
 
 
 def _state(folder: Path) -> str:

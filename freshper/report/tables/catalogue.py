@@ -1,19 +1,23 @@
 """The tables that any study may have, and the writing of them all."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from freshper.io import write_text
 from freshper.report.claims.verdicts import Assessment
+from freshper.report.leaderboard.rankings import Board
 from freshper.report.stored.csv_files import write_csv
 from freshper.report.study import REHEARSAL, Setting
 from freshper.report.tables.accounts import accounts_table, unequal_episodes_notes
 from freshper.report.tables.across import across_table
 from freshper.report.tables.claims import claim_tables
 from freshper.report.tables.cut_short import cut_short_table
+from freshper.report.tables.differences import decomposition_table
 from freshper.report.tables.evaluation import evaluation_table
-from freshper.report.tables.markup import Table, as_latex, as_markdown
+from freshper.report.tables.latex import long_table, page_table
+from freshper.report.tables.leaderboard import leaderboard_tables
+from freshper.report.tables.markup import Table, as_markdown
 from freshper.report.tables.paper import paper_table
 from freshper.report.tables.peaks import peaks_table
 from freshper.report.tables.reaching import reaching_table
@@ -21,6 +25,7 @@ from freshper.report.tables.results import result_tables
 
 FORMAT = 1
 TABLES: dict[str, Callable[[Sequence[Setting]], Table | None]] = {
+    "decomposition": decomposition_table,
     "evaluation": evaluation_table,
     "across": across_table,
     "reaching": reaching_table,
@@ -32,38 +37,39 @@ TABLES: dict[str, Callable[[Sequence[Setting]], Table | None]] = {
 AT_EQUAL_ITERATIONS = ("peaks", "main", "tau", "importance_weights", "sweep", "evaluation", "across")
 
 
-def write_tables(
-    settings: Sequence[Setting], assessments: Sequence[Assessment], folder: Path
-) -> dict[str, Table]:
-    """Write those that have something to show as Markdown, LaTeX and CSV, and return them by name."""
+def study_tables(
+    settings: Sequence[Setting], boards: Sequence[Board], assessments: Sequence[Assessment]
+) -> dict[str, Table | None]:
     tables = {
+        **leaderboard_tables(boards),
         "peaks": peaks_table(settings),
         **result_tables(settings),
         **{name: table_of(settings) for name, table_of in TABLES.items()},
         **claim_tables(assessments),
     }
     unequal = unequal_episodes_notes(settings)
-    for name in AT_EQUAL_ITERATIONS:
-        if table := tables[name]:
-            tables[name] = replace(table, notes=[*unequal, *table.notes])
-    if settings[0].is_rehearsal:
-        tables = {name: table and _as_rehearsal(table) for name, table in tables.items()}
-    for name, table in tables.items():
-        markdown, latex, csv = (folder / f"{name}.{suffix}" for suffix in ("md", "tex", "csv"))
-        if table:
-            write_text(markdown, as_markdown(table))
-            write_text(latex, as_latex(table))
-            write_csv(csv, [{"format": FORMAT} | record for record in table.records])
-        else:
-            for path in (markdown, latex, csv):
-                path.unlink(missing_ok=True)
-    return {name: table for name, table in tables.items() if table}
+    return tables | {name: table.noting(*unequal) for name in AT_EQUAL_ITERATIONS if (table := tables[name])}
+
+
+def write_tables(tables: Mapping[str, Table | None], folder: Path, *, is_rehearsal: bool) -> dict[str, Table]:
+    """Write those that have something to show as Markdown, LaTeX and CSV, and return them by name."""
+    shown = {name: _as_rehearsal(one) if is_rehearsal else one for name, one in tables.items() if one}
+    for name in tables:
+        for ending in (".md", ".csv", ".tex", "_long.tex"):
+            (folder / f"{name}{ending}").unlink(missing_ok=True)
+    for name, table in shown.items():
+        write_text(folder / f"{name}.md", as_markdown(table))
+        write_csv(folder / f"{name}.csv", [{"format": FORMAT} | record for record in table.records])
+        if table.grid:
+            write_text(folder / f"{name}.tex", page_table(table.caption, table.grid, name))
+        long_name = f"{name}_long" if table.grid else name
+        write_text(folder / f"{long_name}.tex", long_table(table, long_name))
+    return shown
 
 
 def _as_rehearsal(table: Table) -> Table:
     return replace(
-        table,
+        table.noting(REHEARSAL),
         caption=f"{table.caption} (rehearsal, no verdict)",
-        notes=[REHEARSAL, *table.notes],
         records=[record | {"rehearsal": True} for record in table.records],
     )

@@ -1,20 +1,12 @@
-"""One table of plain text, set for the terminal, Markdown and LaTeX."""
+"""One table of plain text, set for the terminal and Markdown."""
 
 import re
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 TERMINAL_WIDTH = 110
-
-_LATEX = str.maketrans(
-    {symbol: f"\\{symbol}" for symbol in "&%$#_{}"}
-    | {symbol: f"${symbol}$" for symbol in "<>|"}
-    | {symbol: f"{{{symbol}}}" for symbol in "[]*"}  # after a line break, they would be its arguments
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "–": "--"}
-    | {"τ": r"$\tau$", "Δ": r"$\Delta$", "∞": r"$\infty$", "±": r"$\pm$", "−": "$-$", "×": r"$\times$"}
-    | {"α": r"$\alpha$", "β": r"$\beta$", "γ": r"$\gamma$", "ε": r"$\epsilon$", "μ": r"$\mu$"}
-)
 
 
 @dataclass(frozen=True)
@@ -24,6 +16,20 @@ class Section:
     rows: list[list[str]]
 
 
+class Cell(NamedTuple):
+    text: str
+    is_best: bool = False
+    is_tied: bool = False  # with the best
+
+
+class Grid(NamedTuple):
+    """A table's gist for a paper: one value for each arm in each column."""
+
+    rows: list[str]
+    columns: dict[tuple[str, str], dict[str, Cell]]  # by the two lines of the heading, then by row
+    notes: list[str]  # for the caption
+
+
 @dataclass(frozen=True)
 class Table:
     caption: str
@@ -31,6 +37,12 @@ class Table:
     sections: list[Section]
     notes: list[str]
     records: list[dict[str, object]]  # the rows of its CSV file
+    grid: Grid | None = None
+
+    def noting(self, *notes: str) -> Self:
+        """With warnings that must be read first, in whichever form it is shown."""
+        grid = self.grid and self.grid._replace(notes=[*notes, *self.grid.notes])
+        return replace(self, notes=[*notes, *self.notes], grid=grid)
 
 
 def as_text(table: Table) -> str:
@@ -64,28 +76,3 @@ def as_markdown(table: Table) -> str:
         lines += [f"**{escaped(section.title)}**: {escaped(section.details)}", ""]
         lines += [*head, *map(line, section.rows), ""]
     return "\n".join([*lines, *(f"- {escaped(note)}" for note in table.notes), ""])
-
-
-def as_latex(table: Table) -> str:
-    def escaped(text: str) -> str:
-        return text.translate(_LATEX)
-
-    def line(row: Sequence[str]) -> str:
-        return " & ".join(map(escaped, row)) + r" \\"
-
-    columns = r"@{\extracolsep{\fill}}l" + "r" * (len(table.header) - 1) + "@{}"
-    lines = [
-        r"% Needs \usepackage{booktabs,longtable}.",
-        r"\begingroup\scriptsize\setlength{\tabcolsep}{3pt}\setlength{\LTleft}{0pt}\setlength{\LTright}{0pt}",
-        rf"\begin{{longtable}}{{{columns}}}",
-        rf"\caption{{{escaped(table.caption)}}} \\",
-        rf"\toprule {line(table.header)} \endfirsthead",
-        rf"\toprule {line(table.header)} \endhead",
-    ]
-    for section in table.sections:
-        heading = rf"\textbf{{{escaped(section.title)}}}: {escaped(section.details)}"
-        across = r"\rlap{\parbox[t]{\linewidth}{" + heading + r"\strut}} \\*"  # widens no column
-        lines += [r"\midrule", across, *map(line, section.rows)]
-    lines += [r"\bottomrule", r"\end{longtable}"]
-    lines += [rf"\noindent {escaped(note)}\par" for note in table.notes]
-    return "\n".join([*lines, r"\endgroup", ""])

@@ -3,9 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
+from freshper.report.leaderboard.entrants import main_arms
+from freshper.report.leaderboard.rankings import board
 from freshper.report.methods import BASELINE
 from freshper.report.numbers import (
     ABSENT,
@@ -22,6 +24,7 @@ from freshper.report.stored.records import swept_columns
 from freshper.report.study import LAST, Arm, Setting, grouped, spelled, varied_keys, with_values
 from freshper.report.tables import cut_short
 from freshper.report.tables.evaluation import TIMEOUTS, temperature_notes, timeout_notes
+from freshper.report.tables.leaderboard import grid
 from freshper.report.tables.markup import Section, Table
 
 HEADER = ("Method", "τ", "Seeds", "Start", "Final", "Peak", "Mean", "Δ final", "Δ peak", "Also final")
@@ -43,7 +46,11 @@ SettingResults = tuple[Setting, list[ArmResults]]
 def result_tables(settings: Sequence[Setting]) -> dict[str, Table | None]:
     main = [(setting, [_row(setting, arm) for arm in setting.main_arms()]) for setting in settings]
     remarks = [*_accepted_changes(settings), *cut_short.cut_short_notes(settings), *_further_measures(main)]
-    tables: dict[str, Table | None] = {"main": _table("Main results", HEADER, main, remarks)}
+    finals = grid(board(main_arms(settings), "iterations"))
+    said = ["Each method's value at the last evaluation.", *_accepted_changes(settings)]
+    finals = finals and finals._replace(notes=[*said, *finals.notes])
+    main_table = replace(_table("Main results", HEADER, main, remarks), grid=finals)
+    tables: dict[str, Table | None] = {"main": main_table}
     ablations = {
         "tau": ("The decay constant τ", HEADER, _tau_rows),
         "importance_weights": ("Importance weights (IS)", HEADER, _weight_rows),
@@ -69,7 +76,7 @@ def _weight_rows(setting: Setting) -> list[ArmResults]:
 
 
 def _sweep_rows(setting: Setting) -> list[ArmResults]:
-    is_swept = setting.swept or any(arm.swept for arm in setting.arms)
+    is_swept = setting.swept or any(arm.swept and not arm.is_second_search for arm in setting.arms)
     return [_row(setting, arm) for arm in setting.arms] if is_swept else []
 
 

@@ -1,0 +1,24 @@
+"""Sets two arms of a study against each other."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from freshper.cli.report import collected
+from freshper.errors import choose
+from freshper.report.effort import EFFORTS
+from freshper.report.leaderboard.differences import find_pairs
+from freshper.report.stored.loading import load_study
+from freshper.report.tables.differences import comparison_table
+from freshper.report.tables.markup import as_text
+
+
+def compare(
+    study: Annotated[str, Argument(help="A study's name or its results folder, such as published/mini.")],
+    arm: Annotated[str, Argument(help="A method, with any values in quotes: 'freshper tau=10'.")],
+    other: Annotated[str, Argument(help="The arm to subtract from it.")],
+    equal: Annotated[str, Option(help=f"What both have spent alike: {', '.join(EFFORTS)}.")] = "episodes",
+) -> None:
+    """Print one arm minus another, paired by seed, with its 95% interval."""
+    equal = choose("budget", equal, EFFORTS)
+    print(as_text(comparison_table(find_pairs(load_study(collected(study)), arm, other), equal)))
