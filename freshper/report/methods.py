@@ -9,7 +9,7 @@ from typing import NamedTuple
 log = logging.getLogger(__name__)
 
 BASELINE = "on_policy"
-CONTROLS = ("epochs", "uniform", "recency")  # each lacks a part of FreshPER
+CONTROLS = ("epochs", "uniform", "recency", "batch_per")  # each lacks a part of FreshPER
 FILLED_MARKERS, LINE_MARKERS = "hpdH8osD^vPX<>*.", "x+1234|_"
 _SPARE_COLOURS = ("#CC3311", "#117733", "#AA4499", "#999933", "#44AA99", "#661100")  # Paul Tol's
 

@@ -11,6 +11,10 @@ from PIL import Image
 
 from freshper.config.study import Study as StudyFile
 from freshper.report import collect, draw
+from freshper.report.leaderboard.entrants import every_arm
+from freshper.report.leaderboard.rankings import leaderboards
+from freshper.report.stored.loading import load_study
+from freshper.report.tables.catalogue import study_tables, write_tables
 
 
 class Study:
@@ -76,6 +80,26 @@ class Study:
             (folder / "staleness.json").write_text(json.dumps({"format": 1, "bins": bins}))
         return folder
 
+    def add_arms(self, finals, **spec):
+        """From each method's final successes, a run for each seed."""
+        for method, values in finals.items():
+            tau = spec.get("tau", 100) if method in ("freshper", "recency") else None
+            for seed, final in enumerate(values):
+                self.add(method, [0.2, 0.3, float(final)], seed=seed, **spec | {"tau": tau})
+
+    def amend(self, folder, change):
+        """Add `change(iteration)` to each row of a run's metrics."""
+        path = folder / "metrics.jsonl"
+        rows = [json.loads(line) for line in path.read_text().splitlines()]
+        path.write_text("".join(json.dumps(row | change(row["iteration"])) + "\n" for row in rows))
+
+    def tables(self):
+        """Write only the tables, which is quick."""
+        collect(self.folder)
+        settings = load_study(self.folder)
+        tables = study_tables(settings, leaderboards(every_arm(settings)), [])
+        return write_tables(tables, self.folder / "tables", is_rehearsal=settings[0].is_rehearsal)
+
     def _variant(self, spec):
         return f"-{zlib.crc32(repr(spec['swept']).encode())}" if spec.get("swept") else ""
 
@@ -107,6 +131,7 @@ def _pretend_one_run(folder, spec, rise, noise):
         success = 0.3 + rise * i / spec.iterations + noise * random.normal() * (i > 0)
         row = {"iteration": i, "episodes": 32 * i, "updates": int(updates * i), "tokens": 500 * i}
         row |= {"episodes_trained": int(32 * updates * i), "tokens_trained": int(500 * updates * i)}
+        row |= {"tokens_scored": 0, "episodes_replayed": int(32 * (updates - 1) * i)}
         row |= {"time_total": 0.5 + i * random.uniform(0.9, 1), "time_evaluate": 0.25}
         row |= {"eval_success": success, "eval_score": 10 * success - 1, "eval_valid": random.random()}
         rows.append(row | {"eval_episodes": 256, "eval_problems": 256, "surprisal": 0.5})

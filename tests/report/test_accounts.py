@@ -8,16 +8,10 @@ from freshper.report import collect
 pytestmark = pytest.mark.usefixtures("figures")
 
 
-def amend(folder, change):
-    path = folder / "metrics.jsonl"
-    rows = [json.loads(line) for line in path.read_text().splitlines()]
-    path.write_text("".join(json.dumps(row | change(row["iteration"])) + "\n" for row in rows))
-
-
 def add(study, method, *, seed=0, played=8, replayed=0, scored=0):
     totals = {"episodes": played, "episodes_replayed": replayed, "tokens_scored": scored}
     folder = study.add_swept(method, 0.5, ratio=2, seed=seed)
-    amend(folder, lambda i: {name: i * each for name, each in totals.items()})
+    study.amend(folder, lambda i: {name: i * each for name, each in totals.items()})
 
 
 def test_accounts_show_who_replayed_and_what_it_cost(study, figures):
@@ -52,7 +46,7 @@ def test_tables_say_when_arms_played_unequal_episodes(study):
 
 
 def test_iterations_that_a_method_sat_out_leave_the_surprisal_of_the_others(study):
-    amend(study.add("per", [0.1, 0.2, 0.3]), lambda i: {"surprisal": 0.5} if i == 1 else {})
+    study.amend(study.add("per", [0.1, 0.2, 0.3]), lambda i: {"surprisal": 0.5} if i == 1 else {})
     collect(study.folder)
     assert [row["surprisal"] for row in study.rows("curves.csv")] == ["", "0.5", ""]
 
@@ -60,7 +54,7 @@ def test_iterations_that_a_method_sat_out_leave_the_surprisal_of_the_others(stud
 def test_asynchronous_runs_keep_their_layout_and_their_waiting(study):
     study.add("on_policy", [0.1, 0.2, 0.3])
     folder = study.add("per", [0.1, 0.2, 0.3], lag=2, samplers=1)
-    amend(folder, lambda i: {"time_learner_idle": i / 10} if i else {})
+    study.amend(folder, lambda i: {"time_learner_idle": i / 10} if i else {})
     start = {"commit": None, "hardware": {"ranks": 3}}
     (folder / "provenance.json").write_text(json.dumps({"format": 1, "fingerprints": {}, "starts": [start]}))
     collect(study.folder)

@@ -6,9 +6,7 @@ from numpy.testing import assert_allclose
 
 from freshper.errors import UserError
 from freshper.report import collect, draw
-from freshper.report.stored.loading import load_study
 from freshper.report.stored.merging import merge
-from freshper.report.tables.catalogue import write_tables
 
 KEYS = {"eval_samples": 4, "pass_at": [2], "eval_temperature": 0.6, "test_sets": {"aime-24": "a.jsonl"}}
 CURVE = [0.2, 0.3, 0.4]
@@ -29,11 +27,6 @@ def add(study, method, final, name="aime-24", timeouts=0.0, **keys):
     return folder
 
 
-def tables(study):
-    collect(study.folder)
-    return write_tables(load_study(study.folder), [], study.folder / "tables")
-
-
 def accept(folder, accepted):
     provenance = {"format": 1, "fingerprints": {}, "starts": [{"commit": None, "packages": {}}]}
     (folder / "provenance.json").write_text(json.dumps(provenance | {"accepted": accepted}))
@@ -44,7 +37,7 @@ def test_each_test_set_has_a_section_with_intervals_and_paired_gains(study):
         add(study, "on_policy", plain, seed=seed)
         add(study, "per", replayed, seed=seed)
     study.add("per", [], seed=3, **KEYS)
-    written = tables(study)
+    written = study.tables()
     table = written["evaluation"]
     own, named = table.sections
     assert table.header == ["Method", "Seeds", "avg@4", "Δ avg@4", "pass@2", "Δ pass@2"]
@@ -62,9 +55,9 @@ def test_each_test_set_has_a_section_with_intervals_and_paired_gains(study):
 
 def test_only_a_study_that_sets_an_evaluation_key_gets_the_table_and_the_columns(study):
     study.add("per", CURVE)
-    assert "evaluation" not in tables(study) and "temperature" not in study.text("runs.csv")
+    assert "evaluation" not in study.tables() and "temperature" not in study.text("runs.csv")
     study.add("per", CURVE, env="aime", eval_temperature=0)
-    written = tables(study)
+    written = study.tables()
     assert [one.details.endswith("problems, greedy") for one in written["main"].sections] == [True, False]
     assert written["evaluation"].header[2:] == ["Success", "Δ Success"]
     assert written["evaluation"].sections[0].details == "30 problems, 64 samples in all, greedy"
@@ -72,13 +65,13 @@ def test_only_a_study_that_sets_an_evaluation_key_gets_the_table_and_the_columns
 
 def test_even_a_rare_grading_timeout_is_mentioned(study):
     add(study, "on_policy", 0.4, timeouts=0.0002)
-    assert "Final grading timeouts per episode on GSM8K: On-policy 0.0002." in tables(study)["main"].notes
+    assert "Final grading timeouts per episode on GSM8K: On-policy 0.0002." in study.tables()["main"].notes
 
 
 @pytest.mark.parametrize("name", ["aime-24", "swept.x", "_a", "-1"])
 def test_a_named_set_survives_the_csv_whatever_its_name(study, name):
     add(study, "per", 0.4, name)
-    written = tables(study)
+    written = study.tables()
     assert written["evaluation"].sections[1].rows[0][2::2] == ["0.200", "0.250"]
     assert not any(note.startswith("Final") for note in written["main"].notes)
 
@@ -112,14 +105,14 @@ def test_runs_evaluated_in_different_ways_are_not_compared(study, keys, message)
     add(study, "on_policy", 0.4)
     add(study, "per", 0.4, **keys)
     with pytest.raises(UserError, match=f"differ in {message}"):
-        tables(study)
+        study.tables()
 
 
 @pytest.mark.parametrize(("eval_temperature", "gain"), [(None, ""), (0, "0.2")])
 def test_training_temperatures_are_compared_only_if_evaluation_has_its_own(study, eval_temperature, gain):
     add(study, "on_policy", 0.4, temperature=1.0, eval_temperature=eval_temperature)
     add(study, "per", 0.6, temperature=0.5, swept={"temperature": 0.5}, eval_temperature=eval_temperature)
-    assert ("Set eval_temperature" in " ".join(tables(study)["main"].notes)) == (not gain)
+    assert ("Set eval_temperature" in " ".join(study.tables()["main"].notes)) == (not gain)
     assert study.rows("tables/main.csv")[1]["gain_final"] == gain
     assert study.rows("tables/evaluation.csv")[1]["gain_success"] == gain
 
@@ -128,7 +121,7 @@ def test_seeds_evaluated_at_different_training_temperatures_are_not_averaged(stu
     for seed, temperature in enumerate([1.0, 0.5]):
         study.add("per", CURVE, seed=seed, temperature=temperature)
     with pytest.raises(UserError, match=r"differ in the temperature of per: 1\.0 and 0\.5"):
-        tables(study)
+        study.tables()
 
 
 def test_accepted_changes_are_one_plain_note_that_publishing_keeps(study, figures, tmp_path_factory):

@@ -88,7 +88,17 @@ def test_each_figure_shows_its_arms_and_goes_when_they_do(study, figures):
     study.report()
     assert {path.stem for path in study.figures.iterdir()} == {"text", "vision", "controls"}
     tables = {path.stem for path in study.folder.glob("tables/*")}
-    assert tables == {"main", "claims", "across", "paper", "peaks", "accounts"}
+    assert tables == {
+        "main",
+        "claims",
+        "across",
+        "paper",
+        "peaks",
+        "accounts",
+        "main_long",
+        "leaderboard",
+        "leaderboard_long",
+    }
 
 
 def test_gains_are_paired_by_seed_and_drawn_with_their_interval(study, figures):
@@ -98,11 +108,11 @@ def test_gains_are_paired_by_seed_and_drawn_with_their_interval(study, figures):
     study.add("per", CURVE, env="aime")  # it has no baseline, and so no panel
     study.report()
     (axes,) = figures["gains"].axes
-    seeds, bar = axes.collections
-    assert_allclose(seeds.get_offsets()[:, 1], [0.1, 0.2, 0.3])
-    assert_allclose(axes.lines[1].get_ydata(), [0.2])
-    assert_allclose(bar.get_segments()[0][:, 1], [0.2 - 0.248414, 0.2 + 0.248414], atol=1e-6)
-    assert labels(figures["gains"].legends[0]) == ["PER"]
+    bar, mean, seeds = axes.collections
+    assert_allclose(seeds.get_offsets()[:, 0], [0.1, 0.2, 0.3])
+    assert_allclose(mean.get_offsets()[:, 0], [0.2])
+    assert_allclose(bar.get_segments()[0][:, 0], [0.2 - 0.248414, 0.2 + 0.248414], atol=1e-6)
+    assert [tick.get_text() for tick in axes.get_yticklabels()] == ["PER"]
     assert "3/4 seeds: PER" in words(figures["gains"])
 
 

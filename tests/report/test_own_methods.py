@@ -4,6 +4,7 @@ import shutil
 
 import pandas as pd
 import pytest
+from matplotlib.colors import to_hex
 
 from freshper.report import collect, draw
 from freshper.report.stored.merging import merge
@@ -14,6 +15,13 @@ pytestmark = pytest.mark.usefixtures("figures")
 def add(study, method, final, title=None, colour=None, marker=None, *, env="aime", swept=(), **keys):
     look = {"title": title or method, "colour": colour, "marker": marker}
     return study.add(method, [0.1, 0.1, final], env=env, look=look, swept=dict(swept), **dict(swept), **keys)
+
+
+def rows(figure):
+    """Each named row's colour."""
+    [axes] = figure.axes
+    colours = [to_hex(colour).upper() for colour in axes.collections[0].get_colors()]
+    return dict(zip((tick.get_text() for tick in axes.get_yticklabels()), colours, strict=True))
 
 
 def legend(figure):
@@ -33,7 +41,10 @@ def test_a_users_method_is_in_every_table_and_beside_the_built_in_arms(study, fi
     study.report()
     shown = legend(figures["text"])
     assert list(shown) == ["On-policy", "FreshPER", "Boosted"]
-    assert shown["FreshPER"] == ("#0072B2", "D") and legend(figures["gains"])["Boosted"] == shown["Boosted"]
+    assert (
+        shown["FreshPER"] == ("#0072B2", "D")
+        and rows(figures["gains"])["Boosted"] == shown["Boosted"][0].upper()
+    )
     assert [line.get_ydata()[-1] for line in figures["text"].axes[0].lines] == [0.2, 0.3, 0.5]
     assert {"sweep_boost", "sweep_window", "heatmap_my.pkg-Mine"} <= figures.keys()
     for table in ("main", "peaks", "paper", "across", "reaching", "sweep"):
@@ -61,9 +72,9 @@ def test_no_two_methods_share_a_title_or_a_colour(study, figures, caplog):
         add(study, f"m:M{number}", 0.4, "Mine")
     add(study, "z:Last", 0.5, "Last", "#cc3311", "star")
     study.report()
-    shown = legend(figures["gains"])
-    assert len(shown) == len({colour for colour, _ in shown.values()} - {"#000000"}) == 12
-    assert shown["FreshPER"] == ("#0072B2", "D") and shown["Last"][0] == "#CC3311"
+    shown = rows(figures["gains"])
+    assert len(shown) == len(set(shown.values()) - {"#000000"}) == 12
+    assert shown["FreshPER"] == "#0072B2" and shown["Last"] == "#CC3311"
     assert {"FreshPER (a:Child)", "Mine (m:M0)"} <= shown.keys() and "'star' is not one of" in caplog.text
 
 

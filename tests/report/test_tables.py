@@ -41,7 +41,7 @@ def test_three_seeds_match_a_worked_example(study):
     assert "GSM8K: test success, mini scale, 4 iterations, 30 distinct problems, τ in updates" in text
     assert max(map(len, text.splitlines())) <= 110
     assert "| 0.600±0.657 |" in study.text("tables/main.md")
-    assert r"& 0.600$\pm$0.657 &" in study.text("tables/main.tex")
+    assert r"& 0.600$\pm$0.657 &" in study.text("tables/main_long.tex")
 
 
 def test_a_run_cut_short_is_left_out_marked_and_unpaired(study):

@@ -56,12 +56,12 @@ def further_pages(settings: Sequence[Setting], drawn: Iterable[Page], against: E
 
 
 def remaining_page(settings: Sequence[Setting], drawn: Iterable[Page], against: Effort) -> Page:
-    """Every arm that no other figure has. By name, since a heat map holds copies of its arms."""
+    """Every arm that no other figure has, besides the second searches. A heat map's copies count too."""
     panels = [panel for page in drawn for panel in page.panels]
     choices = []
     for setting in settings:
         shown = {arm.full_name for panel in panels if panel.setting is setting for arm in panel.arms}
-        left = [arm for arm in setting.arms if arm.full_name not in shown]
+        left = [arm for arm in setting.arms if arm.full_name not in shown and not arm.is_second_search]
         for arms in grouped(left, lambda arm: (arm.method, arm.swept)):
             choices += [(setting, some) for some in _few_at_a_time(arms)]
     return _beside_references(choices, against)

@@ -19,7 +19,7 @@ _LETTERS = "".join(map(chr, range(0x20, 0x7F))) + "±×τμ–…−∝∞"
 def font_families() -> list[str]:
     """A trimmed copy of matplotlib's font, and then the whole font for any other letter.
 
-    Every PDF embeds the glyphs that it uses. Cutting them out of the copy saves 12 to 30% of a redraw's time.
+    Every PDF embeds the glyphs that it uses. Cutting them out of the copy is much quicker.
     """
     _install()
     return [_TRIMMED, "DejaVu Sans"]
@@ -29,7 +29,11 @@ def font_families() -> list[str]:
 def _install() -> TemporaryDirectory[str]:
     """The cache keeps the folder until the process ends."""
     folder = TemporaryDirectory(prefix="freshper-fonts-")
-    options = subset.Options(glyph_names=True, legacy_kern=True)
+    options = subset.Options(
+        glyph_names=True, legacy_kern=True, layout_features=["liga"], layout_scripts=["latn"]
+    )
+    options.hinting = False
+    options.drop_tables += ["GPOS", "GDEF", "MATH"]  # slow to cut, and the old table kerns the same
     options.drop_tables.append("FFTM")  # FontForge's timestamp, which would be dropped with a warning
     for name in ("DejaVuSans.ttf", "DejaVuSans-Bold.ttf"):
         whole, trimmed = str(Path(get_data_path(), "fonts/ttf", name)), str(Path(folder.name, name))
@@ -47,12 +51,16 @@ def to_palette(png: Path) -> None:
     """Halves the file. Only soft edges are approximated: quantizing everything would tint the faint bands."""
     with Image.open(png) as opened:
         image, dots_per_inch = opened.convert("RGBA"), opened.info.get("dpi")
-    rough = image.convert("RGB").quantize(256 - EXACT, Image.Quantize.MAXCOVERAGE)
-    pixels = np.asarray(image).view(np.uint32)[..., 0]
-    colours, counts = np.unique(pixels, return_counts=True)
-    common = np.sort(colours[np.argsort(-counts, kind="stable")[:EXACT]])
-    places = np.searchsorted(common, pixels).clip(max=len(common) - 1)
-    indices = np.where(common[places] == pixels, places, np.asarray(rough) + len(common))
-    paletted = Image.fromarray(indices.astype(np.uint8))
+    pixels = np.asarray(image).view(np.uint32).ravel()
+    starts = np.flatnonzero(np.r_[True, pixels[1:] != pixels[:-1]])  # a figure is mostly runs of one colour
+    lengths = np.diff(starts, append=len(pixels))
+    colours, colour_of_run = np.unique(pixels[starts], return_inverse=True)
+    commonest = np.argsort(-np.bincount(colour_of_run, lengths), kind="stable")[:EXACT]
+    common = colours[commonest]
+    swatches = Image.fromarray(colours.view(np.uint8).reshape(1, -1, 4)[..., :3])
+    rough = swatches.quantize(256 - EXACT, Image.Quantize.MAXCOVERAGE)
+    indices = np.asarray(rough)[0] + np.uint8(len(common))
+    indices[commonest] = range(len(common))
+    paletted = Image.fromarray(indices[colour_of_run].repeat(lengths).reshape(image.height, image.width))
     paletted.putpalette([*common.view(np.uint8).reshape(-1, 4)[:, :3].flat, *(rough.getpalette() or [])])
     paletted.save(png, "PNG", dpi=dots_per_inch)

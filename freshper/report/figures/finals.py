@@ -78,7 +78,7 @@ class HeatMap(Panel):
         axes.set_yticks(range(-len(below), len(rows)), labels, fontsize=5.8)
         axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(-len(below) - 0.5, len(rows) - 0.5))
         axes.set(xlabel=_axis_label(self.across), ylabel=_axis_label(self.up))
-        axes.tick_params(length=0, pad=1.5)
+        axes.tick_params(pad=1.5)
         axes.grid(False)
         axes.spines[:].set_visible(False)
 

@@ -12,7 +12,7 @@ from typing import Any
 import matplotlib.style
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.transforms import Bbox
+from matplotlib.transforms import Bbox, ScaledTranslation, Transform
 
 from freshper.io import draft_of, replace_durably, write_text
 from freshper.report.figures.encoding import font_families, to_palette
@@ -23,6 +23,7 @@ from freshper.report.tables import latex
 STYLE: dict[Any, Any] = {
     "font.size": 7,
     "text.parse_math": False,  # titles are the user's text
+    "text.hinting": "no_hinting",  # slow, and of no use at this resolution
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "savefig.dpi": 200,
     "axes.titley": 1.0,  # spares a slow search for the place of a title that the axes do not have
@@ -33,6 +34,8 @@ STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
     "axes.grid": True,
+    "xtick.bottom": False,  # the grid marks the places
+    "ytick.left": False,
     "axes.axisbelow": True,
     "grid.color": "0.92",
     "grid.linewidth": 0.6,
@@ -43,17 +46,14 @@ STYLE: dict[Any, Any] = {
     "legend.handlelength": 2.4,
     "legend.handletextpad": 0.5,
     "legend.labelspacing": 0.3,
-} | {
-    f"{axis}tick.major.{key}": value
-    for axis in "xy"
-    for key, value in {"size": 2.5, "width": 0.6, "pad": 2}.items()
-}
+} | {f"{axis}tick.major.{key}": value for axis in "xy" for key, value in {"size": 0, "pad": 3}.items()}
 AXES_SIZE_BY_COLUMNS = {1: (3.2, 2.1), 2: (2.35, 1.75), 3: (1.62, 1.35), 4: (1.2, 1.1)}
 LEFT, RIGHT, BELOW = 0.62, 0.1, 0.33  # around each pair of axes, for ticks and labels
+TICKS_BELOW, LABEL = 0.19, 0.17  # from the axes down to their label, and from the cell's edge to the other
 ROW, FEWEST_ROWS, ROW_LABEL = 0.14, 4, 0.26  # where the vertical axis lists arms
 WIDE, NARROWEST = 1.15, 1.2  # a left margin that leaves room for only two columns, and the least for axes
 LINE, GAP, HANDLE = 0.135, 0.06, 0.42
-LETTERS_PER_INCH, TITLE_LETTERS_PER_INCH = 18, 13.5
+LETTERS_PER_INCH, TITLE_LETTERS_PER_INCH, NAME_LETTERS_PER_INCH = 18, 13.5, 19.5
 
 Key = dict[str, Stroke]
 
@@ -64,7 +64,7 @@ def save_figure(page: Page, png: Path) -> None:
     png.parent.mkdir(parents=True, exist_ok=True)
     with matplotlib.style.context(["default", STYLE | {"font.family": font_families()}]):
         figure, footer_height = _figure(page)
-        figure.savefig(draft_of(png), format="png")
+        figure.savefig(draft_of(png), format="tiff")  # uncompressed, since it is read back at once
         to_palette(draft_of(png))
         figure.texts[0].set_visible(False)
         above_footer = Bbox([(0, footer_height), figure.get_size_inches()])
@@ -78,7 +78,7 @@ def _figure(page: Page) -> tuple[Figure, float]:
     """With the height of its footer, which is its first text."""
     panels = page.panels
     longest_name = max((len(name) for panel in panels for name in panel.row_names()), default=0)
-    left = max(LEFT, ROW_LABEL + longest_name / LETTERS_PER_INCH)
+    left = max(LEFT, ROW_LABEL + longest_name / NAME_LETTERS_PER_INCH)
     columns = page.columns or min(len(panels), 2 if len(panels) == 4 or left > WIDE else 3)
     axes_width, axes_height = AXES_SIZE_BY_COLUMNS[columns]
     axes_width = max(NARROWEST, axes_width + LEFT - left)
@@ -86,7 +86,7 @@ def _figure(page: Page) -> tuple[Figure, float]:
     width = columns * cell_width
     shared_key = _merged([panel.strokes() for panel in panels])
     figure = Figure()
-    inches = figure.dpi_scale_trans
+    inches = _inches(figure)
 
     # From the bottom up, so that the page's height comes out last.
     lines = _wrapped([page.caption], width - 2 * GAP)
@@ -110,6 +110,9 @@ def _figure(page: Page) -> tuple[Figure, float]:
     figure.set_size_inches(width, y)
     for x, bottom, height, panel in places:
         axes = figure.add_axes((x / width, bottom / y, axes_width / width, height / y))
+        # Left to itself, matplotlib measures every tick to place each label, on each save.
+        axes.xaxis.set_label_coords(0.5, -TICKS_BELOW / height)
+        axes.yaxis.set_label_coords((LABEL - left) / axes_width, 0.5)
         if panel.has_results:
             panel.draw(axes)
         else:
@@ -118,12 +121,17 @@ def _figure(page: Page) -> tuple[Figure, float]:
     return figure, footer_height
 
 
+def _inches(figure: Figure) -> Transform:
+    """From the figure's corner, which moves when the footer is cropped."""
+    return figure.dpi_scale_trans + ScaledTranslation(0, 0, figure.transFigure)
+
+
 def _headings(figure: Figure, row: dict[float, Panel], y: float, width: float) -> float:
     """Write a row's notes and, level with each other, its titles. Return their height."""
     notes = [_wrapped(panel.notes(), width) for panel in row.values()]
     titles = [textwrap.wrap(panel.title, int(width * TITLE_LETTERS_PER_INCH)) for panel in row.values()]
     notes_height = 0.85 * LINE * max(map(len, notes))
-    write = partial(figure.text, y=y + notes_height, transform=figure.dpi_scale_trans)
+    write = partial(figure.text, y=y + notes_height, transform=_inches(figure))
     for x, note, title in zip(row, notes, titles, strict=True):
         write(x, s="\n".join(note), va="top", fontsize=6.5, color="0.3")
         write(x, s="\n".join(title), va="bottom", fontsize=8, fontweight="bold")
@@ -153,7 +161,7 @@ def _legend(figure: Figure, key: Key, x: float, y: float, width: float) -> float
         ncols=len(columns),
         loc="lower center",
         bbox_to_anchor=(x, y),
-        bbox_transform=figure.dpi_scale_trans,
+        bbox_transform=_inches(figure),
     )
     return LINE * max(sum(map(len, column)) for column in columns)
 

@@ -15,14 +15,17 @@ from freshper.report.leaderboard.entrants import Lineup
 from freshper.report.leaderboard.rankings import Board, Ranking, Standing
 from freshper.report.study import Arm
 
+MOST_PANELS = 4
 _BELOW = 0.3  # from the mark at equal episodes to that at equal compute, in rows
 
 
 def leaderboard_page(boards: Sequence[Board], order: Sequence[str] = ()) -> Page:
-    """Only rankings with seeds enough for ranks are drawn."""
+    """Only rankings with ranks are drawn and, of many, only the means over settings if there are any."""
+    ranked = [ranking for ranking in boards[0].rankings if ranking.is_ranked] if boards else []
+    only_overall = not order and len(ranked) > MOST_PANELS and any(one.is_overall for one in ranked)
     panels = []
     for rankings in zip(*(board.rankings for board in boards), strict=True):
-        if (first := rankings[0]).is_ranked:
+        if (first := rankings[0]).is_ranked and (first.is_overall or not only_overall):
             rows = sorted(first.standings, key=lambda one: order.index(one.name) if order else 0)
             by_budget = {board.title: ranking for board, ranking in zip(boards, rankings, strict=True)}
             panels.append(Standings(first.settings[0], [row.arms[0] for row in rows], rows, by_budget))
@@ -50,7 +53,8 @@ class Standings(Rows):
 
     def notes(self) -> list[str]:
         if self.ranking.is_overall:
-            return []
+            titles = dict.fromkeys(setting.title for setting in self.ranking.settings)
+            return [", ".join(titles)]
         return super().notes() + lacking_seeds({row.label: row.arms[0] for row in self.rows})
 
     def row_names(self) -> list[str]:

@@ -19,10 +19,12 @@ class Rows(Panel):
 
     def name_rows(self, axes: Axes, label: str) -> None:
         names = self.row_names()
-        axes.set_yticks(range(len(names)), names, fontsize=6.5)
+        axes.tick_params(axis="y", labelsize=6.5, pad=2)
+        axes.grid(False, axis="y")
+        axes.set_yticks(range(len(names)), names)
         axes.set(ylim=(len(names) - 0.4, -0.6), xlabel=label, ylabel="Method")
-        axes.tick_params(axis="y", length=0)
-        axes.xaxis.set_major_locator(MaxNLocator(4, min_n_ticks=3, steps=[1, 2, 5, 10]))
+
+        axes.xaxis.set_major_locator(MaxNLocator(3, min_n_ticks=2, steps=[1, 2, 5, 10]))
 
     def draw_estimates(
         self, axes: Axes, values: Sequence[Estimate], offset: float = 0, *, hollow: bool = False

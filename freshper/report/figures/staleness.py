@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from freshper.report.figures.pages import Page
 from freshper.report.figures.panels import DASHES, Panel, Stroke
@@ -84,7 +84,7 @@ def _label_log_axis(axis: Axis) -> None:
     if np.floor(np.log10(high)) - np.ceil(np.log10(low)) < 1:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axis.set_minor_formatter(NullFormatter())
+    axis.set_minor_locator(NullLocator())  # each tick is slow to make
 
 
 class Divergence(StalenessPanel):

@@ -59,10 +59,10 @@ def _key_curves(settings: Sequence[Setting], key: str, against: Effort) -> Page:
 
 
 def _compute(settings: Sequence[Setting]) -> Page:
-    """FIFO's replay ratios, at one value of its other keys."""
+    """FIFO's replay ratios, at one value of its other keys. A tuned study has its leaderboard instead."""
     panels = []
     for setting in settings:
-        if arms := setting.at_default_tau("fifo"):
+        if not setting.is_tuned and (arms := setting.at_default_tau("fifo")):
             chosen = plainest(setting.key_sweeps("fifo", "replay_ratio")) or [least_changed(arms)]
             shown = setting.beside_baseline(chosen)
             for effort in (EFFORTS["compute"], EFFORTS["seconds"]):

@@ -1,11 +1,11 @@
-"""Reads runs where they have all spent the same."""
+"""What makes a comparison even: the same budget for every run, and the same settings for every arm."""
 
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from freshper.report.effort import Effort
-from freshper.report.study import Arm
+from freshper.report.study import Arm, Setting
 
 
 def common_budget(arms: Iterable[Arm], effort: Effort) -> float:
@@ -19,6 +19,13 @@ def at_budget(arm: Arm, metric: str, effort: Effort, budget: float) -> dict[int,
     return {seed: float(np.interp(budget, spent, values)) for seed, spent, values in runs}
 
 
-def sets_of_settings(places: Iterable[Sequence[int]]) -> list[tuple[int, ...]]:
-    """Each distinct set of several settings, the largest first. Only a shared set gives comparable means."""
-    return sorted(dict.fromkeys(tuple(own) for own in places if len(own) > 1), key=len, reverse=True)
+def sets_of_settings(settings: Sequence[Setting], places: Iterable[Sequence[int]]) -> list[tuple[int, ...]]:
+    """Each distinct set of several settings, the largest first. Only a shared set gives comparable means.
+
+    An untuned study follows the paper, so each set also comes without the paper's easy controls.
+    """
+    counted = {
+        n for n, setting in enumerate(settings) if setting.is_tuned or setting.spec.figure != "controls"
+    }
+    sets = (tuple(one) for own in places for one in (own, [n for n in own if n in counted]) if len(one) > 1)
+    return sorted(dict.fromkeys(sets), key=len, reverse=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from freshper.errors import UserError
 from freshper.report.effort import Effort
-from freshper.report.leaderboard.budget import at_budget, common_budget
+from freshper.report.leaderboard.budget import at_budget, common_budget, sets_of_settings
 from freshper.report.leaderboard.entrants import find_arm
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, shared_seeds, weighted_sum
 from freshper.report.study import Arm, Setting
@@ -76,5 +76,6 @@ def differences(pairs: Sequence[Pair], effort: Effort) -> list[Difference]:
     pooled = [
         pair for pair in pairs if len(shared_seeds(pair.arm, pair.other)) >= SEEDS_FOR_INTERVAL
     ] or pairs
-    groups = [[pair] for pair in pairs] + [pooled] * (len(pooled) > 1)
+    sets = sets_of_settings([pair.setting for pair in pooled], [range(len(pooled))])
+    groups = [[pair] for pair in pairs] + [[pooled[place] for place in own] for own in reversed(sets)]
     return [difference(group, effort) for group in groups]

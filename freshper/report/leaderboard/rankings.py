@@ -19,7 +19,7 @@ from freshper.report.study import Arm, Setting
 @dataclass(frozen=True)
 class Standing:
     name: str
-    label: str  # within one setting, it may say more than the name
+    label: str  # with the values that set it apart, if they are the same in all these settings
     arms: list[Arm]  # one in each setting
     samples: list[np.ndarray]  # likewise, by seed
     value: Estimate
@@ -107,7 +107,8 @@ def board(lineups: Sequence[Lineup], equal: str) -> Board:
     for place, lineup in enumerate(lineups):
         for entrant in lineup.entrants:
             places.setdefault(entrant.name, []).append(place)
-    groups = [[lineups[place] for place in own] for own in sets_of_settings(places.values())]
+    sets = sets_of_settings([lineup.setting for lineup in lineups], places.values())
+    groups = [[lineups[place] for place in own] for own in sets]
     overall = [_ranking(group, EFFORTS[equal]) for group in groups]
     single = [_ranking([lineup], EFFORTS[equal]) for lineup in lineups]
     return Board(equal, [ranking for ranking in overall if len(ranking.standings) > 1] + single)
@@ -119,11 +120,12 @@ def _ranking(lineups: Sequence[Lineup], effort: Effort) -> Ranking:
     metric = "success" if len(settings) > 1 else settings[0].spec.metric
     budgets = [common_budget((entrant.arm for entrant in lineup.entrants), effort) for lineup in lineups]
     temperatures = [_usual_temperature(lineup.entrants) for lineup in lineups]
-    by_name = [{entrant.name: entrant.arm for entrant in lineup.entrants} for lineup in lineups]
+    by_name = [{entrant.name: entrant for entrant in lineup.entrants} for lineup in lineups]
     standings = []
     for name, local_name, _ in lineups[0].entrants:
-        if all(name in arms for arms in by_name):
-            arms = [arms[name] for arms in by_name]
+        if all(name in entrants for entrants in by_name):
+            arms = [entrants[name].arm for entrants in by_name]
+            label = local_name if all(one[name].local_name == local_name for one in by_name) else name
             values = [at_budget(arm, metric, effort, spent) for arm, spent in zip(arms, budgets, strict=True)]
             samples = [np.array([*by_seed.values()]) for by_seed in values]
             competes = all(
@@ -131,7 +133,7 @@ def _ranking(lineups: Sequence[Lineup], effort: Effort) -> Ranking:
                 for arm, temperature in zip(arms, temperatures, strict=True)
             )
             value = weighted_sum(samples, [1 / len(samples)] * len(samples))
-            standings.append(Standing(name, name if arms[1:] else local_name, arms, samples, value, competes))
+            standings.append(Standing(name, label, arms, samples, value, competes))
     standings.sort(key=lambda standing: -round(standing.value.mean, 9))
     return Ranking(settings, metric, budgets, standings if settings[0].is_rehearsal else _ranked(standings))
 

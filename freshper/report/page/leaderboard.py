@@ -12,6 +12,7 @@ from freshper.report.statistics import band
 from freshper.report.study import Arm
 from freshper.report.tables.leaderboard import cells, details, verdict
 
+MOST_NAMED = 3
 SHOWN_AT_FIRST = 4  # the highest arms' curves, beside on-policy's
 
 
@@ -34,9 +35,15 @@ def views(boards: Sequence[Board]) -> list[View]:
         pairs = zip(boards, rankings, strict=True)
         headlines = [(board.title.capitalize(), details(board, one), verdict(one)) for board, one in pairs]
         found.append(
-            View(rankings[0].title, headlines, [_row(one, rankings) for one in rankings[0].standings])
+            View(_title(rankings[0]), headlines, [_row(one, rankings) for one in rankings[0].standings])
         )
     return found
+
+
+def _title(ranking: Ranking) -> str:
+    """A few settings are named, since several sets may have as many."""
+    titles = [setting.full_title for setting in ranking.settings]
+    return f"Mean of {'; '.join(titles)}" if 1 < len(titles) <= MOST_NAMED else ranking.title
 
 
 def _row(standing: Standing, rankings: Sequence[Ranking]) -> list[SortableCell]:

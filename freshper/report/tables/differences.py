@@ -18,11 +18,16 @@ INTERVALS = (
     "setting and Welch's over settings, which have equal weight. Each holds alone, with no allowance for "
     "other comparisons."
 )
+FEWER_SETTINGS = (
+    f"A mean leaves out any setting with fewer than {SEEDS_FOR_INTERVAL} seeds, unless all are such. "
+    "The first of two means also leaves out the paper's easy control settings, as the verdicts do."
+)
 NO_DECAY = "no_decay"  # FreshPER at τ = ∞ or, without that arm, PER
 # A part of the gain, and the two arms whose difference measures it.
 STEPS = (
     ("Whole gain", "freshper", BASELINE),
     ("More updates", "epochs", BASELINE),
+    ("All the rest", "freshper", "epochs"),
     ("A1. Priority", "batch_per", "epochs"),
     ("A2. Old data", NO_DECAY, "batch_per"),
     ("A3. Decay", "freshper", NO_DECAY),
@@ -32,7 +37,7 @@ STEPS = (
     ("B3. Priority", "freshper", "recency"),
 )
 CONFOUNDS = {
-    "Whole gain": "More updates and either route, A1 to A3 or B1 to B3, add up to the whole gain if all arms "
+    "All the rest": "Each route, A1 to A3 or B1 to B3, adds up to all the rest if its arms "
     "have the same seeds. The parts interact, so the routes need not agree on what a part is worth.",
     "More updates": "More updates also move the weights further in an iteration, as a higher learning rate "
     "would, and cost more compute.",
@@ -54,6 +59,7 @@ def comparison_table(pairs: Sequence[Pair], equal: str) -> Table:
         for side in ([pair.arm for pair in usable], [pair.other for pair in usable])
     ]
     notes = [REHEARSAL] * pairs[0].setting.is_rehearsal + [INTERVALS, EFFORTS[equal].caption]
+    notes += [FEWER_SETTINGS] * (len(found) > len(usable) + 1 or len({one.seeds for one in found}) > 1)
     notes += [f"{pair.setting.full_title} is left out: {pair.obstacle}." for pair in pairs if pair.obstacle]
     section = Section(
         f"{usable[0].setting.spec.eval_split.title()} split", f"at equal {equal.replace('_', ' ')}", rows
@@ -65,9 +71,10 @@ def decomposition_table(settings: Sequence[Setting]) -> Table | None:
     """Over each set of settings that has some step, and then in each setting."""
     steps = [own for setting in settings if "Whole gain" in (own := _steps(setting)) and len(own) > 1]
     places = [[place for place, own in enumerate(steps) if part in own] for part, _, _ in STEPS]
+    sets = sets_of_settings([own["Whole gain"].setting for own in steps], places)
     sections = []
     records: list[dict[str, object]] = []
-    for group in [*sets_of_settings(places), *([place] for place in range(len(steps)))]:
+    for group in [*sets, *([place] for place in range(len(steps)))]:
         rows, titles = [], "; ".join(steps[place]["Whole gain"].setting.full_title for place in group)
         for part in (part for part, _, _ in STEPS if all(part in steps[place] for place in group)):
             pairs = [steps[place][part] for place in group]

@@ -2,11 +2,13 @@
 
 import math
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from freshper.report.tables.markup import Cell, Grid, Table
 
-MOST_COLUMNS = 6  # of values with intervals, on a line of 6.5 inches
+MOST_COLUMNS = 5  # of values with intervals, on a line of 5.5 inches
+HEADING_LETTERS = 14
 _ESCAPES = str.maketrans(
     {symbol: f"\\{symbol}" for symbol in "&%$#_{}"}
     | {symbol: f"${symbol}$" for symbol in "<>|"}
@@ -54,7 +56,7 @@ def page_table(title: str, grid: Grid, name: str) -> str:
     for first in range(0, len(headings), width):
         block = headings[first:][:width]
         titles, units = zip(*block, strict=True)
-        lines += [r"\midrule" if first else r"\toprule", _line(map(escaped, ["Method", *titles]))]
+        lines += [r"\midrule" if first else r"\toprule", _line(["Method", *map(_stacked, titles)])]
         lines += [_line(["", *(rf"{{\scriptsize {escaped(unit)}}}" for unit in units)]), r"\midrule"]
         for row in grid.rows:
             if any(cells := [grid.columns[heading].get(row) for heading in block]):
@@ -91,6 +93,11 @@ def figure(caption: str, name: str) -> str:
             "",
         ]
     )
+
+
+def _stacked(heading: str) -> str:
+    lines = textwrap.wrap(heading, HEADING_LETTERS, break_long_words=False, break_on_hyphens=False)
+    return r"\shortstack{" + r"\\".join(rf"\strut {escaped(line)}" for line in lines) + "}"
 
 
 def _cell(cell: Cell | None) -> str:

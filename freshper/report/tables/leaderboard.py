@@ -134,6 +134,8 @@ def grid(board: Board, order: Sequence[str] = ()) -> Grid | None:
     names = dict.fromkeys([*order, *(one.name for r in [lead, *single] for one in r.standings)])
     seeds = sorted({one.seeds for ranking in single for one in ranking.standings})
     sentences = [f"Seeds: {' to '.join(map(str, dict.fromkeys([seeds[0], seeds[-1]])))}.", *_values([board])]
+    if meant := dict.fromkeys(one.label for r in single for one in r.standings if one.label != one.name):
+        sentences.append(f"A method's bare name means its main arm: {'; '.join(meant)}.")
     if any(ranking.leader for ranking in single):
         sentences.append("Bold marks the highest mean.")
     if any(ranking.is_ranked for ranking in single):

@@ -1,0 +1,79 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from support import ROOT
+from typer.testing import CliRunner
+
+from freshper.cli import build_app
+from freshper.errors import UserError
+from freshper.report import collect, compare
+
+MINI = ROOT / "results/published/mini"
+
+
+@pytest.fixture
+def swept(study):
+    study.add_arms({"on_policy": [0.1, 0.5, 0.3, 0.9], "freshper": [0.2, 0.7, 0.6], "mine:Mine": [0.4]})
+    study.add_arms({"freshper": [0.1, 0.2, 0.3]}, tau=np.inf)
+    study.add_arms({"freshper": [0.5] * 3}, format=3, swept={"alpha": 1.0}, alpha=1.0)
+    study.add("per", [])
+    study.add("epochs", [0.2, 0.3, 0.4], seed=9)
+    collect(study.folder)
+    return study.folder
+
+
+def test_published_differences_agree_with_scipy_and_with_the_verdicts():
+    *settings, without_controls, overall = compare(MINI, "freshper", "on_policy")
+    curves = pd.read_csv(MINI / "curves.csv").query("iteration == 200")
+    finals = curves.pivot_table("success", ["env", "seed"], "arm")
+    gains = finals["freshper tau=30"] - finals["on_policy"]
+    assert (settings[0].low, settings[0].high) == pytest.approx(
+        stats.ttest_1samp(gains["nq_search"], 0).confidence_interval()
+    )
+    assert (overall.setting, overall.mean) == ("Mean of 9 settings", pytest.approx(gains.mean()))
+    assert without_controls.mean == pytest.approx(gains.drop(["gsm8k", "cliffwalking"]).mean())
+
+
+@pytest.mark.parametrize(
+    ("typed", "arm", "mean"),
+    [
+        (" On-Policy ", "on_policy", -0.3),
+        ("FreshPER", "freshper tau=100 alpha=null", -0.2),
+        ("freshper tau=inf", "freshper tau=inf alpha=null", -0.3),
+        ("FreshPER (τ=∞)", "freshper tau=inf alpha=null", -0.3),
+        ("freshper alpha = 1, tau=1e2", "freshper tau=100 alpha=1.0", 0.1),
+    ],
+)
+def test_an_arm_is_found_as_users_type_it(swept, typed, arm, mean):
+    [found] = compare(swept, typed, "mine:Mine")
+    assert (found.arm, found.seeds, found.mean, found.low) == (arm, 1, pytest.approx(mean), None)
+
+
+@pytest.mark.parametrize(
+    ("arm", "message"),
+    [
+        ("freshpr", "unknown arm 'freshpr'. Did you mean 'freshper'"),
+        ("freshper tau=3", "unknown arm 'freshper tau=3'.*freshper tau=inf"),
+        ("per", "'per' has no finished run"),
+        ("epochs", "no seed in common"),
+        ("on-policy", "both names mean the same arm"),
+    ],
+)
+def test_arms_that_cannot_be_compared_are_refused(swept, arm, message):
+    with pytest.raises(UserError, match=message):
+        compare(swept, arm, "on_policy")
+
+
+def test_the_command_pairs_the_seeds_that_both_finished(swept):
+    (swept / "curves.csv").unlink()  # it collects the runs itself
+    printed = CliRunner().invoke(build_app(["compare"]), ["compare", str(swept), "freshper", "on_policy"])
+    assert "GSM8K success 3 +0.200 −0.048 to +0.448" in " ".join(printed.output.split())
+
+
+def test_two_arms_are_compared_at_the_budget_that_is_asked_for(study):
+    study.add_swept("on_policy", 0.5)
+    study.add_swept("per", 0.7, ratio=3)  # 8.3 against 6.3 an episode, so it is read before its end
+    collect(study.folder)
+    means = [compare(study.folder, "per", "on_policy", equal)[0].mean for equal in ("episodes", "Compute")]
+    assert means == pytest.approx([0.2, 0.3 + 0.4 * (2 * 6.3 / 8.3 - 1) - 0.5])
