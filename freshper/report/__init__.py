@@ -6,6 +6,7 @@ from freshper.errors import choose
 from freshper.report.claims.catalogue import CLAIMS
 from freshper.report.effort import EFFORTS
 from freshper.report.figures.catalogue import write_figures
+from freshper.report.figures.layout import save_caption
 from freshper.report.leaderboard.differences import Difference, differences, find_pairs
 from freshper.report.leaderboard.entrants import every_arm
 from freshper.report.leaderboard.rankings import leaderboards
@@ -34,9 +35,17 @@ def draw(study_folder: Path, figures_folder: Path, against: str = "iterations") 
     assessments = [claim.assess(settings) for claim in CLAIMS]
     boards = leaderboards(every_arm(settings))
     planned = study_tables(settings, boards, assessments)
-    tables = write_tables(planned, study_folder / "tables", is_rehearsal=settings[0].is_rehearsal)
     pages = write_figures(settings, boards, figures_folder, EFFORTS[against])
     figures = [(png, page.title, page.caption) for png, page in pages.items()]
+    if settings[0].is_tuned:
+        from freshper.report.tuning import tuning_report  # it loads the configs, which nothing else needs
+
+        tuning = tuning_report(study_folder, figures_folder)
+        planned |= tuning.tables
+        figures += tuning.figures
+        for picture in tuning.figures:
+            save_caption(*picture)
+    tables = write_tables(planned, study_folder / "tables", is_rehearsal=settings[0].is_rehearsal)
     write_page(page_file(study_folder, against), settings, assessments, tables, figures, boards, against)
     return as_text(tables["main"])
 

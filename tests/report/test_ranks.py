@@ -1,54 +1,38 @@
 """The rule that tells arms apart, on simulated seeds whose truth is known."""
 
+import runpy
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+from support import ROOT
 
 from freshper.report.leaderboard.ranks import ERROR_RATE, beats, rank_ranges, tie_letters
 
 TRIALS = 300
+SIMULATION = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks/ties.py")))
 
 
-def normal(random, shape):
-    return random.normal(size=shape)
-
-
-def spreads(sizes):
-    return lambda random, shape: normal(random, shape) * np.resize(sizes, shape[0])[:, None, None]
-
-
-# Each draws (arms, settings, seeds), with the same expectation for every arm.
-EQUAL_ARMS = {
-    "normal": normal,
-    "lucky seeds": lambda random, shape: normal(random, shape) + normal(random, shape[1:]),
-    "unlike spreads": spreads(np.geomspace(1, 4, 16)),
-    "a few noisy arms": spreads([5, 1, 1, 1]),
-    "half the runs collapse": lambda random, shape: (random.random(shape) < 0.5) + normal(random, shape) / 20,
-    "rare successes": lambda random, shape: random.binomial(256, 0.005, shape) / 256,
-    "skewed": lambda random, shape: np.exp(normal(random, shape)),
-}
-
-
-def share_separated(kind, shape, trials):
-    random = np.random.default_rng(0)
-    return np.mean([beats(EQUAL_ARMS[kind](random, shape)).any() for _ in range(trials)])
-
-
-@pytest.mark.parametrize("kind", ["normal", "a few noisy arms", "half the runs collapse"])
-def test_sixteen_equal_arms_are_seldom_told_apart(kind):
-    assert share_separated(kind, (16, 1, 5), TRIALS) <= ERROR_RATE
+@pytest.mark.parametrize(
+    "noise", ["Normal", "Every fourth arm is five times as noisy", "Half of all runs collapse"]
+)
+def test_sixteen_equal_arms_are_seldom_told_apart(noise):
+    assert SIMULATION.share_separated(noise, (16, 1, 5), TRIALS) <= ERROR_RATE
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", EQUAL_ARMS)
-@pytest.mark.parametrize("shape", [(16, 1, 5), (16, 3, 5), (16, 1, 3), (3, 1, 5)], ids=str)
-def test_the_error_rate_holds_for_other_noise_and_other_studies(kind, shape):
-    assert share_separated(kind, shape, 1000) <= ERROR_RATE
+@pytest.mark.parametrize("noise", SIMULATION.EQUAL_ARMS)
+def test_the_error_rate_holds_for_other_noise_and_other_studies_as_the_manual_says(noise):
+    shares = [SIMULATION.share_separated(noise, shape) for shape in SIMULATION.SHAPES]
+    assert max(shares) <= ERROR_RATE
+    row = " | ".join([noise, *(f"{share:.1%}" for share in shares)])
+    assert row in (ROOT / "docs/comparing.md").read_text()
 
 
 def test_the_ranges_hold_the_true_ranks_and_equal_leaders_stay_tied():
     random, truth, wrong = np.random.default_rng(1), np.r_[9, 9, 9, np.linspace(8, 0, 13)], 0
     for _ in range(TRIALS):
-        wins = beats(truth[:, None, None] + normal(random, (16, 1, 5)))
+        wins = beats(truth[:, None, None] + random.normal(size=(16, 1, 5)))
         missed = any(not best <= rank <= worst for rank, (best, worst) in enumerate(rank_ranges(wins), 1))
         wrong += missed or wins[:3, :3].any()
         assert wins[0, -1]
@@ -57,9 +41,7 @@ def test_the_ranges_hold_the_true_ranks_and_equal_leaders_stay_tied():
 
 @pytest.mark.parametrize(("settings", "gap"), [(1, 5), (3, 3)])
 def test_a_real_gap_makes_a_winner(settings, gap):
-    random, truth = np.random.default_rng(2), np.r_[gap, np.zeros(15)][:, None, None]
-    ranks = [rank_ranges(beats(truth + normal(random, (16, settings, 5))))[0] for _ in range(100)]
-    assert ranks.count((1, 1)) >= 90
+    assert SIMULATION.share_won(gap, (16, settings, 5), 100) >= 0.9
 
 
 def test_two_arms_of_equal_spread_get_students_test():

@@ -71,7 +71,11 @@ def save_figure(page: Page, png: Path) -> None:
         figure.savefig(draft_of(pdf), format="pdf", bbox_inches=above_footer, metadata={"CreationDate": None})
     for path in (png, pdf):
         replace_durably(draft_of(path), path)
-    write_text(png.with_suffix(".tex"), latex.figure(f"{page.title}. {page.caption}", png.stem))
+    save_caption(png, page.title, page.caption)
+
+
+def save_caption(png: Path, title: str, caption: str) -> None:
+    write_text(png.with_suffix(".tex"), latex.figure(f"{title}. {caption}", png.stem))
 
 
 def _figure(page: Page) -> tuple[Figure, float]:

@@ -55,7 +55,7 @@ def read_records(folder: Path) -> Records:
 def load_study(folder: Path) -> list[Setting]:
     records = read_records(folder)
     is_rehearsal = any(run.rehearsal for run in records.runs)
-    is_tuned = (folder / "tuning.json").exists()
+    is_tuned = any((folder / name).exists() for name in ("tuning.json", "trials"))
     styles, settings = _styles(records.runs), []
     for (_, swept), group in groupby(records.runs, key=lambda run: (run.env, _setting_values(run))):
         own_runs = list(group)
