@@ -18,6 +18,7 @@ from freshper.io import RETRAIN, json_rows, parse_mapping
 from freshper.report.stored.records import (
     FORMAT,
     STOPWATCHES,
+    TRIALS,
     DriftRecord,
     Point,
     Run,
@@ -52,6 +53,7 @@ ADDED_SINCE_FORMAT_1 = {
     **{"keep_iterations": [], "keep_best": False, "lr_schedule": "cosine"},
     **{"accept_code_change": None, "stop_patience": 20.0},
     **{"problem_pool": None, "equal_episodes": False, "env_threads": 1, "lag": 0, "samplers": 0},
+    **{"sampler_timeout": 3600.0},
     **{"ratio_clip_high": None, "dual_clip": None, "scale_rewards": True, "scale_epsilon": 0.0},
 }
 """A run that finished before a key existed behaved as its default does."""
@@ -138,7 +140,9 @@ def _digest(values: object) -> str:
 def swept_values(spec: dict[str, Any], keys: Iterable[str]) -> dict[str, str]:
     # Before `loss` was a key, the method decided it.
     spec = {"loss": "reinforce" if spec.get("method") == "rtpg" else "clip"} | spec
-    return {key: value_text(value_at(spec, key)) for key in sorted(keys)}
+    if TRIALS in spec["swept"]:
+        spec = {TRIALS: spec["swept"][TRIALS]} | spec
+    return {key: value_text(value_at(spec, key)) for key in sorted(keys) if key != TRIALS or key in spec}
 
 
 def _state(folder: Path) -> str:
