@@ -5,46 +5,65 @@ same prompts token for token and wrote replies of the same length.
 """
 
 import multiprocessing
+import os
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from multiprocessing.connection import Connection
 from statistics import median
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 from freshper.envs import env_factory
-from measuring import DEVICE, now, peak_gb, print_hardware, seconds
+from measuring import DEVICE, now, peak_gb, print_hardware
 from workloads import GROUP, gsm8k_options, gsm8k_spec, gsm8k_trainer, varied_reward
+
+
+class Mode(NamedTuple):
+    target: float
+    lean_head: bool = False
+    """It spares TRL its head at prompt tokens, which it skips on a GPU but not on a CPU."""
+    vllm: bool = False
+
+
+MODES = {"default": Mode(3), "lean": Mode(2, lean_head=True), "vllm": Mode(2, lean_head=True, vllm=True)}
 
 
 @dataclass
 class Iteration:
     seconds: float
+    cpu_seconds: float
     peak_gb: float
     work: list[tuple[list[int], int]]  # each episode's prompt, and the length of its reply
 
 
-def report(turns: Connection, taken: float, work: Iterable[tuple[list[int], int]]) -> None:
-    turns.send(Iteration(taken, peak_gb(), sorted(work)))
+def wait_for_turn(turns: Connection) -> tuple[float, float]:
+    turns.recv()
+    return now(), time.process_time()
+
+
+def report(turns: Connection, began: tuple[float, float], work: Iterable[tuple[list[int], int]]) -> None:
+    turns.send(Iteration(now() - began[0], time.process_time() - began[1], peak_gb(), sorted(work)))
 
 
 def freshper_side(options: Namespace, turns: Connection) -> None:
     trainer = gsm8k_trainer(options)
     turns.send("ready")
     for _ in range(1 + options.rounds):
-        turns.recv()
+        began = wait_for_turn(turns)
         with patch.object(trainer.engines.learner, "step", wraps=trainer.engines.learner.step) as step:
-            taken = seconds(trainer.iterate)
+            trainer.iterate()
         batch = step.call_args.args[0]
-        report(turns, taken, ((e.tokens[~e.is_action].tolist(), len(e.logprobs)) for e in batch))
+        report(turns, began, ((e.tokens[~e.is_action].tolist(), len(e.logprobs)) for e in batch))
     turns.recv()
 
 
-def trl_side(options: Namespace, turns: Connection) -> None:
+def trl_side(options: Namespace, turns: Connection, mode: Mode) -> None:
     from datasets import Dataset
     from transformers import PrinterCallback, TrainerCallback
     from trl import GRPOConfig, GRPOTrainer
@@ -60,17 +79,19 @@ def trl_side(options: Namespace, turns: Connection) -> None:
             turns.send("ready")
 
         def on_step_begin(self, *_: Any, **__: Any) -> None:
-            turns.recv()
-            self.start = now()
+            self.began = wait_for_turn(turns)
 
         def on_step_end(self, *_: Any, **__: Any) -> None:
-            report(turns, now() - self.start, trainer.work)
+            report(turns, self.began, trainer.work)
 
     def reward(completions: list[list[dict[str, str]]], **_: Any) -> list[float]:
         return [varied_reward(message["content"]) for [message] in completions]
 
-    if options.trl_lean_head:
+    if mode.lean_head:
         patch("trl.trainer.utils._use_triton", return_value=True).start()  # there it only picks the places
+    generation = {"generation_kwargs": {"min_new_tokens": options.completion}}
+    if mode.vllm:
+        generation = vllm_settings(options)
     spec, iterations = gsm8k_spec(options), 1 + options.rounds
     env = env_factory(spec)()
     texts = [env.reset(seed).text for seed in range(options.prompts * iterations)]
@@ -82,7 +103,6 @@ def trl_side(options: Namespace, turns: Connection) -> None:
             per_device_train_batch_size=options.trl_micro_batch,
             gradient_accumulation_steps=spec.batch_size // options.trl_micro_batch,
             max_completion_length=options.completion,
-            generation_kwargs={"min_new_tokens": options.completion},
             temperature=spec.temperature,
             learning_rate=spec.learning_rate,
             beta=0.0,
@@ -96,12 +116,30 @@ def trl_side(options: Namespace, turns: Connection) -> None:
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,
+            **generation,
         )
         prompts = Dataset.from_list([{"prompt": [{"role": "user", "content": text}]} for text in texts])
         trainer = Recording(options.model, reward, config, prompts, callbacks=[TakingTurns()])
         trainer.remove_callback(PrinterCallback)
         trainer.train()
     turns.recv()
+
+
+def vllm_settings(options: Namespace) -> dict[str, Any]:
+    """In TRL's own process. TRL has no key for vLLM's number type or for the size of its cache."""
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
+    from vllm import LLM
+
+    engine = partial(LLM, dtype=options.trl_vllm_dtype or options.dtype, kv_cache_memory_bytes=2**30)
+    patch("trl.generation.vllm_generation.LLM", partial(engine, enforce_eager=DEVICE == "cpu")).start()
+    return {
+        "use_vllm": True,
+        "vllm_mode": "colocate",
+        "vllm_gpu_memory_utilization": 0.05,
+        "vllm_max_model_length": 512 + options.completion,
+        "vllm_importance_sampling_correction": False,  # it would cost TRL another forward pass
+        "generation_kwargs": {"ignore_eos": True},
+    }
 
 
 def start(side: Any, options: Namespace) -> Connection:
@@ -122,32 +160,33 @@ def main() -> None:
     parser = gsm8k_options(__doc__)
     parser.add_argument("--trl-micro-batch", type=int, default=4, choices=[1, 2, 4, 8, 16, 32, 64])
     parser.add_argument(
-        "--trl-lean-head",
-        action="store_true",
-        help="spare TRL its head at prompt tokens, which it skips on a GPU but not on a CPU",
+        "--trl",
+        nargs="+",
+        default=["default"],
+        choices=MODES,
+        help="TRL's modes; lean computes no logits at prompt tokens, and vllm also samples with vLLM",
     )
+    parser.add_argument("--trl-vllm-dtype", choices=["float32", "bfloat16"], help="default: --dtype")
     options = parser.parse_args()
     if options.prompts * GROUP % options.trl_micro_batch:
         parser.error(f"--trl-micro-batch must divide the {options.prompts * GROUP} episodes of an iteration")
     print_hardware()
     print(f"TRL {version('trl')}; {vars(options)}")
-    sides = [start(side, options) for side in (freshper_side, trl_side)]
-    ratios = []
+    sides = {"freshper": start(freshper_side, options)}
+    sides |= {name: start(partial(trl_side, mode=MODES[name]), options) for name in options.trl}
+    rounds = []
     for turn in range(1 + options.rounds):
-        ours, theirs = map(iterate, sides)
-        if ours.work != theirs.work:
-            sys.exit("The two sides did not do the same work.")
-        ratios.append(theirs.seconds / ours.seconds)
-        print(
-            f"{f'round {turn}' if turn else 'warm-up'}: freshper {ours.seconds:.1f} s, "
-            f"TRL {theirs.seconds:.1f} s; prompts of {sorted({len(p) for p, _ in ours.work})} tokens"
-        )
-    print(f"TRL's time over ours: {median(ratios[1:]):.2f} (target: 2 or more)")
-    print(
-        f"our peak memory over TRL's: {ours.peak_gb:.2f} GB / {theirs.peak_gb:.2f} GB = "
-        f"{ours.peak_gb / theirs.peak_gb:.2f} (target: 1 or less)"
-    )
-    for side in sides:
+        rounds.append(done := {name: iterate(side) for name, side in sides.items()})
+        if any(one.work != done["freshper"].work for one in done.values()):
+            sys.exit("The sides did not do the same work.")
+        times = (f"{name} {one.seconds:.1f} s ({one.cpu_seconds:.1f} CPU-s)" for name, one in done.items())
+        print(f"{f'round {turn}' if turn else 'warm-up'}: {', '.join(times)}", flush=True)
+    for name in options.trl:
+        ratio = median(one[name].seconds / one["freshper"].seconds for one in rounds[1:])
+        ours, theirs = done["freshper"].peak_gb, done[name].peak_gb
+        print(f"TRL's time ({name}) over ours: {ratio:.2f} (target: {MODES[name].target} or more)")
+        print(f"our peak memory over that: {ours:.2f} GB / {theirs:.2f} GB (target: 1 or less)")
+    for side in sides.values():
         side.send("stop")
     for process in multiprocessing.active_children():
         process.join()

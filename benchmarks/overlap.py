@@ -11,8 +11,6 @@ from argparse import ArgumentParser
 from collections import Counter
 from pathlib import Path
 
-from measuring import print_hardware, seconds
-
 from freshper.config.resolve import parse_assignments, resolve
 from freshper.config.spec import RunSpec
 from freshper.policy.source import ModelSource
@@ -21,6 +19,7 @@ from freshper.training.entry import prepare_data
 from freshper.training.loop import TrainingLoop
 from freshper.training.samplers.pool import SamplerPool
 from freshper.training.warm_start import start_weights
+from measuring import print_hardware, seconds
 
 TARGET = 1.15
 UNTIMED = 2  # while the other runs have their turn, the sampler gets a batch ahead

@@ -18,6 +18,7 @@ class DeepSpeedEngine:
         # An optional CPU extension that takes minutes to compile.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         self.policy = policy
+        policy.direct = None  # ZeRO gathers and reduces in the hooks of the modules
         self.optimizer = adamw(policy.parameters())
         self.engine, *_ = deepspeed.initialize(
             model=policy, optimizer=self.optimizer, config=_config(spec, policy)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from freshper.config.spec import RunSpec
-from freshper.errors import UserError
+from freshper.errors import Diverged
 from freshper.learner.batching import MicroBatch, micro_batches
 from freshper.learner.engine import Engine
 from freshper.learner.objective import Objective
@@ -44,6 +44,7 @@ class Learner:
         self._steps_since_proximal = 0
         if spec.gradient_checkpointing:
             engine.policy.network.gradient_checkpointing_enable({"use_reentrant": False})
+            engine.policy.direct = None
 
     def score(self, batch: Sequence[Trajectory]) -> list[PolicyOutput]:
         """What the present weights make of each trajectory."""
@@ -156,7 +157,7 @@ def _outputs(prediction: Prediction, micro: MicroBatch) -> list[tuple[int, Polic
 
 def _finite(what: str, value: float) -> float:
     if not math.isfinite(value):
-        raise UserError(
+        raise Diverged(
             f"the {what} is {value}, so training stopped. Lower learning_rate, "
             "or look for a reward that is not a finite number."
         )

@@ -19,8 +19,7 @@ class Objective:
     value_loss: float = 0.0
 
     def per_token(self, tokens: TokenBatch) -> tuple[Tensor, Mapping[str, Tensor]]:
-        returned = self.loss.per_token(tokens)
-        loss, metrics = returned if isinstance(returned, tuple) else (returned, {})
+        loss, metrics = self.loss.with_metrics(tokens)
         for name, values in {"the loss": loss, **metrics}.items():
             if not isinstance(values, Tensor) or values.shape != tokens.logprobs.shape:
                 raise UserError(

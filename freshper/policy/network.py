@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from freshper.policy import direct
 from freshper.policy.attention import TreeAttention, pick, take_over
 from freshper.policy.head import Scorer
 from freshper.policy.only_at import OnlyAt
@@ -42,6 +43,9 @@ class Policy(nn.Module):
         self.packs = take_over(self.network.get_decoder())
         """If not, a tree may have only one row."""
         self._last_mlp = OnlyAt(self.network.get_decoder().layers[-1].mlp) if self.packs else None
+        decoder = self.network.get_decoder()
+        self.direct = direct.DirectDecoder(decoder) if direct.fits(decoder) else None
+        """Set it to None where the decoder's modules must be called, as for ZeRO or checkpointing."""
         self.scorer = Scorer(self.network.get_output_embeddings())
         self.value_head = None
         if critic:
@@ -94,14 +98,22 @@ class Policy(nn.Module):
             )
         elif self.vision and force_vision_forward:
             embeddings = embeddings + 0 * self.vision.embed(self.network, [_BLANK]).sum()
-        if self._last_mlp:
-            self._last_mlp.places = None if places is None else torch.from_numpy(np.unique(places)).to(device)
-        hidden = self.network.get_decoder()(
-            inputs_embeds=embeddings[None],
-            position_ids=torch.from_numpy(inputs.positions).to(device)[:, None].squeeze(0),
-            use_cache="past_key_values" in attention,
-            **attention,
-        ).last_hidden_state.squeeze(0)
+        distinct = None if places is None else torch.from_numpy(np.unique(places)).to(device)
+        positions = torch.from_numpy(inputs.positions).to(device)[:, None].squeeze(0)
+        plain = (
+            embeddings.is_cpu and embeddings.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        )
+        if self.direct and plain:
+            hidden = self.direct(embeddings, positions, attention["attend"], distinct)
+        else:
+            if self._last_mlp:
+                self._last_mlp.places = distinct
+            hidden = self.network.get_decoder()(
+                inputs_embeds=embeddings[None],
+                position_ids=positions,
+                use_cache="past_key_values" in attention,
+                **attention,
+            ).last_hidden_state.squeeze(0)
         return hidden if places is None else pick(hidden, torch.from_numpy(places).to(device))
 
     def logprobs(self, hidden: Tensor, temperature: float) -> Tensor:

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from freshper.errors import UserError
+from freshper.errors import Diverged
 from freshper.io import write_text
 from freshper.runs.folder import RunFolder
 from freshper.tuning.records import SEARCH
@@ -20,8 +20,8 @@ def losing_if_it_diverges(folder: RunFolder) -> Iterator[None]:
     """Any other run still fails, and so does a trial with any other error."""
     try:
         yield
-    except UserError as error:
-        if not ((folder.path.resolve().parent / SEARCH).exists() and ", so training stopped" in str(error)):
+    except Diverged as error:
+        if not (folder.path.resolve().parent / SEARCH).exists():
             raise
         if os.environ.get("RANK", "0") == "0":
             log.warning("This trial diverged, and loses: %s", error)

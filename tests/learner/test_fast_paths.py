@@ -131,6 +131,23 @@ def test_each_architecture_samples_and_trains_as_its_own_forward_pass_does(text_
     assert_step_is_plain(folder, learner, branching())
 
 
+@pytest.mark.parametrize("model", ["text_model", "vision_model"])
+def test_the_direct_decoder_rounds_as_the_modules_do(request, model):
+    folder, seen = request.getfixturevalue(model), []
+    for is_direct in (True, False):
+        collector, learner = engines(folder)
+        policy = learner.engine.policy
+        policy.direct = policy.direct if is_direct else None
+        module_calls = calls(policy.network.get_decoder().layers[0])
+        replies = collector.sampler.generate(
+            [Request(n, tuple(range(10, 40 + n)), (), 4, n) for n in range(3)]
+        )
+        learner.step(branching(), Objective(Reinforce()), 1e-3)
+        assert bool(module_calls) != is_direct
+        seen.append((replies, [learner.engine.state(one)["exp_avg"].tolist() for one in policy.parameters()]))
+    assert seen[0] == seen[1]
+
+
 def test_every_packable_architecture_is_tested():
     assert PACKABLE - ARCHITECTURES.keys() == {"qwen2_vl_text", "qwen2_5_vl_text"}  # with pictures, below
 

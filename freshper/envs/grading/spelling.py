@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 _SIGNS = {
     "·": r"\\cdot|\\times|[×⋅]",
@@ -45,6 +46,7 @@ _REWRITES = [
 ]
 
 
+@lru_cache(maxsize=4096)  # a reference comes again with every reply
 def plain(text: str) -> str:
     """Without what only serves the look: fonts, spacing, maths delimiters and a closing full stop."""
     text = re.sub(r"(?<![\w)}])\*\*(\S.*?)\*\*(?![\w(])", r" \1 ", text)  # Markdown's bold
