@@ -56,7 +56,7 @@ def check_method(method: str | type[Method], **keys: Any) -> list[MetricsRow]:
     with TemporaryDirectory() as scratch:
         model, run = Path(scratch, "model"), RunFolder(Path(scratch, "run"))
         create_miniature(model, "", [], sees=False)
-        values = (
+        values: dict[str, Any] = (
             _RUN | _LEARNING | needed | dict(own.defaults) | keys | {"method": method, "model": str(model)}
         )
         spec = validate(RunSpec, {"batch_size": 2 * values["group_size"]} | values, "check_method")

@@ -29,7 +29,7 @@ class Candidate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Search:
+class TrialSearch:
     results: Path
     candidates: list[Candidate]
     tuning_seeds: list[int]

@@ -21,7 +21,7 @@ from freshper.config.resolve import (
     settings,
 )
 from freshper.config.run_names import run_path
-from freshper.config.searches import Search, candidates, check_values
+from freshper.config.searches import TrialSearch, candidates, check_values
 from freshper.config.spec import RunSpec, has_tau
 from freshper.config.study_file import StudyFile, find_study, read_study
 from freshper.config.sweep import by_path, combinations, without_other_rules
@@ -103,7 +103,7 @@ class Study:
         return {self.results / "runs" / run_path(spec): spec for spec in specs}
 
     @cached_property
-    def searches(self) -> list[Search]:
+    def searches(self) -> list[TrialSearch]:
         if not (tune := self.grid.tune):
             return []
         envs, methods = (dict.fromkeys(names) for names in (self.grid.envs, self.grid.methods))
@@ -114,7 +114,7 @@ class Study:
         self._check_distinct(search.spec for search in searches)
         return searches
 
-    def search(self, env: str, method: str, trials: int) -> Search:
+    def search(self, env: str, method: str, trials: int) -> TrialSearch:
         tune = self.grid.tune
         assert tune
         pool = str(self.keys_given(env).get("problem_pool")).strip().lower()
@@ -123,7 +123,7 @@ class Study:
                 f"{self.source} ({env}): problem_pool: auto would follow group_size. Give a number."
             )
         found = candidates(tune, method, trials, partial(self._tuned, env, method), f"{self.source} ({env})")
-        return Search(self.results, found, tune.seeds, self.grid.seeds, is_larger=trials > tune.trials)
+        return TrialSearch(self.results, found, tune.seeds, self.grid.seeds, is_larger=trials > tune.trials)
 
     def keys_given(self, env: str) -> Values:
         """The run keys that the study gives every arm of a setting."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from freshper.config import yaml_files
 from freshper.config.resolve import Values
-from freshper.config.searches import Search
+from freshper.config.searches import TrialSearch
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
 from freshper.runs.alike import unlocated, unplanned_changes
@@ -43,7 +43,7 @@ class PublishedSetting:
         protocol["tune"]["per_method"] = {method: ranges}
         return {"envs": [self.spec.env], "methods": [method], "seeds": self.seeds} | protocol
 
-    def admit(self, search: Search, fingerprints_of: Callable[[RunSpec], dict[str, str]]) -> None:
+    def admit(self, search: TrialSearch, fingerprints_of: Callable[[RunSpec], dict[str, str]]) -> None:
         """Refuse other keys, data or weights, warn of other code, and put the start weights in place."""
         for values, spec in search.candidates:
             self._check_keys(as_tuned(spec, values))

@@ -3,13 +3,21 @@
 from pathlib import Path
 
 from freshper.config import yaml_files
-from freshper.config.searches import Search, runs_folder, search_folder
+from freshper.config.searches import TrialSearch, runs_folder, search_folder
 from freshper.config.spec import RunSpec
 from freshper.config.study import Study
 from freshper.errors import UserError
 from freshper.io import write_text
 from freshper.runs.folder import RunFolder
-from freshper.tuning.records import SEARCH, WINNER, SearchRecord, Trial, gather, read_record, write_records
+from freshper.tuning.records import (
+    SEARCH,
+    WINNER,
+    SearchRecord,
+    TrialRecord,
+    gather,
+    read_record,
+    write_records,
+)
 from freshper.tuning.selection import CANDIDATES
 
 _ELSEWHERE = "give the study another name (--config name=NEW)"
@@ -20,7 +28,7 @@ class Tuning:
         self._study = study
         self.searches = {search.folder: search for search in study.searches}
 
-    def winner(self, search: Search) -> int | None:
+    def winner(self, search: TrialSearch) -> int | None:
         chosen = read_record(search.folder / WINNER)
         return chosen.winner if chosen and chosen.has_the_trials_of(self._record(search)) else None
 
@@ -60,7 +68,7 @@ class Tuning:
             for spec_file in runs_folder(search.folder).glob("*/spec.yaml"):
                 spec_file.unlink()
 
-    def stale(self) -> list[Search]:
+    def stale(self) -> list[TrialSearch]:
         return [
             one for one in self.searches.values() if (one.folder / WINNER).exists() and not self.winner(one)
         ]
@@ -73,7 +81,7 @@ class Tuning:
             write_records(folder / SEARCH, [self._record(search)])
         gather(self._study.results)
 
-    def _record(self, search: Search) -> SearchRecord:
+    def _record(self, search: TrialSearch) -> SearchRecord:
         spec, grid = search.spec, self._study.grid
         assert grid.tune
         tune = grid.tune.model_dump(include={"trials", "seeds", "space"})
@@ -88,5 +96,5 @@ class Tuning:
             seeds=search.tuning_seeds,
             iterations=spec.iterations,
             protocol=yaml_files.dump({"scale": grid.scale, **self._study.keys_given(spec.env), "tune": tune}),
-            trials=[Trial(values=values) for values, _ in search.candidates],
+            trials=[TrialRecord(values=values) for values, _ in search.candidates],
         )

@@ -19,7 +19,7 @@ SEARCH, WINNER = "search.json", "winner.json"
 _CURE = "Restore the file."
 
 
-class Trial(Config):
+class TrialRecord(Config):
     values: dict[str, str]
     curves: list[list[FiniteFloat] | None] = []
     """For each tuning seed, the setting's metric at every evaluation. None if the run diverged."""
@@ -46,7 +46,7 @@ class SearchRecord(Config):
     iterations: int
     protocol: str
     """In YAML, the keys of a study that would tune another method alike."""
-    trials: list[Trial]
+    trials: list[TrialRecord]
     # The choice fills in the rest.
     winner: int | None = None
     """The number of its trial, from 1."""
@@ -67,7 +67,7 @@ class SearchRecord(Config):
         return f"{self.env}/{self.arm}"
 
     @property
-    def best(self) -> Trial:
+    def best(self) -> TrialRecord:
         assert self.winner
         return self.trials[self.winner - 1]
 

@@ -17,7 +17,7 @@ from freshper.runs.continuing import check_spec
 from freshper.runs.folder import RunFolder
 from freshper.schema import validate
 from freshper.tuning.divergence import has_diverged
-from freshper.tuning.records import SEARCH, WINNER, SearchRecord, Trial, read_record, write_records
+from freshper.tuning.records import SEARCH, WINNER, SearchRecord, TrialRecord, read_record, write_records
 
 CANDIDATES = "candidates.yaml"
 """The reported seeds, and the spec that each trial's values would give their runs."""
@@ -34,7 +34,7 @@ def select(folder: Path) -> SearchRecord:
         for number in range(1, len(record.trials) + 1)
     ]
     trials = [
-        Trial(values=trial.values, curves=[_curve(run, record.metric) for run in own])
+        TrialRecord(values=trial.values, curves=[_curve(run, record.metric) for run in own])
         for trial, own in zip(record.trials, runs, strict=True)
     ]
     if not any(trial.finals for trial in trials):
@@ -60,7 +60,7 @@ def select(folder: Path) -> SearchRecord:
     return record
 
 
-def best_of(trials: list[Trial]) -> int:
+def best_of(trials: list[TrialRecord]) -> int:
     """By the final value, then by the mean of the whole curve, and then the earlier trial."""
 
     def merit(number: int) -> tuple[float, float]:
@@ -82,7 +82,7 @@ def _curve(run: RunFolder, metric: str) -> list[float] | None:
     return [float(f"{row[f'eval_{metric}']:.6g}") for row in rows if f"eval_{metric}" in row]
 
 
-def _edges(spec: RunSpec, trials: list[Trial], winner: int) -> Iterator[tuple[str, str]]:
+def _edges(spec: RunSpec, trials: list[TrialRecord], winner: int) -> Iterator[tuple[str, str]]:
     """A value is no edge if nothing lies beyond it, as with group_size=1."""
     values = spec.model_dump()
     for key in trials[winner - 1].values:

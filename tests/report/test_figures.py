@@ -96,8 +96,6 @@ def test_each_figure_shows_its_arms_and_goes_when_they_do(study, figures):
         "peaks",
         "accounts",
         "main_long",
-        "leaderboard",
-        "leaderboard_long",
     }
 
 

@@ -19,7 +19,7 @@ def add(study, method, final, title=None, colour=None, marker=None, *, env="aime
 
 def rows(figure):
     """Each named row's colour."""
-    [axes] = figure.axes
+    axes = figure.axes[0]
     colours = [to_hex(colour).upper() for colour in axes.collections[0].get_colors()]
     return dict(zip((tick.get_text() for tick in axes.get_yticklabels()), colours, strict=True))
 

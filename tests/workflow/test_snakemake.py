@@ -52,7 +52,11 @@ def test_a_study_goes_from_its_file_to_tables_and_figures(finished):
         "freshper": [0, 6, 12],
     }
     assert curves[curves.iteration == 0].success.nunique() == 1  # the same start weights
-    assert {path.name for path in (project / "paper_figures/mine").glob("text.*")} == {"text.pdf", "text.png"}
+    assert {path.suffix for path in (project / "paper_figures/mine").glob("text.*")} == {
+        ".pdf",
+        ".png",
+        ".tex",
+    }
     page = (project / "results/mine/report.html").read_text()
     assert "After FreshPER (τ=5)" in page and "&lt;answer&gt;" in page
     assert "Nothing to be done" in snakemake(project)

@@ -7,12 +7,12 @@ import textwrap
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import matplotlib.style
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.transforms import Bbox, ScaledTranslation, Transform
+from matplotlib.transforms import Affine2DBase, Bbox, ScaledTranslation, Transform
 
 from freshper.io import draft_of, replace_durably, write_text
 from freshper.report.figures.encoding import font_families, to_palette
@@ -67,7 +67,7 @@ def save_figure(page: Page, png: Path) -> None:
         figure.savefig(draft_of(png), format="tiff")  # uncompressed, since it is read back at once
         to_palette(draft_of(png))
         figure.texts[0].set_visible(False)
-        above_footer = Bbox([(0, footer_height), figure.get_size_inches()])
+        above_footer = Bbox.from_extents(0, footer_height, *figure.get_size_inches())
         figure.savefig(draft_of(pdf), format="pdf", bbox_inches=above_footer, metadata={"CreationDate": None})
     for path in (png, pdf):
         replace_durably(draft_of(path), path)
@@ -127,7 +127,7 @@ def _figure(page: Page) -> tuple[Figure, float]:
 
 def _inches(figure: Figure) -> Transform:
     """From the figure's corner, which moves when the footer is cropped."""
-    return figure.dpi_scale_trans + ScaledTranslation(0, 0, figure.transFigure)
+    return figure.dpi_scale_trans + ScaledTranslation(0, 0, cast(Affine2DBase, figure.transFigure))
 
 
 def _headings(figure: Figure, row: dict[float, Panel], y: float, width: float) -> float:

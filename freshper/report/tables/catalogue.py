@@ -62,9 +62,9 @@ def write_tables(tables: Mapping[str, Table | None], folder: Path, *, is_rehears
     for name, table in shown.items():
         write_text(folder / f"{name}.md", as_markdown(table))
         write_csv(folder / f"{name}.csv", [{"format": FORMAT} | record for record in table.records])
-        if table.grid:
-            write_text(folder / f"{name}.tex", page_table(table.caption, table.grid, name))
-        long_name = f"{name}_long" if table.grid else name
+        if table.summary:
+            write_text(folder / f"{name}.tex", page_table(table.caption, table.summary, name))
+        long_name = f"{name}_long" if table.summary else name
         write_text(folder / f"{long_name}.tex", long_table(table, long_name))
     return shown
 

@@ -5,7 +5,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Sequence
 
-from freshper.report.tables.markup import Cell, Grid, Table
+from freshper.report.tables.markup import Cell, Summary, Table
 
 MOST_COLUMNS = 5  # of values with intervals, on a line of 5.5 inches
 HEADING_LETTERS = 14
@@ -48,9 +48,9 @@ def long_table(table: Table, name: str) -> str:
     return "\n".join([*lines, r"\endgroup", ""])
 
 
-def page_table(title: str, grid: Grid, name: str) -> str:
+def page_table(title: str, summary: Summary, name: str) -> str:
     """Too many columns go on in a block below. What is still too large is shrunk."""
-    headings = list(grid.columns)
+    headings = list(summary.columns)
     width = math.ceil(len(headings) / math.ceil(len(headings) / MOST_COLUMNS))
     lines = []
     for first in range(0, len(headings), width):
@@ -58,15 +58,15 @@ def page_table(title: str, grid: Grid, name: str) -> str:
         titles, units = zip(*block, strict=True)
         lines += [r"\midrule" if first else r"\toprule", _line(["Method", *map(_stacked, titles)])]
         lines += [_line(["", *(rf"{{\scriptsize {escaped(unit)}}}" for unit in units)]), r"\midrule"]
-        for row in grid.rows:
-            if any(cells := [grid.columns[heading].get(row) for heading in block]):
+        for row in summary.rows:
+            if any(cells := [summary.columns[heading].get(row) for heading in block]):
                 lines.append(_line([escaped(row), *map(_cell, cells)]))
     return "\n".join(
         [
             r"% Needs \usepackage{booktabs,graphicx}.",
             r"\begin{table}[tp]",
             r"\centering",
-            rf"\caption[{{{escaped(title)}}}]{{{escaped(' '.join([f'{title}.', *grid.notes]))}}}",
+            rf"\caption[{{{escaped(title)}}}]{{{escaped(' '.join([f'{title}.', *summary.notes]))}}}",
             _label("tab", name),
             r"\smallskip\small\setlength{\tabcolsep}{4pt}",
             f"{_NO_WIDER}{{{_NO_TALLER}{{%",

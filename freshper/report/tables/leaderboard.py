@@ -6,7 +6,7 @@ from freshper.report.leaderboard.rankings import Board, Ranking, Standing
 from freshper.report.leaderboard.ranks import ERROR_RATE
 from freshper.report.numbers import ABSENT, estimate_columns, interval, rounded
 from freshper.report.statistics import SEEDS_FOR_INTERVAL
-from freshper.report.tables.markup import Cell, Grid, Section, Table
+from freshper.report.tables.markup import Cell, Section, Summary, Table
 
 NAMES = ("leaderboard", "leaderboard_compute")  # of the files, in the order of the boards
 HEADER = ("Method", "Seeds", "Value", "Rank", "Ties")
@@ -32,7 +32,7 @@ def _table(board: Board, order: Sequence[str]) -> Table:
         )
         records += [_record(board, ranking, one) for one in standings]
     caption = f"Leaderboard {board.title}"
-    return Table(caption, HEADER, sections, [*notes([board])], records, grid(board, order))
+    return Table(caption, HEADER, sections, [*notes([board])], records, summary(board, order))
 
 
 def cells(ranking: Ranking, standing: Standing) -> list[str]:
@@ -119,7 +119,7 @@ def _unranked(board: Board) -> Iterator[str]:
         yield "Unfinished runs are left out, which flatters an arm whose worst runs failed."
 
 
-def grid(board: Board, order: Sequence[str] = ()) -> Grid | None:
+def summary(board: Board, order: Sequence[str] = ()) -> Summary | None:
     """A column for each setting, and one for the mean over them all if some arms ran in all."""
     if not (single := [ranking for ranking in board.rankings if not ranking.is_overall]):
         return None
@@ -141,7 +141,7 @@ def grid(board: Board, order: Sequence[str] = ()) -> Grid | None:
     if any(ranking.is_ranked for ranking in single):
         ranks = ["Rank is the range of an arm's true rank."] * has_ranks
         sentences += ["Underlined values are tied with it.", *ranks, ALLOWANCE]
-    return Grid([*names], columns, [*sentences, *_unranked(board)])
+    return Summary([*names], columns, [*sentences, *_unranked(board)])
 
 
 def _cell(ranking: Ranking, standing: Standing) -> Cell:

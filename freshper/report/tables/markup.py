@@ -22,7 +22,7 @@ class Cell(NamedTuple):
     is_tied: bool = False  # with the best
 
 
-class Grid(NamedTuple):
+class Summary(NamedTuple):
     """A table's gist for a paper: one value for each arm in each column."""
 
     rows: list[str]
@@ -37,12 +37,12 @@ class Table:
     sections: list[Section]
     notes: list[str]
     records: list[dict[str, object]]  # the rows of its CSV file
-    grid: Grid | None = None
+    summary: Summary | None = None
 
     def noting(self, *notes: str) -> Self:
         """With warnings that must be read first, in whichever form it is shown."""
-        grid = self.grid and self.grid._replace(notes=[*notes, *self.grid.notes])
-        return replace(self, notes=[*notes, *self.notes], grid=grid)
+        summary = self.summary and self.summary._replace(notes=[*notes, *self.summary.notes])
+        return replace(self, notes=[*notes, *self.notes], summary=summary)
 
 
 def as_text(table: Table) -> str:

@@ -24,7 +24,7 @@ from freshper.report.stored.records import swept_columns
 from freshper.report.study import LAST, Arm, Setting, grouped, spelled, varied_keys, with_values
 from freshper.report.tables import cut_short
 from freshper.report.tables.evaluation import TIMEOUTS, temperature_notes, timeout_notes
-from freshper.report.tables.leaderboard import grid
+from freshper.report.tables.leaderboard import summary
 from freshper.report.tables.markup import Section, Table
 
 HEADER = ("Method", "τ", "Seeds", "Start", "Final", "Peak", "Mean", "Δ final", "Δ peak", "Also final")
@@ -46,10 +46,10 @@ SettingResults = tuple[Setting, list[ArmResults]]
 def result_tables(settings: Sequence[Setting]) -> dict[str, Table | None]:
     main = [(setting, [_row(setting, arm) for arm in setting.main_arms()]) for setting in settings]
     remarks = [*_accepted_changes(settings), *cut_short.cut_short_notes(settings), *_further_measures(main)]
-    finals = grid(board(main_arms(settings), "iterations"))
+    finals = summary(board(main_arms(settings), "iterations"))
     said = ["Each method's value at the last evaluation.", *_accepted_changes(settings)]
     finals = finals and finals._replace(notes=[*said, *finals.notes])
-    main_table = replace(_table("Main results", HEADER, main, remarks), grid=finals)
+    main_table = replace(_table("Main results", HEADER, main, remarks), summary=finals)
     tables: dict[str, Table | None] = {"main": main_table}
     ablations = {
         "tau": ("The decay constant τ", HEADER, _tau_rows),

@@ -11,7 +11,7 @@ from freshper.report.tuning.table import choices_table
 from freshper.tuning.records import gather
 
 
-class Picture(NamedTuple):
+class DrawnFigure(NamedTuple):
     png: Path
     title: str
     caption: str
@@ -19,7 +19,7 @@ class Picture(NamedTuple):
 
 class TuningReport(NamedTuple):
     tables: dict[str, Table]
-    figures: list[Picture]
+    figures: list[DrawnFigure]
 
 
 def tuning_report(study_folder: Path, figures_folder: Path) -> TuningReport:
@@ -31,5 +31,5 @@ def tuning_report(study_folder: Path, figures_folder: Path) -> TuningReport:
         if chosen := [search for search in own if search.winner]:
             png = figures_folder / f"tuning_{Path(own[0].env).name}.png"
             save_scores(chosen, [png.with_suffix(".pdf"), png])
-            figures.append(Picture(png, f"Trials: {own[0].setting_title}", CAPTION))
+            figures.append(DrawnFigure(png, f"Trials: {own[0].setting_title}", CAPTION))
     return TuningReport({"tuning": choices_table(settings)} if settings else {}, figures)
