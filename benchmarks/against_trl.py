@@ -16,7 +16,7 @@ from importlib.metadata import version
 from multiprocessing.connection import Connection
 from statistics import median
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any
 from unittest.mock import patch
 
 from freshper.envs import env_factory
@@ -24,14 +24,7 @@ from measuring import DEVICE, now, peak_gb, print_hardware
 from workloads import GROUP, gsm8k_options, gsm8k_spec, gsm8k_trainer, varied_reward
 
 
-class Mode(NamedTuple):
-    target: float
-    lean_head: bool = False
-    """It spares TRL its head at prompt tokens, which it skips on a GPU but not on a CPU."""
-    vllm: bool = False
-
-
-MODES = {"default": Mode(3), "lean": Mode(2, lean_head=True), "vllm": Mode(2, lean_head=True, vllm=True)}
+TARGETS = {"default": 3, "vllm": 2}  # by TRL's mode
 
 
 @dataclass
@@ -63,7 +56,7 @@ def freshper_side(options: Namespace, turns: Connection) -> None:
     turns.recv()
 
 
-def trl_side(options: Namespace, turns: Connection, mode: Mode) -> None:
+def trl_side(options: Namespace, turns: Connection, mode: str) -> None:
     from datasets import Dataset
     from transformers import PrinterCallback, TrainerCallback
     from trl import GRPOConfig, GRPOTrainer
@@ -87,10 +80,10 @@ def trl_side(options: Namespace, turns: Connection, mode: Mode) -> None:
     def reward(completions: list[list[dict[str, str]]], **_: Any) -> list[float]:
         return [varied_reward(message["content"]) for [message] in completions]
 
-    if mode.lean_head:
-        patch("trl.trainer.utils._use_triton", return_value=True).start()  # there it only picks the places
     generation = {"generation_kwargs": {"min_new_tokens": options.completion}}
-    if mode.vllm:
+    if mode == "vllm":
+        # This spares TRL its head at prompt tokens, which it skips on a GPU but not on a CPU.
+        patch("trl.trainer.utils._use_triton", return_value=True).start()
         generation = vllm_settings(options)
     spec, iterations = gsm8k_spec(options), 1 + options.rounds
     env = env_factory(spec)()
@@ -163,8 +156,8 @@ def main() -> None:
         "--trl",
         nargs="+",
         default=["default"],
-        choices=MODES,
-        help="TRL's modes; lean computes no logits at prompt tokens, and vllm also samples with vLLM",
+        choices=TARGETS,
+        help="TRL's modes; vllm samples with vLLM, and computes no logits at prompt tokens",
     )
     parser.add_argument("--trl-vllm-dtype", choices=["float32", "bfloat16"], help="default: --dtype")
     options = parser.parse_args()
@@ -173,7 +166,7 @@ def main() -> None:
     print_hardware()
     print(f"TRL {version('trl')}; {vars(options)}")
     sides = {"freshper": start(freshper_side, options)}
-    sides |= {name: start(partial(trl_side, mode=MODES[name]), options) for name in options.trl}
+    sides |= {name: start(partial(trl_side, mode=name), options) for name in options.trl}
     rounds = []
     for turn in range(1 + options.rounds):
         rounds.append(done := {name: iterate(side) for name, side in sides.items()})
@@ -184,7 +177,7 @@ def main() -> None:
     for name in options.trl:
         ratio = median(one[name].seconds / one["freshper"].seconds for one in rounds[1:])
         ours, theirs = done["freshper"].peak_gb, done[name].peak_gb
-        print(f"TRL's time ({name}) over ours: {ratio:.2f} (target: {MODES[name].target} or more)")
+        print(f"TRL's time ({name}) over ours: {ratio:.2f} (target: {TARGETS[name]} or more)")
         print(f"our peak memory over that: {ours:.2f} GB / {theirs:.2f} GB (target: 1 or less)")
     for side in sides.values():
         side.send("stop")

@@ -1,14 +1,18 @@
 """An iteration with a learner and a sampler on one core each, against the slower of the two alone.
 
 "Alone" is a run with the same lag and no sampler process. It plays the same episodes, and its two parts
-take turns on one core. Copying weights counts against the overlapped run only. A run without lag, whose
-learner need not score the batch with the weights that played it, is timed too. Linux only.
+take turns on one core. Copying weights counts against the overlapped run only. It is timed again while
+the second core is kept busy, since two cores may share their hardware. A run without lag, whose learner need
+not score the batch with the weights that played it, is timed too. Linux only.
 """
 
 import os
+import subprocess
 import sys
 from argparse import ArgumentParser
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from freshper.config.resolve import parse_assignments, resolve
@@ -31,12 +35,26 @@ def pin(process: int, core: int) -> None:
         os.sched_setaffinity(int(thread.name), {core})
 
 
+@contextmanager
+def kept_busy(core: int) -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: sorted(map(str, range(50_000)))"]) as process:
+        try:
+            pin(process.pid, core)
+            yield
+        finally:
+            process.kill()
+
+
 def turn(loop: TrainingLoop, iterations: int) -> dict[str, float]:
     for _ in range(UNTIMED):
         loop.iterate()
-    loop.engines.meter.read()
+    readings(loop)
     whole = seconds(lambda: [loop.iterate() for _ in range(iterations)])
-    return loop.engines.meter.read() | {"whole": whole}
+    return readings(loop) | {"whole": whole}
+
+
+def readings(loop: TrainingLoop) -> dict[str, float]:
+    return loop.engines.meter.read() | (loop.samplers.read() if loop.samplers else {})
 
 
 def compare(spec: RunSpec, cores: list[int], rounds: int, iterations: int) -> None:
@@ -46,6 +64,7 @@ def compare(spec: RunSpec, cores: list[int], rounds: int, iterations: int) -> No
         loops = {
             "split": TrainingLoop(spec, source, ranks, samplers),
             "alone": TrainingLoop(spec.model_copy(update={"samplers": 0}), source, ranks),
+            "crowded": TrainingLoop(spec.model_copy(update={"samplers": 0}), source, ranks),
             "plain": TrainingLoop(spec.model_copy(update={"samplers": 0, "lag": 0}), source, ranks),
         }
         samplers.wait_until_ready()
@@ -54,7 +73,8 @@ def compare(spec: RunSpec, cores: list[int], rounds: int, iterations: int) -> No
         totals = {name: Counter[str]() for name in loops}
         for _ in range(rounds):
             for name, loop in loops.items():
-                totals[name].update(turn(loop, iterations))
+                with kept_busy(cores[1]) if name == "crowded" else nullcontext():
+                    totals[name].update(turn(loop, iterations))
     if loops["split"].counts != loops["alone"].counts:
         sys.exit("The runs with and without a sampler played different episodes.")
 
@@ -64,7 +84,14 @@ def compare(spec: RunSpec, cores: list[int], rounds: int, iterations: int) -> No
     split = ms("split", "whole")
     print(f"{spec.method}: {split:.0f} ms an iteration, in which the learner idles for", end=" ")
     print(f"{ms('split', 'time_learner_idle'):.0f} and copies weights for {ms('split', 'time_sync'):.0f}")
-    for name, title, aim in (("alone", "alone", f" (target: {TARGET})"), ("plain", "without lag", "")):
+    learner, sampler = ms("split", *LEARNER), ms("split", "time_sampler_busy")
+    print(f"  side by side: learner {learner:.0f} ms, sampler {sampler:.0f}")
+    for name, title in {
+        "alone": "alone",
+        "crowded": "alone, beside a busy core",
+        "plain": "without lag",
+    }.items():
+        aim = f" (target: {TARGET})" if name == "alone" else ""
         learner, sampler = ms(name, *LEARNER), ms(name, "time_collect")
         print(
             f"  {title}: learner {learner:.0f} ms, sampler {sampler:.0f}, in all {ms(name, 'whole'):.0f}; "
@@ -75,9 +102,9 @@ def compare(spec: RunSpec, cores: list[int], rounds: int, iterations: int) -> No
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("keys", nargs="*", metavar="KEY=VALUE")
-    parser.add_argument("--env", default="frozenlake")
+    parser.add_argument("--env", default="sokoban_simple")
     parser.add_argument("--methods", default="on_policy,freshper", help="one leans on each side")
-    parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--iterations", type=int, default=10, help="timed in each turn")
     options = parser.parse_args()
     if len(cores := sorted(os.sched_getaffinity(0))) < 2:

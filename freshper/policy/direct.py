@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, silu
+from torch.nn.functional import silu
 
 from freshper.policy.attention import Attention
+from freshper.policy.few_rows import linear
 
 KINDS = frozenset({"llama", "qwen2", "qwen2_vl_text", "qwen2_5_vl_text"})
 

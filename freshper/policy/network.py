@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from freshper.policy import direct
 from freshper.policy.attention import TreeAttention, pick, take_over
+from freshper.policy.few_rows import linear
 from freshper.policy.head import Scorer
 from freshper.policy.only_at import OnlyAt
 from freshper.policy.source import ModelSource
@@ -118,7 +119,8 @@ class Policy(nn.Module):
 
     def logprobs(self, hidden: Tensor, temperature: float) -> Tensor:
         """(places, vocabulary)"""
-        return torch.log_softmax(self.network.get_output_embeddings()(hidden).float() / temperature, dim=-1)
+        logits = linear(hidden, self.scorer.weight, self.scorer.bias)
+        return torch.log_softmax(logits.float() / temperature, dim=-1)
 
 
 def default_device() -> torch.device:

@@ -18,7 +18,7 @@ from freshper.learner.batching import plan
 from freshper.learner.objective import Objective
 from freshper.learner.storage import save_model
 from freshper.objectives import Reinforce
-from freshper.policy import head
+from freshper.policy import few_rows, head
 from freshper.policy.attention import PACKABLE
 from freshper.policy.source import ModelSource
 from freshper.policy.tree import lay_out, merge
@@ -146,6 +146,13 @@ def test_the_direct_decoder_rounds_as_the_modules_do(request, model):
         assert bool(module_calls) != is_direct
         seen.append((replies, [learner.engine.state(one)["exp_avg"].tolist() for one in policy.parameters()]))
     assert seen[0] == seen[1]
+
+
+@pytest.mark.parametrize("rows", [1, 2, 64, 65])
+def test_few_rows_get_the_plain_product(rows):
+    torch.manual_seed(0)
+    layer, inputs = torch.nn.Linear(256, 512), torch.randn(rows, 256)
+    torch.testing.assert_close(few_rows.linear(inputs, layer.weight, layer.bias), layer(inputs))
 
 
 def test_every_packable_architecture_is_tested():
