@@ -23,7 +23,6 @@ from freshper.envs import env_factory
 from measuring import DEVICE, now, peak_gb, print_hardware
 from workloads import GROUP, gsm8k_options, gsm8k_spec, gsm8k_trainer, varied_reward
 
-
 TARGETS = {"default": 3, "vllm": 2}  # by TRL's mode
 
 

@@ -1,6 +1,6 @@
 # FIFO replay in a system that generates while it trains, against on-policy training. See docs/async.md.
 # It measures time: give every process a core of its own, and run nothing else.
-# On two cores, add `--config samplers=1`.
+# It needs four cores. On two, run `async_cpu`.
 scale: mini
 envs: sokoban_simple
 methods: on_policy
