@@ -1,5 +1,6 @@
 """report.html in a real Chromium, driven through WebDriver, which clicks where a user would."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -19,8 +20,9 @@ class Browser:
     def __init__(self, port):
         self.http, self.address = requests.Session(), f"http://127.0.0.1:{port}/session"
         self.http.trust_env = False  # no proxy
-        flags = ["--headless", "--no-sandbox", "--disable-dev-shm-usage", "--window-size=1200,1200"]
+        flags = ["--headless", "--disable-dev-shm-usage", "--window-size=1200,1200"]
         flags += ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        flags += ["--no-sandbox"] if os.geteuid() == 0 else []  # as root it cannot start with one
         wanted = {"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "ALL"}}
         self.address += "/" + self.post("", capabilities={"alwaysMatch": wanted})["sessionId"]
 
