@@ -130,7 +130,7 @@ def vllm_settings(options: Namespace) -> dict[str, Any]:
         "vllm_gpu_memory_utilization": 0.05,
         "vllm_max_model_length": 512 + options.completion,
         "vllm_importance_sampling_correction": False,  # it would cost TRL another forward pass
-        "generation_kwargs": {"ignore_eos": True},
+        "generation_kwargs": {"ignore_eos": True, "stop_token_ids": []},
     }
 
 
@@ -170,7 +170,8 @@ def main() -> None:
     for turn in range(1 + options.rounds):
         rounds.append(done := {name: iterate(side) for name, side in sides.items()})
         if any(one.work != done["freshper"].work for one in done.values()):
-            sys.exit("The sides did not do the same work.")
+            sizes = {name: [(len(prompt), reply) for prompt, reply in one.work] for name, one in done.items()}
+            sys.exit(f"The sides did not do the same work. Tokens of each prompt and reply: {sizes}")
         times = (f"{name} {one.seconds:.1f} s ({one.cpu_seconds:.1f} CPU-s)" for name, one in done.items())
         print(f"{f'round {turn}' if turn else 'warm-up'}: {', '.join(times)}", flush=True)
     for name in options.trl:
