@@ -20,6 +20,7 @@ from freshper.report.tables.claims import claim_tables
 
 MINI = ROOT / "results/published/mini"
 REUSE = ROOT / "results/published/reuse"
+ASYNC = ROOT / "results/published/async_cpu"
 PAGES = ["README.md", "docs/results.md"]
 CONTROLS = ["gsm8k", "cliffwalking"]
 
@@ -75,7 +76,7 @@ def test_every_quoted_difference_follows_from_the_curves(page):
 @pytest.mark.parametrize("page", PAGES)
 def test_every_quoted_verdict_and_count_is_the_published_one(page):
     text = " ".join((ROOT / page).read_text().split())
-    claims = pd.concat(claims_of(study) for study in (MINI, REUSE))
+    claims = pd.concat(claims_of(study) for study in (MINI, REUSE, ASYNC))
     verdicts = claims.query("claim_verdict != 'not tested'").groupby("claim").claim_verdict.first()
     quoted = re.findall(r"\b([A-Z]\d): \**(supported|contradicted|inconclusive)", text)
     assert quoted and all(verdicts[claim] == verdict for claim, verdict in quoted)
@@ -84,15 +85,27 @@ def test_every_quoted_verdict_and_count_is_the_published_one(page):
         assert published == len(Study.load(study.name).runs()) and f"all {published} runs" in text
 
 
-def test_the_manual_quotes_every_effect_that_only_reuse_tests():
+def test_the_manual_quotes_every_effect_that_mini_leaves_open():
     page = (ROOT / "docs/results.md").read_text().replace("−", "-")
     left_open = claims_of(MINI).query("claim_verdict == 'not tested'").claim
-    effects = claims_of(REUSE).dropna(subset="effect")
+    effects = pd.concat([claims_of(REUSE), claims_of(ASYNC)]).dropna(subset="effect")
     expected = [
         (row.measure.replace("−", "-"), f"{row.effect:+.3f}", f"{row.low:+.3f} to {row.high:+.3f}")
         for row in effects[effects.claim.isin(left_open)].itertuples()
     ]
     assert expected and re.findall(r"\| ([^|]+) \| ([+-]0\.\d+) \| (\S+ to \S+) \|", page) == expected
+
+
+def test_the_manuals_costs_of_an_update_follow_from_the_curves():
+    runs = pd.read_csv(ASYNC / "curves.csv").query("iteration == 200").fillna({"swept.replay_ratio": 1})
+    runs["cost"] = (1 + runs["swept.samplers"]) * runs.train_seconds / runs.updates
+    unit = runs[runs["swept.samplers"] == 0].cost.mean()
+    arms = runs[runs["swept.samplers"] == 1].groupby(["method", "swept.replay_ratio"]).cost
+    page = (ROOT / "docs/results.md").read_text()
+    quoted = re.findall(r"\| `(\w+)` \| (\d) \| \d+% \| \d+% \| ([^|]+) \|", page)
+    assert sorted(quoted) == [
+        (method, f"{ratio:g}", with_interval(costs / unit, 2)[1:]) for (method, ratio), costs in arms
+    ]
 
 
 def test_the_manuals_gains_by_priority_and_backbone_follow_from_the_curves():
