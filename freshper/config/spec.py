@@ -156,7 +156,10 @@ class RunSpec(Config):
             return values
         method = METHODS.load(_named(METHODS, values["method"]))
         look = {"title": method.title or method.__name__, "colour": method.colour, "marker": method.marker}
-        values = {**method.defaults, "look": look, **values}
+        # `resolve` has already moved dotted keys and the environment's rules into their blocks.
+        rules = values["rules"] if isinstance(values.get("rules"), Mapping) else {}
+        flat = {key: value for key, value in method.defaults.items() if "." not in key and key not in rules}
+        values = {**flat, "look": look, **values}
         return values | {kind.key: _named(kind, values[kind.key]) for kind in PARTS if kind.key in values}
 
     @field_validator("problem_pool", mode="before")
