@@ -21,6 +21,8 @@ from freshper.report.tables.claims import claim_tables
 MINI = ROOT / "results/published/mini"
 REUSE = ROOT / "results/published/reuse"
 ASYNC = ROOT / "results/published/async_cpu"
+LEADERBOARD = ROOT / "results/published/leaderboard"
+TUNED_ROW = r"\| (`[^|]+) − (`[^|]+) \| (\S+ ± \S+) \|"
 PAGES = ["README.md", "docs/results.md"]
 CONTROLS = ["gsm8k", "cliffwalking"]
 
@@ -70,7 +72,18 @@ def test_every_quoted_difference_follows_from_the_curves(page):
     for arm, other, *quoted in rows:
         assert tuple(quoted) == difference(arm, other), (arm, other)
     if page == "README.md":  # and it has no other figure of that kind
-        assert len(re.findall(r"\b0\.\d{3}", text)) == 3 * len(rows)
+        assert len(re.findall(r"\b0\.\d{3}", text)) == 3 * len(rows) + 2 * len(re.findall(TUNED_ROW, text))
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/leaderboard.md"])
+def test_every_quoted_tuned_difference_follows_from_the_curves(page):
+    runs = pd.read_csv(LEADERBOARD / "curves.csv").query("env == 'gsm8k' and iteration == 200")
+    runs["name"] = "`" + runs.method + "`" + np.where(runs["swept.trials"] == 24, " with 24 trials", "")
+    success = runs.pivot(index="seed", columns="name", values="success")
+    rows = re.findall(TUNED_ROW, (ROOT / page).read_text())
+    assert len(rows) >= 6
+    for arm, other, quoted in rows:
+        assert quoted.replace("−", "-") == with_interval(success[arm] - success[other], 3), (arm, other)
 
 
 @pytest.mark.parametrize("page", PAGES)
