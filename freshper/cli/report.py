@@ -8,6 +8,7 @@ from typer import Argument, Option
 from freshper.config.study import FIGURES, RESULTS, results_folder
 from freshper.errors import UserError, choose
 from freshper.report import collect, draw, page_file
+from freshper.report.beside import draw_beside
 from freshper.report.chosen import draw_chosen
 from freshper.report.effort import EFFORTS
 from freshper.report.stored.origins import unpack_specs
@@ -21,11 +22,21 @@ def report(
         list[str] | None,
         Option(help="Draw only these arms, for a paper, in this order. Repeat it: --arm 'freshper as Ours'."),
     ] = None,
+    beside: Annotated[
+        str | None, Option(help="Draw only how another study's gains predict this one's: its name or folder.")
+    ] = None,
 ) -> None:
     """Draw a study's tables, figures and report.html from the runs that have finished."""
-    if published and arm:
-        raise UserError("--arm needs one study. Leave out --published, and name one, such as published/mini.")
-    if arm:
+    if published and (arm or beside):
+        raise UserError(
+            f"{'--arm' if arm else '--beside'} needs one study. "
+            "Leave out --published, and name one, such as published/mini."
+        )
+    if beside and (arm or against != "iterations"):
+        raise UserError("--beside compares the final values of all methods. Leave out --arm and --against.")
+    if beside:
+        print(_beside(collected(study), collected(beside)))
+    elif arm:
         print(_chosen(collected(study), arm, against))
     else:
         print(redraw_published(against) if published else report_study(study, against))
@@ -69,6 +80,11 @@ def _chosen(folder: Path, arms: list[str], against: str) -> str:
     target = _figures_folder(folder) / "chosen"
     table = draw_chosen(folder, target, arms, EFFORTS[choose("axis", against, EFFORTS)])
     return f"{table}\n\nTables and figures: {target}"
+
+
+def _beside(folder: Path, other: Path) -> str:
+    target = _figures_folder(folder) / f"beside_{other.resolve().name}"
+    return f"{draw_beside(folder, other, target)}\n\nTable and figure: {target}"
 
 
 def _figures_folder(folder: Path) -> Path:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import bdtr, stdtrit
 
-from freshper.report.study import Arm
+from freshper.report.methods import BASELINE
+from freshper.report.study import Arm, Setting
 
 SEEDS_FOR_INTERVAL = 3
 RESAMPLES = 2000
@@ -51,9 +53,42 @@ def shared_seeds(*arms: Arm) -> list[int]:
     return sorted(set.intersection(*(set(arm.curves) for arm in arms)))
 
 
+def final_gains(arm: Arm, other: Arm) -> np.ndarray:
+    """In success, for each seed that both have finished."""
+    seeds = shared_seeds(arm, other)
+    return np.array([arm.curves[seed][-1].success - other.curves[seed][-1].success for seed in seeds])
+
+
+def gains_over_baseline(setting: Setting, arm: Arm) -> np.ndarray:
+    baseline = setting.baseline_of(arm)
+    return final_gains(arm, baseline) if baseline and arm.method != BASELINE else np.empty(0)
+
+
+def paired_estimate(arm: Arm, other: Arm) -> Estimate:
+    return estimate(final_gains(arm, other))
+
+
 def spent_to_reach(curves: np.ndarray, spent: np.ndarray, target: float) -> np.ndarray:
     """For each seed, what it had spent at its first evaluation at or above `target`; ∞ if it has none."""
     return np.where(curves >= target - 1e-9, spent, np.inf).min(axis=1)
+
+
+class MedianInterval(NamedTuple):
+    low: float
+    high: float
+    confidence: float
+
+
+def median_interval(per_seed: np.ndarray) -> MedianInterval | None:
+    """Between two of the values, so it assumes nothing of their distribution, and they may be infinite.
+
+    It is the narrowest with 95% confidence. Under six seeds, even their whole range has less.
+    """
+    if (seeds := len(per_seed)) < SEEDS_FOR_INTERVAL:
+        return None
+    confidences = 1 - 2 * bdtr(np.arange(seeds // 2), seeds, 0.5)  # of leaving out 0, 1, ... at each end
+    cut, ordered = max(0, int((confidences >= 0.95).sum()) - 1), np.sort(per_seed)
+    return MedianInterval(float(ordered[cut]), float(ordered[-1 - cut]), float(confidences[cut]))
 
 
 def band(per_seed: np.ndarray, metric: str) -> np.ndarray:

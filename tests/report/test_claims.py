@@ -203,12 +203,37 @@ def only_when_slippery(garden, truth):
     corners(garden, 0.4, 0.6, slippery=True)
 
 
+def aged(garden, capacity, finals):
+    """The larger buffer replays older episodes. `finals` is by τ, with None for the automatic one."""
+    bins = [{"iteration": 8, "age": capacity / 32, "draws": 64, "kl": 0.1, "ess": 0.8, "clipped": 0}]
+    for tau, final in finals.items():
+        method = "freshper" if tau else "freshper_auto"
+        garden.plant(method, final, tau=tau, capacity=capacity, bins=lambda seed: bins)
+
+
+def decay_when_oldest(garden, truth):
+    aged(garden, 64, {100: 0.5 - 0.2 * truth, math.inf: 0.5})
+    aged(garden, 4096, {10: 0.5 - 0.2 * truth, 100: 0.5 + 0.2 * truth, math.inf: 0.5})
+
+
+def decay_with_age(garden, truth):
+    aged(garden, 64, {100: 0.6 - 0.2 * truth, math.inf: 0.5})
+    aged(garden, 512, {100: 0.6 + 0.2 * truth, math.inf: 0.5})
+    aged(garden, 4096, {100: 0.4, math.inf: 0.3})
+
+
+def automatic_when_oldest(garden, truth):
+    aged(garden, 64, {100: 0.5, None: 0.45 - 0.2 * truth, math.inf: 0.5})
+    aged(garden, 4096, {100: 0.5, None: 0.45 + 0.2 * truth, math.inf: 0.9})
+
+
 PLANTED = [
     *[("P1", beats("freshper", "on_policy")), ("P2", beats("on_policy", "per")), ("P3", best_tau)],
     *[("P4", steadier_weights), ("P4", unraised_peak), ("P5", difficulty), ("P6", vision)],
     *[("P7", kl_with_age), ("P7", ess_with_age)],
     *[("C1", beats("freshper", "epochs")), ("C2", beats("freshper", "uniform"))],
     *[("A1", matches_default), ("A2", matches_best), ("A3", beats("freshper_auto", "epochs"))],
+    *[("D1", decay_when_oldest), ("D2", decay_with_age), ("D3", automatic_when_oldest)],
     *[("F1", compute), ("F2", entropy), ("F3", buffers(None, 1)), ("F3", buffers(1, None))],
     ("F4", device_time),
     *[("R1", window), ("R2", returns), ("R3", correction)],
@@ -282,7 +307,8 @@ def test_the_table_lists_every_claim_with_its_effect_or_what_it_lacks(garden):
 
 
 @pytest.mark.parametrize(
-    ("name", "untested"), [("mini", "F3 F4 R1 R2 R3 S1 S2"), ("reuse", "P2 P3 P4 P5 P6 C1 C2 A2 A3 F4")]
+    ("name", "untested"),
+    [("mini", "D1 D2 D3 F3 F4 R1 R2 R3 S1 S2"), ("reuse", "P2 P3 P4 P5 P6 C1 C2 A2 A3 D1 D2 D3 F4")],
 )
 def test_mini_and_reuse_test_the_claims_that_the_protocol_gives_them(pretend, name, untested):
     pretend(name, seeds=1, eval_every=100)

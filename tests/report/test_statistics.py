@@ -6,6 +6,7 @@ from freshper.report.statistics import (
     bootstrapped,
     estimate,
     interquartile_mean,
+    median_interval,
     probability_of_improvement,
     weighted_sum,
 )
@@ -72,3 +73,15 @@ def test_the_intervals_cover_the_truth(settings, seeds):
     coverage = {name: float(np.mean(hits)) for name, hits in covered.items()}
     print(settings, seeds, coverage)
     assert all(0.91 <= share <= 0.995 for share in coverage.values()), coverage
+
+
+@pytest.mark.parametrize(
+    ("seeds", "ends"), [(3, (0, 2)), (5, (0, 4)), (6, (0, 5)), (9, (1, 7)), (20, (5, 14))]
+)
+def test_the_medians_interval_has_the_sign_tests_ends_and_the_confidence_that_it_states(seeds, ends):
+    random = np.random.default_rng(0)
+    assert median_interval(random.permutation(seeds))[:2] == ends
+    samples = random.exponential(size=(2000, seeds))
+    found = [median_interval(np.where(sample > 1, np.inf, sample)) for sample in samples]  # a third never end
+    covered = np.mean([low <= np.log(2) <= high for low, high, _ in found])
+    assert covered == pytest.approx(found[0].confidence, abs=0.02)

@@ -174,7 +174,8 @@ def test_runs_that_never_reach_on_policys_final_value_count(study):
     on_policy, per, _ = study.rows("tables/reaching.csv")
     assert numbers(on_policy, "target", "reached", "episodes", "compute") == [0.3, 3, 16, 6.3 * 16]
     assert numbers(per, "reached", "episodes") == [2, 32] and per["compute"] == ""
-    assert "| Epochs | 0.300 | 1/3 | never | – |" in study.text("tables/reaching.md")
+    assert numbers(per, "episodes_low", "episodes_high", "confidence") == [16, float("inf"), 0.75]
+    assert "| Epochs | 0.300 | 1/3 | never (16 to never) | – | 75% |" in study.text("tables/reaching.md")
 
 
 def test_methods_are_set_side_by_side_only_over_the_same_settings(study):

@@ -5,7 +5,7 @@ from math import log
 from freshper.report.async_costs import DEVICE_TIME
 from freshper.report.claims import comparisons, measures
 from freshper.report.claims.comparisons import against, buffer_size, importance_weights, saving
-from freshper.report.claims.evidence import contrasted, is_control, pooled, regret_of_one_tau
+from freshper.report.claims.evidence import contrasted, is_control, over_conditions, pooled, regret_of_one_tau
 from freshper.report.claims.measures import at_equal, final, late_fall
 from freshper.report.claims.verdicts import Allowed, Claim, ClaimPart
 from freshper.report.effort import EFFORTS, Effort
@@ -20,6 +20,8 @@ TRAINING = Effort("Episodes trained", {"episodes_trained": 1})
 
 PAPER, OURS = "Ma et al., FreshPER", "Controls and the automatic τ"
 FIFO, RTPG, SAVING = "Arnal et al., FIFO replay", "RT-PG", "Buckman, saving against streaming"
+DECAY = "When decay matters"
+CONDITIONS = "at τ = ∞ and another τ, with a sweep of iterations, capacity or replay_updates"
 WINDOWS = "rtpg with a sweep of window"
 CORNERS = "fifo with a sweep of capacity and replay_ratio"
 
@@ -156,6 +158,39 @@ CLAIMS = [
         statement="The automatic τ beats as many updates on the fresh batch",
         needs="freshper_auto and epochs",
         parts=_final_gap("freshper_auto", "epochs", ABOVE),
+    ),
+    Claim(
+        key="D1",
+        source=DECAY,
+        statement="Decay helps where replayed data is oldest",
+        needs=f"freshper {CONDITIONS}",
+        parts=[
+            ClaimPart("Final success, decay − none", ABOVE, over_conditions(comparisons.decay_when_oldest))
+        ],
+    ),
+    Claim(
+        key="D2",
+        source=DECAY,
+        statement="Decay helps more where replayed data is older",
+        needs=f"freshper {CONDITIONS}",
+        parts=[
+            ClaimPart(
+                "Gain from decay, oldest − youngest", ABOVE, over_conditions(comparisons.decay_with_age)
+            )
+        ],
+    ),
+    Claim(
+        key="D3",
+        source=DECAY,
+        statement="The automatic τ matches the default τ where replayed data is oldest",
+        needs=f"freshper_auto, and freshper {CONDITIONS}",
+        parts=[
+            ClaimPart(
+                "Final success, auto − default τ",
+                NOT_BELOW,
+                over_conditions(comparisons.automatic_when_oldest),
+            )
+        ],
     ),
     Claim(
         key="F1",

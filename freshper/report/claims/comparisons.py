@@ -1,12 +1,13 @@
 """Which arms of a setting a claim sets against each other. All but `best_tau` are blind to results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from freshper.report.async_costs import asynchronous_arms, best_balanced, synchronous_baseline
 from freshper.report.claims.measures import final
+from freshper.report.decay import Condition
 from freshper.report.numbers import counted
-from freshper.report.study import Arm, Setting, least_changed, plainest, values_of, varied_keys
+from freshper.report.study import Arm, Setting, least_changed, plainest, spelled, values_of, varied_keys
 
 
 class Comparison(NamedTuple):
@@ -54,6 +55,27 @@ def best_tau(setting: Setting) -> Comparison | None:
         return None
     comparison = minus(automatic, max(grid, key=lambda arm: final([arm], list(arm.curves)).mean()))
     return comparison._replace(name=f"{comparison.name}, best of {len(grid)}")
+
+
+def decay(one: Condition) -> Comparison | None:
+    return minus(arm, one.undecayed) if (arm := one.at_default_tau) else None
+
+
+def decay_when_oldest(by_age: Sequence[Condition]) -> Comparison | None:
+    return decay(by_age[-1])
+
+
+def decay_with_age(by_age: Sequence[Condition]) -> Comparison | None:
+    oldest, youngest = decay(by_age[-1]), decay(by_age[0])
+    if not oldest or not youngest:
+        return None
+    name = f"{oldest.name}, minus the same with {spelled(by_age[0].values)}"
+    return Comparison(name, oldest.terms + [(-weight, arm) for weight, arm in youngest.terms])
+
+
+def automatic_when_oldest(by_age: Sequence[Condition]) -> Comparison | None:
+    automatic, fixed = by_age[-1].automatic, by_age[-1].at_default_tau
+    return minus(automatic, fixed) if automatic and fixed else None
 
 
 def buffer_size(setting: Setting) -> Comparison | None:

@@ -9,6 +9,7 @@ import numpy as np
 from freshper.report.claims.comparisons import Chooser, Comparison, minus, tau_grid
 from freshper.report.claims.measures import Measure, final
 from freshper.report.claims.verdicts import Evidence, Finding
+from freshper.report.decay import Condition, conditions_by_task
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, shared_seeds, weighted_sum
 from freshper.report.study import Arm, Setting
 
@@ -32,7 +33,7 @@ def pooled(choose: Chooser, measure: Measure, among: Among = lambda _: True) -> 
     def gather(settings: Sequence[Setting]) -> Evidence:
         observed = _observe_all([*filter(among, settings)], choose, measure)
         counted = _with_seeds_enough([one for one in observed if not is_control(one.setting)] or observed)
-        return Evidence(_finding(counted) if counted else None, [_finding([one]) for one in observed])
+        return _evidence(counted, observed)
 
     return gather
 
@@ -46,6 +47,18 @@ def contrasted(choose: Chooser, measure: Measure, among: Among, rest: Among) -> 
             for side in (among, rest)
         )
         return Evidence(_finding(first, second) if first and second else None, [])
+
+    return gather
+
+
+def over_conditions(choose: Callable[[Sequence[Condition]], Comparison | None]) -> Gather:
+    """The mean in final success over the tasks that have several conditions, control settings included."""
+
+    def gather(settings: Sequence[Setting]) -> Evidence:
+        chosen = ((task[-1].setting, choose(task)) for task in conditions_by_task(settings) if len(task) > 1)
+        found = (_observe(setting, comparison, final) for setting, comparison in chosen if comparison)
+        observed = [one for one in found if len(one.per_seed)]
+        return _evidence(_with_seeds_enough(observed), observed)
 
     return gather
 
@@ -93,6 +106,10 @@ def _observe(setting: Setting, comparison: Comparison, measure: Measure) -> Seed
 def _with_seeds_enough(observed: list[SeedEffects]) -> list[SeedEffects]:
     """Failing any, all of them: they still give an effect, though no interval."""
     return [one for one in observed if len(one.per_seed) >= SEEDS_FOR_INTERVAL] or observed
+
+
+def _evidence(counted: Sequence[SeedEffects], observed: Sequence[SeedEffects]) -> Evidence:
+    return Evidence(_finding(counted) if counted else None, [_finding([one]) for one in observed])
 
 
 def _finding(added: Sequence[SeedEffects], taken: Sequence[SeedEffects] = (), looks: int = 1) -> Finding:

@@ -20,7 +20,8 @@ def _curves(arms: Sequence[Arm], seeds: list[int], column: str = "success") -> n
 
 
 def final(arms: Sequence[Arm], seeds: list[int]) -> np.ndarray:
-    return _curves(arms, seeds)[..., -1]
+    """The arms may be of different lengths."""
+    return np.array([arm.values("success", seeds)[:, -1] for arm in arms])
 
 
 def peak(arms: Sequence[Arm], seeds: list[int]) -> np.ndarray:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from freshper.report.effort import Effort
 from freshper.report.figures.arms import further_pages, paper_pages, remaining_page
+from freshper.report.figures.decay import decay_page
 from freshper.report.figures.evaluation import NAMED_BY_THE_EVALUATION, evaluation_pages
 from freshper.report.figures.gains import gains_page
 from freshper.report.figures.layout import save_figure
@@ -19,6 +20,7 @@ from freshper.report.study import Setting
 FIGURES: dict[str, Callable[[Sequence[Setting]], Page]] = {
     "gains": gains_page,
     "staleness": staleness_page,
+    "decay": decay_page,
 }
 """Those besides the learning curves, by the name of their files. One without results is not drawn."""
 TITLES = {
@@ -37,6 +39,7 @@ TITLES = {
     "compute": "FIFO against compute",
     "window": "RT-PG's window",
     "staleness": "KL and ESS against age",
+    "decay": "Where decay helps",
 }
 
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap, Normalize
-from matplotlib.patches import Rectangle
+from matplotlib.colors import Normalize
 from matplotlib.typing import ColorType
 
+from freshper.report.figures.cells import WORSE_TO_BETTER, draw_cell, frame_cells
 from freshper.report.figures.panels import Panel, Stroke, label_values, lacking_seeds
 from freshper.report.methods import BASELINE
 from freshper.report.numbers import ABSENT, interval, places_for
@@ -23,8 +23,6 @@ AXIS_LABELS = {
     "backbone": "Backbone",
     "window": "Window (batches)",
 }
-# Light enough for black text throughout, and safe for the colour-blind.
-WORSE_TO_BETTER = LinearSegmentedColormap.from_list("gain", ["#EFA050", "#FFFFFF", "#5AA5D8"])
 MARKERS = "osD^vP"
 
 
@@ -73,14 +71,10 @@ class HeatMap(Panel):
         for x, arm in sorted(references.items()):  # a fixed order, so that a redraw gives the same pixels
             self._draw_cell(axes, arm, x, -1, "0.92", len(columns))
         below = ["On-policy"] * bool(references)
-        axes.set_xticks(range(len(columns)), [_tail(value, max(6, 40 // len(columns))) for value in columns])
-        labels = [*below, *(_tail(value, 9) for value in rows)]
-        axes.set_yticks(range(-len(below), len(rows)), labels, fontsize=5.8)
-        axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(-len(below) - 0.5, len(rows) - 0.5))
+        across = [_tail(value, max(6, 40 // len(columns))) for value in columns]
+        up = [*below, *(_tail(value, 9) for value in rows)]
+        frame_cells(axes, dict(enumerate(across)), dict(enumerate(up, -len(below))))
         axes.set(xlabel=_axis_label(self.across), ylabel=_axis_label(self.up))
-        axes.tick_params(pad=1.5)
-        axes.grid(False)
-        axes.spines[:].set_visible(False)
 
     def _references(self, cells: dict[tuple[int, int], Arm]) -> dict[int, Arm]:
         """On-policy, as one more row. `across` is the key that it depends on, if there is one."""
@@ -90,14 +84,13 @@ class HeatMap(Panel):
         return {x: baseline for x, baseline in baselines if baseline}
 
     def _draw_cell(self, axes: Axes, arm: Arm, x: int, y: int, colour: ColorType, columns: int) -> None:
-        axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=colour, edgecolor="0.8", linewidth=0.4))
         lines = [ABSENT]
         if arm.curves:
             score = summaries(arm, self.setting.spec.metric)["final"]
             places = 3 if self.setting.spec.metric == "success" else min(2, places_for([score]))
             lines = interval(score, places).replace("±", " ±").split()
         lines += [f"{len(arm.curves)}/{arm.planned_seeds} seeds"] * arm.is_unfinished
-        axes.text(x, y, "\n".join(lines), ha="center", va="center", fontsize=min(6.5, 32 / columns))
+        draw_cell(axes, (x, y), lines, colour, min(6.5, 32 / columns))
 
 
 @dataclass(frozen=True)

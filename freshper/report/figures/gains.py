@@ -9,28 +9,20 @@ from matplotlib.axes import Axes
 from freshper.report.figures.pages import Page
 from freshper.report.figures.panels import lacking_seeds, tau_note
 from freshper.report.figures.rows import Rows, shortened
-from freshper.report.methods import BASELINE
-from freshper.report.statistics import SEEDS_FOR_INTERVAL, estimate, shared_seeds
-from freshper.report.study import Arm, Setting, spelled
+from freshper.report.statistics import SEEDS_FOR_INTERVAL, estimate, gains_over_baseline
+from freshper.report.study import Setting, spelled
 
 _BESIDE = 0.3  # from a mean to its seeds, in rows
 
 
 def gains_page(settings: Sequence[Setting]) -> Page:
-    choices = [(s, [arm for arm in s.main_arms() if len(_gains(s, arm))]) for s in settings]
+    choices = [(s, [arm for arm in s.main_arms() if len(gains_over_baseline(s, arm))]) for s in settings]
     return Page(
         [Gains(setting, arms) for setting, arms in choices if arms],
         "Final success less on-policy's, paired by seed. Marks: the mean. Dots: the seeds. "
         f"Bars: the Student-t 95% interval, from {SEEDS_FOR_INTERVAL} seeds up."
         " Each panel has its own scale.",
     )
-
-
-def _gains(setting: Setting, arm: Arm) -> np.ndarray:
-    baseline = setting.baseline_of(arm)
-    if arm.method == BASELINE or baseline is None or not (seeds := shared_seeds(arm, baseline)):
-        return np.empty(0)
-    return (arm.values("success", seeds) - baseline.values("success", seeds))[:, -1]
 
 
 @dataclass(frozen=True)
@@ -47,7 +39,7 @@ class Gains(Rows):
 
     def draw(self, axes: Axes) -> None:
         axes.axvline(0, color="black", linewidth=0.8)
-        gains = [_gains(self.setting, arm) for arm in self.arms]
+        gains = [gains_over_baseline(self.setting, arm) for arm in self.arms]
         self.draw_estimates(axes, [*map(estimate, gains)])
         rows = np.repeat(range(len(gains)), [*map(len, gains)])
         colours = [self.arms[row].style.colour for row in rows]

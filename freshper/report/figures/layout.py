@@ -50,7 +50,7 @@ STYLE: dict[Any, Any] = {
 AXES_SIZE_BY_COLUMNS = {1: (3.2, 2.1), 2: (2.35, 1.75), 3: (1.62, 1.35), 4: (1.2, 1.1)}
 LEFT, RIGHT, BELOW = 0.62, 0.1, 0.33  # around each pair of axes, for ticks and labels
 TICKS_BELOW, LABEL = 0.19, 0.17  # from the axes down to their label, and from the cell's edge to the other
-ROW, FEWEST_ROWS, ROW_LABEL = 0.14, 4, 0.26  # where the vertical axis lists arms
+LOWEST, ROW_LABEL = 0.56, 0.26  # where the vertical axis lists arms
 WIDE, NARROWEST = 1.15, 1.2  # a left margin that leaves room for only two columns, and the least for axes
 LINE, GAP, HANDLE = 0.135, 0.06, 0.42
 LETTERS_PER_INCH, TITLE_LETTERS_PER_INCH, NAME_LETTERS_PER_INCH = 18, 13.5, 19.5
@@ -103,8 +103,8 @@ def _figure(page: Page) -> tuple[Figure, float]:
         if shared_key is None:
             y += _row_legends(figure, row, y, axes_width)
         y += BELOW
-        rows = max(len(panel.row_names()) for panel in row.values())
-        height = ROW * max(rows, FEWEST_ROWS) if rows else axes_height
+        listed = max(panel.row_height * len(panel.row_names()) for panel in row.values())
+        height = max(listed, LOWEST) if listed else axes_height
         places += [(x, y, height, panel) for x, panel in row.items()]
         y += height + GAP / 2
         y += _headings(figure, row, y, axes_width + RIGHT) + GAP

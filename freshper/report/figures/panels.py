@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgb
@@ -39,6 +39,8 @@ class Panel(ABC):
 
     setting: Setting
     arms: list[Arm]
+
+    row_height: ClassVar[float] = 0.14  # in inches, for each of `row_names`
 
     @property
     def has_results(self) -> bool:

@@ -14,6 +14,7 @@ from freshper.report.tables.across import across_table
 from freshper.report.tables.async_costs import async_costs_table
 from freshper.report.tables.claims import claim_tables
 from freshper.report.tables.cut_short import cut_short_table
+from freshper.report.tables.decay import decay_table
 from freshper.report.tables.differences import decomposition_table
 from freshper.report.tables.evaluation import evaluation_table
 from freshper.report.tables.latex import long_table, page_table
@@ -27,6 +28,7 @@ from freshper.report.tables.results import result_tables
 FORMAT = 1
 TABLES: dict[str, Callable[[Sequence[Setting]], Table | None]] = {
     "decomposition": decomposition_table,
+    "decay": decay_table,
     "evaluation": evaluation_table,
     "across": across_table,
     "reaching": reaching_table,

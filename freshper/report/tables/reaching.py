@@ -8,17 +8,20 @@ import numpy as np
 from freshper.report.effort import EFFORTS
 from freshper.report.methods import BASELINE
 from freshper.report.numbers import ABSENT, number, rounded
-from freshper.report.statistics import spent_to_reach
+from freshper.report.statistics import MedianInterval, median_interval, spent_to_reach
 from freshper.report.stored.records import swept_columns
 from freshper.report.study import Arm, Setting
 from freshper.report.tables.markup import Section, Table
 
-HEADER = ("Method", "Target", "Reached", "Episodes", "Compute")
+HEADER = ("Method", "Target", "Reached", "Episodes", "Compute", "Confidence")
+BUDGETS = ("episodes", "compute")
 NOTES = [
     "The target is on-policy's final value, in the mean over seeds. A run reaches it at its first evaluation "
     "at or above it. Noise makes that early, so read each row against on-policy's own.",
     "Episodes and compute are medians over all finished runs. One that never reaches the target counts as "
     "infinite, so the median is 'never' unless more than half do.",
+    "In brackets is an interval for the median, whose ends are two of the runs. It takes the target as "
+    "exact. Its confidence is at least 95% from six seeds up. With fewer, it is their whole range.",
     EFFORTS["compute"].caption,
 ]
 
@@ -40,14 +43,15 @@ def _row(setting: Setting, arm: Arm, baseline: Arm) -> tuple[list[str], dict[str
     target = float(baseline.values(metric, baseline.curves)[:, -1].mean())
     needed = {
         name: spent_to_reach(arm.values(metric, arm.curves), EFFORTS[name].by_seed(arm), target)
-        for name in ("episodes", "compute")
+        for name in BUDGETS
         if EFFORTS[name].is_recorded(arm)
     }
     reached = int(np.isfinite(needed["episodes"]).sum())
-    medians = {
-        name: float(np.median(needed[name])) if name in needed else None for name in ("episodes", "compute")
-    }
-    cells = [ABSENT if m is None else "never" if isinf(m) else f"{m:,.0f}" for m in medians.values()]
+    medians = {name: float(np.median(spent)) for name, spent in needed.items()}
+    intervals = {name: median_interval(spent) for name, spent in needed.items()}
+    cells = [_cell(medians[name], intervals[name]) if name in needed else ABSENT for name in BUDGETS]
+    confidence = own.confidence if (own := intervals["episodes"]) else None
+    cells.append(f"{confidence:.0%}" if confidence else ABSENT)
     record: dict[str, object] = {
         **{
             "env": setting.spec.env,
@@ -57,7 +61,21 @@ def _row(setting: Setting, arm: Arm, baseline: Arm) -> tuple[list[str], dict[str
             "metric": metric,
         },
         **{"target": rounded(target), "seeds": seeds, "reached": reached},
-        **{name: rounded(median) for name, median in medians.items()},
+        **{name: rounded(medians.get(name)) for name in BUDGETS},
+        **{
+            f"{name}_{end}": rounded(getattr(intervals.get(name), end, None))
+            for name in BUDGETS
+            for end in ("low", "high")
+        },
+        "confidence": rounded(confidence),
         **swept_columns(setting.swept | arm.swept),
     }
     return [arm.full_name, number(target, 3), f"{reached}/{seeds}", *cells], record
+
+
+def _cell(median: float, interval: MedianInterval | None) -> str:
+    return _amount(median) + (f" ({_amount(interval.low)} to {_amount(interval.high)})" if interval else "")
+
+
+def _amount(spent: float) -> str:
+    return "never" if isinf(spent) else f"{spent:,.0f}"
