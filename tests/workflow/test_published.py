@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from collections import Counter
 from functools import cache
 
 import numpy as np
@@ -17,6 +18,8 @@ from freshper.config.study import Study
 from freshper.report.claims.catalogue import CLAIMS
 from freshper.report.stored.loading import load_study
 from freshper.report.tables.claims import claim_tables
+from freshper.tuning.published import shipped_weights
+from freshper.tuning.records import read_records
 
 MINI = ROOT / "results/published/mini"
 REUSE = ROOT / "results/published/reuse"
@@ -84,6 +87,23 @@ def test_every_quoted_tuned_difference_follows_from_the_curves(page):
     assert len(rows) >= 6
     for arm, other, quoted in rows:
         assert quoted.replace("−", "-") == with_interval(success[arm] - success[other], 3), (arm, other)
+
+
+def test_staleness_has_the_leaderboards_winners_and_start_weights_in_the_manuals_conditions():
+    searches = {search.name: search for search in read_records(LEADERBOARD / "tuning.json")}
+    specs = Study.load("staleness").runs().values()
+    conditions = Counter()
+    for spec in specs:
+        keys, is_baseline = spec.model_dump(), spec.method == "on_policy"
+        tuned = searches[f"{spec.env}/{'on_policy-trials_24' if is_baseline else 'freshper'}"].best.values
+        assert is_baseline or spec.label.default_tau == float(tuned["tau"])
+        assert all(keys[key] == float(tuned[key]) for key in tuned.keys() - {"tau", "replay_updates"})
+        assert shipped_weights(LEADERBOARD, spec)
+        if not is_baseline:
+            conditions[f"| {spec.iterations} | {keys['capacity']:,} | {keys['replay_updates']} |"] += 1
+    page = (ROOT / "docs/staleness.md").read_text()
+    assert all(row in page for row in conditions) and list(conditions.values()) == [2 * 5 * 5] * 6
+    assert f"| {len(specs)} runs |" in page
 
 
 @pytest.mark.parametrize("page", PAGES)
