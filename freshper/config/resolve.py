@@ -24,6 +24,11 @@ _IMPLIED = {
 
 
 def settings() -> dict[str, Path]:
+    return project.yaml_files("envs/optional") | usual_settings()
+
+
+def usual_settings() -> dict[str, Path]:
+    """Those that `all` stands for."""
     return project.yaml_files("envs")
 
 

@@ -41,6 +41,18 @@ StopStrings = Annotated[
 ]
 
 
+def _final_eval(typed: object) -> str | int:
+    word = str(typed).lower()
+    if word in ("sample", "whole"):
+        return word
+    if word.isdecimal() and int(word) > 0:
+        return int(word)
+    raise ValueError(f"expected sample, whole or a number of episodes above 0, not '{typed}'")
+
+
+FinalEval = Annotated[Literal["sample", "whole"] | int, BeforeValidator(_final_eval)]
+
+
 class Label(Config):
     """How reports show a setting. Training does not read it."""
 
@@ -124,7 +136,7 @@ class RunSpec(Config):
     keep_iterations: Annotated[list[NonNegativeInt], BeforeValidator(listed)] = []
     keep_best: bool = False
     eval_split: Annotated[Literal["test", "validation"], AnyCase] = "test"
-    final_eval: Annotated[Literal["sample", "whole"], AnyCase] = "sample"
+    final_eval: FinalEval = "sample"
 
     device: Annotated[Literal["auto", "cuda", "cpu"], AnyCase] = "auto"
     learner: Annotated[Literal["torch", "deepspeed"], AnyCase] = "torch"
@@ -186,10 +198,9 @@ class RunSpec(Config):
             raise ValueError(
                 "pass_at: pass@k needs k samples of a problem, and 2 at least. Raise eval_samples."
             )
-        if self.eval_episodes * self.eval_samples > MOST_EVALUATED:
-            raise ValueError(
-                f"eval_episodes × eval_samples is over the limit of {MOST_EVALUATED:,}. Lower one."
-            )
+        for key, count in {"eval_episodes": self.eval_episodes, "final_eval": self.final_eval}.items():
+            if isinstance(count, int) and count * self.eval_samples > MOST_EVALUATED:
+                raise ValueError(f"{key} × eval_samples is over the limit of {MOST_EVALUATED:,}. Lower one.")
         if max(self.keep_iterations, default=0) > self.iterations:
             raise ValueError(
                 f"keep_iterations: the run ends at iteration {self.iterations}. Remove the later ones."

@@ -19,6 +19,7 @@ from freshper.config.resolve import (
     scales,
     setting_part_keys,
     settings,
+    usual_settings,
 )
 from freshper.config.run_names import run_path
 from freshper.config.searches import TrialSearch, candidates, check_values
@@ -234,7 +235,8 @@ def _keys_named_in_settings(values: Values) -> set[str]:
     """A setting's own loss or backbone may have keys too."""
     typed = {str(name).lower() for name in listed(values.get("envs", "all"))}
     scale = next((name for name in scales() if name == values.get("scale")), "mini")
-    return set().union(*(setting_part_keys(env, scale) for env in settings() if typed & {env, "all"}))
+    named = usual_settings().keys() if "all" in typed else settings().keys() & typed
+    return set().union(*(setting_part_keys(env, scale) for env in named))
 
 
 def results_folder(typed: str) -> Path:

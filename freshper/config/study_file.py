@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, ValidationInfo, model_validator
 
 from freshper.config import project, yaml_files
-from freshper.config.resolve import BLOCKS, rule_keys, scales, settings
+from freshper.config.resolve import BLOCKS, rule_keys, scales, settings, usual_settings
 from freshper.config.sweep import Sweep, by_path
 from freshper.config.tune import MORE_TRIALS, Tune
 from freshper.errors import UserError, choose, unknown
@@ -35,7 +35,7 @@ def _seed_list(typed: Any) -> list[Any]:
 
 def _setting_list(typed: list[str]) -> list[str]:
     every = [name.lower() for name in typed] == ["all"]
-    return list(settings()) if every else [choose("setting", name, settings()) for name in typed]
+    return list(usual_settings()) if every else [choose("setting", name, settings()) for name in typed]
 
 
 def _free_name(typed: object) -> str:
@@ -103,6 +103,8 @@ class StudyFile(ArmBlock):
     jobs: dict[SettingOrAll, dict[str, Any]] = {}
     """Job sizes, which replace the cluster's."""
     tune: Tune | None = None
+    reuse_tuning: bool = False
+    """Take over the choices that are published under the study's name, in place of running their trials."""
     extends: str | None = None
     rehearses: str | None = None
     """The study whose cost this one measures."""
@@ -117,6 +119,8 @@ class StudyFile(ArmBlock):
     def check_tune(self, run_keys: set[str], typed: Collection[str], source: str) -> None:
         """`typed` holds the keys of the command line."""
         if not (tune := self.tune):
+            if self.reuse_tuning:
+                raise UserError(f"{source}: reuse_tuning needs a tune block. Add one, or drop the key.")
             return
         tune.check_keys(run_keys, source)
         if both := sorted(set(tune.seeds) & set(self.seeds)):

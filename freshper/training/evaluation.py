@@ -27,7 +27,8 @@ def evaluate(spec: RunSpec, play: Play, *, is_last: bool) -> tuple[dict[str, flo
 
 def tasks_for(spec: RunSpec, split: Split, is_last: bool, test_set: str | None = None) -> list[Task]:
     """Over a whole split, every problem comes equally often."""
-    problems, whole = spec.eval_episodes, is_last and spec.final_eval == "whole"
+    extent = spec.final_eval if is_last else "sample"
+    problems, whole = extent if isinstance(extent, int) else spec.eval_episodes, extent == "whole"
     if (whole or spec.eval_samples > 1) and (count := env_factory(spec, test_set)().count_problems(split)):
         if spec.eval_samples > 1:
             problems = count if whole else min(problems, count)

@@ -1,5 +1,6 @@
 """Sets a study's searches against what its folder holds, and writes what the job `select` will read."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from freshper.config import yaml_files
@@ -9,13 +10,16 @@ from freshper.config.study import Study
 from freshper.errors import UserError
 from freshper.io import write_text
 from freshper.runs.folder import RunFolder
+from freshper.tuning.published import find_published
 from freshper.tuning.records import (
+    FILE,
     SEARCH,
     WINNER,
     SearchRecord,
     TrialRecord,
     gather,
     read_record,
+    read_records,
     write_records,
 )
 from freshper.tuning.selection import CANDIDATES
@@ -27,10 +31,18 @@ class Tuning:
     def __init__(self, study: Study) -> None:
         self._study = study
         self.searches = {search.folder: search for search in study.searches}
+        self.reused = dict(self._published_choices()) if study.grid.reuse_tuning else {}
+        """The records of the searches that need no trials, by folder."""
 
     def winner(self, search: TrialSearch) -> int | None:
-        chosen = read_record(search.folder / WINNER)
+        chosen = self.reused.get(search.folder) or read_record(search.folder / WINNER)
         return chosen.winner if chosen and chosen.has_the_trials_of(self._record(search)) else None
+
+    def spared_trials(self) -> set[Path]:
+        """A method's second search may still need those of its first."""
+        trials = {folder: search.trials() for folder, search in self.searches.items()}
+        needed = {trial for folder, own in trials.items() if folder not in self.reused for trial in own}
+        return {trial for folder in self.reused for trial in trials[folder]} - needed
 
     def chosen_runs(self) -> dict[Path, RunSpec]:
         return {
@@ -79,7 +91,33 @@ class Tuning:
             specs = [next(iter(own.values())).model_dump() for own in runs]
             write_text(folder / CANDIDATES, yaml_files.dump({"seeds": search.reported_seeds, "specs": specs}))
             write_records(folder / SEARCH, [self._record(search)])
+        for folder, record in self.reused.items():
+            if not (folder / WINNER).exists():
+                write_records(folder / WINNER, [record])
         gather(self._study.results)
+
+    def _published_choices(self) -> Iterator[tuple[Path, SearchRecord]]:
+        name = self._study.grid.name
+        if not (home := find_published(name)):
+            raise UserError(f"reuse_tuning: no tuned study is published as {name}. Drop the key.")
+        published = {record.name: record for record in read_records(home / FILE) if record.winner}
+        for folder, search in self.searches.items():
+            ours = self._record(search)
+            if not (theirs := published.get(ours.name)):
+                continue
+            if not theirs.has_the_trials_of(ours) or _keys(theirs) != _keys(ours):
+                raise UserError(
+                    f"reuse_tuning: {home} tuned {ours.name} with other keys or trials than the study now "
+                    "has. Put back the published ones, or drop reuse_tuning."
+                )
+            if (own := read_record(folder / WINNER)) not in (None, theirs):
+                raise UserError(
+                    f"reuse_tuning: {folder} has made a choice of its own. Drop the key, or move "
+                    f"{self._study.results} away."
+                )
+            # A choice that was made here keeps its trials, since other inputs would rerun its jobs.
+            if not (own and all(RunFolder(trial).is_finished() for trial in search.trials())):
+                yield folder, theirs
 
     def _record(self, search: TrialSearch) -> SearchRecord:
         spec, grid = search.spec, self._study.grid
@@ -98,3 +136,7 @@ class Tuning:
             protocol=yaml_files.dump({"scale": grid.scale, **self._study.keys_given(spec.env), "tune": tune}),
             trials=[TrialRecord(values=values) for values, _ in search.candidates],
         )
+
+
+def _keys(record: SearchRecord) -> object:
+    return yaml_files.parse(record.protocol, record.name)

@@ -123,10 +123,10 @@ class Plan(FrozenPlan):
         typed = {key: keys.pop(key) for key in as_typed.of_jobs(keys)}
         self.site = site or Site()
         self.study = Study.load(keys.pop("study", "quick"), keys)
-        self.runs = self.study.runs()
+        planned = self.study.runs()
         self.tuning = Tuning(self.study)
-        chosen = self.tuning.chosen_runs()
-        self.runs |= chosen
+        spared, chosen = self.tuning.spared_trials(), self.tuning.chosen_runs()
+        self.runs = {folder: spec for folder, spec in planned.items() if folder not in spared} | chosen
         self.unchosen = {
             folder for search in self.study.searches for folder in search.runs(1)
         } - chosen.keys()
@@ -186,7 +186,7 @@ class Plan(FrozenPlan):
         return self.jobs[Path(folder)]
 
     def has_search(self, folder: Path) -> bool:
-        return folder in self.tuning.searches
+        return folder in self.tuning.searches and folder not in self.tuning.reused
 
     def trial_results(self, search: str) -> list[str]:
         return [str(RunFolder(folder).result_file) for folder in self.tuning.searches[Path(search)].trials()]
@@ -262,7 +262,7 @@ class Plan(FrozenPlan):
                 f"{results} holds a tuned study, but this one has no tune block. "
                 "Give it another name (--config name=NEW)."
             )
-        trials = [folder for search in self.study.searches for folder in search.trials()]
+        trials = [folder for search in self.study.searches for folder in search.trials() if folder in known]
         for folder in [*(path.parent for path in sorted(results.glob("runs/*/*/*/spec.yaml"))), *trials]:
             if spec := known.get(folder) or self._outside_the_plan(folder):
                 check_spec(RunFolder(folder), spec, cure)

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from freshper.config import project
-from freshper.config.resolve import parse_assignments, resolve, revise, scales, settings
+from freshper.config.resolve import parse_assignments, resolve, revise, scales, usual_settings
 from freshper.config.spec import RunSpec
 from freshper.config.study import Study
 from freshper.errors import UserError
@@ -26,15 +26,29 @@ def arms(specs):
 
 @pytest.mark.parametrize("name", project.yaml_files("workflow/studies"))
 def test_every_shipped_study_expands(name):
+    if name == "pretrained":
+        pytest.importorskip("reasoning_gym")
     assert len(Study.load(name).runs()) >= 3
 
 
 @pytest.mark.parametrize("scale", scales())
-@pytest.mark.parametrize("env", settings())
+@pytest.mark.parametrize("env", usual_settings())
 def test_every_spec_survives_its_file(env, scale, tmp_path):
     spec = resolve(env, "freshper", scale, overrides={"tau": "inf"})
     (tmp_path / "spec.yaml").write_text(spec.to_yaml())
     assert RunSpec.read(tmp_path / "spec.yaml") == spec == revise(spec, {})
+
+
+def test_an_optional_setting_is_run_only_by_name_and_gives_way_to_a_usual_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "envs/optional").mkdir(parents=True)
+    lake = "environment: freshper.envs.frozenlake:FrozenLake\nmax_turns: 20\nsize: {}"
+    for file, size in {"optional/rare": 5, "optional/twice": 6, "twice": 7}.items():
+        (tmp_path / f"envs/{file}.yaml").write_text(lake.format(size))
+    every = Study.load("small", {"envs": "all"}).grid.envs
+    assert "twice" in every and not {"rare", "needle_haystack"} & set(every)
+    runs = Study.load("small", {"envs": "rare,twice"}).runs().values()
+    assert {spec.env: spec.rules["size"] for spec in runs} == {"rare": 5, "twice": 7}
 
 
 def test_quick_is_nine_settings_four_arms_and_the_ablation():

@@ -4,12 +4,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from freshper.config.resolve import settings
+from freshper.config.resolve import usual_settings
 from freshper.envs import make
 from freshper.mini import problems
 
 
-@pytest.mark.parametrize("name", list(settings()))
+@pytest.mark.parametrize("name", list(usual_settings()))
 def test_each_settings_solver_wins(name):
     env = make(name, "mini")
     for seed in range(20):

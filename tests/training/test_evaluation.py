@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file
 from support import metrics, spec_for, train, trainer_for
 
+from freshper.errors import UserError
 from freshper.report import collect
 from freshper.training.evaluation import pass_at
 
@@ -51,6 +52,17 @@ def test_named_test_sets_are_tested_whole_and_reach_the_curves(text_model, tmp_p
     assert (curves.problems.tolist(), curves["other/problems"].tolist()) == ([2, 2], [3, 7])
     assert curves["other/episodes"].tolist() == [6, 14] and "other/pass@2" in curves
     assert "leaky: 8 of its problems are trained on" in caplog.text and "sets.other" not in caplog.text
+
+
+def test_only_the_last_evaluation_has_the_final_number_of_episodes(text_model, tmp_path):
+    train(tmp_path, spec_for(text_model, iterations=2, eval_every=1, eval_episodes=3, final_eval=7))
+    assert [row["eval_episodes"] for row in metrics(tmp_path)] == [3, 3, 7]
+
+
+@pytest.mark.parametrize("typed", [0, 2.5, True, "all", 10**7])
+def test_a_final_evaluation_of_no_clear_size_is_refused(text_model, typed):
+    with pytest.raises(UserError, match=r"final_eval.*(expected sample, whole or a number|over the limit)"):
+        spec_for(text_model, final_eval=typed)
 
 
 def test_chosen_and_best_weights_are_kept_as_folders_that_transformers_loads(text_model, tmp_path):

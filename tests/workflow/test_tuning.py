@@ -142,6 +142,40 @@ def test_a_choice_is_made_again_only_while_no_run_rests_on_it():
     assert started().unchosen == {RUN.parents[1] / "on_policy-trials_5/seed0"}
 
 
+def published_choice():
+    """Of trial 2, in a folder that has lost everything else."""
+    chosen((0, 0), (0, 1))
+    Path("results/published/mine").mkdir(parents=True)
+    record = gather(Path("results/mine"))
+    shutil.copy("results/mine/tuning.json", "results/published/mine")
+    assert not Plan({"study": "mine.yaml", "reuse_tuning": True}).tuning.reused  # it was made here
+    shutil.rmtree("results/mine")
+    return record[0]
+
+
+def test_a_published_choice_is_reused_only_on_request_and_spares_only_its_own_trials():
+    record = published_choice()
+    assert SEARCH / "trial01-seed1000" in Plan({"study": "mine.yaml"}).runs
+    for _ in range(2):  # a second start sees the choice that the first wrote
+        plan = started(reuse_tuning=True, methods="on_policy,per")
+        assert {folder.parent.name for folder in plan.runs if "trials" in folder.parts} == {"per"}
+        assert not any("winner" in file for file in plan.needs(str(RUN)))
+    spec = RunSpec.read(RUN / "spec.yaml").model_dump()
+    assert all(spec[key] == float(value) for key, value in record.trials[1].values.items())
+    assert record in gather(Path("results/mine"))
+
+
+def test_a_published_choice_is_not_reused_under_other_keys_or_over_ones_own():
+    published_choice()
+    with pytest.raises(UserError, match="tuned frozenlake/on_policy with other keys"):
+        started(reuse_tuning=True, temperature=0.5)
+    with pytest.raises(UserError, match="no tuned study is published as other"):
+        started(reuse_tuning=True, name="other")
+    chosen((0, 1), (0, 0))
+    with pytest.raises(UserError, match="has made a choice of its own"):
+        started(reuse_tuning=True)
+
+
 def test_a_damaged_record_is_named():
     chosen((0, 0), (0, 1))
     (SEARCH / "winner.json").write_text(
