@@ -33,7 +33,7 @@ class Side(NamedTuple):
         return f"{self.name}: {titles} ({models}, {tuning}, {counted(self.seeds, 'seed')})."
 
 
-class Prediction(NamedTuple):
+class TwoStudies(NamedTuple):
     predictor: Side
     outcome: Side
 
@@ -47,7 +47,7 @@ class Prediction(NamedTuple):
         return text + f", and the same order for {orders} of {counted(len(gaps), 'pair')}" * bool(gaps) + "."
 
 
-def prediction(predictor: Path, outcome: Path) -> Prediction:
+def prediction(predictor: Path, outcome: Path) -> TwoStudies:
     if predictor.resolve() == outcome.resolve():
         raise UserError(f"{outcome} cannot be set beside itself. Name another study after --beside.")
     studies = {folder: load_study(folder) for folder in (predictor, outcome)}
@@ -59,7 +59,7 @@ def prediction(predictor: Path, outcome: Path) -> Prediction:
             f"{predictor} and {outcome} have no method in common that finished beside {BASELINE}. "
             f"Run {BASELINE} and one other method in both."
         )
-    return Prediction(*(_side(folder, settings, methods) for folder, settings in studies.items()))
+    return TwoStudies(*(_side(folder, settings, methods) for folder, settings in studies.items()))
 
 
 def _side(folder: Path, settings: Sequence[Setting], methods: Sequence[str]) -> Side:

@@ -6,11 +6,11 @@ from matplotlib.axes import Axes
 
 from freshper.report.figures.pages import Page
 from freshper.report.figures.panels import DASHES, Panel, Stroke, label_values, marked_stroke
-from freshper.report.prediction import Prediction
+from freshper.report.prediction import TwoStudies
 from freshper.report.statistics import SEEDS_FOR_INTERVAL
 
 
-def prediction_page(found: Prediction) -> Page:
+def prediction_page(found: TwoStudies) -> Page:
     predictor, outcome = found
     return Page(
         [GainAgainstGain(outcome.settings[0], outcome.arms, found)],
@@ -23,7 +23,7 @@ def prediction_page(found: Prediction) -> Page:
 
 @dataclass(frozen=True)
 class GainAgainstGain(Panel):
-    found: Prediction
+    found: TwoStudies
 
     @property
     def title(self) -> str:

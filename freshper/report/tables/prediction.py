@@ -1,12 +1,12 @@
 """Each method's gain in two studies."""
 
 from freshper.report.numbers import estimate_columns, interval
-from freshper.report.prediction import Prediction
+from freshper.report.prediction import TwoStudies
 from freshper.report.statistics import SEEDS_FOR_INTERVAL
 from freshper.report.tables.markup import Section, Table
 
 
-def prediction_table(found: Prediction) -> Table:
+def prediction_table(found: TwoStudies) -> Table:
     predictor, outcome = found
     rows, records = [], []
     for arm, *gains in zip(outcome.arms, predictor.gains, outcome.gains, strict=True):
