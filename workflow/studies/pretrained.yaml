@@ -1,0 +1,16 @@
+# Does replay help a pretrained model? docs/pretrained.md is its protocol.
+# It takes about twelve hours on two cores, and needs the reasoning-gym extra.
+scale: small
+envs: needle_haystack
+methods: [on_policy, batch_per, per, freshper]
+seeds: 8
+iterations: 60
+eval_every: 10
+final_eval: 512
+threads: 1
+tune:
+  trials: 5
+  space:
+    learning_rate: [5e-6, 1e-5, 2e-5, 4e-5, 8e-5]
+    advantage_clip: [20]
+    group_size: [4]
