@@ -25,7 +25,8 @@ MINI = ROOT / "results/published/mini"
 REUSE = ROOT / "results/published/reuse"
 ASYNC = ROOT / "results/published/async_cpu"
 LEADERBOARD = ROOT / "results/published/leaderboard"
-TUNED_ROW = r"\| (`[^|]+) − (`[^|]+) \| (\S+ ± \S+) \|"
+TUNED_SETTINGS = ["gsm8k", "sokoban_simple"]
+TUNED_ROW = r"\| (`[^|]+) − (`[^|]+) \|" + r" (\S+ ± \S+) \|" * len(TUNED_SETTINGS)
 PAGES = ["README.md", "docs/results.md"]
 CONTROLS = ["gsm8k", "cliffwalking"]
 
@@ -75,18 +76,23 @@ def test_every_quoted_difference_follows_from_the_curves(page):
     for arm, other, *quoted in rows:
         assert tuple(quoted) == difference(arm, other), (arm, other)
     if page == "README.md":  # and it has no other figure of that kind
-        assert len(re.findall(r"\b0\.\d{3}", text)) == 3 * len(rows) + 2 * len(re.findall(TUNED_ROW, text))
+        tuned = len(TUNED_SETTINGS) * len(re.findall(TUNED_ROW, text))
+        assert len(re.findall(r"\b0\.\d{3}", text)) == 3 * len(rows) + 2 * tuned
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/leaderboard.md"])
 def test_every_quoted_tuned_difference_follows_from_the_curves(page):
-    runs = pd.read_csv(LEADERBOARD / "curves.csv").query("env == 'gsm8k' and iteration == 200")
+    runs = pd.read_csv(LEADERBOARD / "curves.csv").query("iteration == 200")
     runs["name"] = "`" + runs.method + "`" + np.where(runs["swept.trials"] == 24, " with 24 trials", "")
-    success = runs.pivot(index="seed", columns="name", values="success")
-    rows = re.findall(TUNED_ROW, (ROOT / page).read_text())
-    assert len(rows) >= 6
-    for arm, other, quoted in rows:
-        assert quoted.replace("−", "-") == with_interval(success[arm] - success[other], 3), (arm, other)
+    success = runs.pivot(index="seed", columns=["name", "env"], values="success")
+    text = (ROOT / page).read_text()
+    rows = re.findall(TUNED_ROW, text)
+    assert len(rows) >= 6 and "| Arms |" + "".join(f" `{env}` |" for env in TUNED_SETTINGS) in text
+    assert set(runs.env) == set(TUNED_SETTINGS)
+    for arm, other, *quoted in rows:
+        gains = success[arm] - success[other]
+        expected = [with_interval(gains[env], 3).replace("-", "−") for env in TUNED_SETTINGS]
+        assert quoted == expected, (arm, other)
 
 
 def test_staleness_has_the_leaderboards_winners_and_start_weights_in_the_manuals_conditions():
