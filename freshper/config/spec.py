@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from freshper.config import yaml_files
+from freshper.config.changes import changes
 from freshper.config.parts import Parts, built_in_keys
 from freshper.errors import UserError, check_format, unknown
 from freshper.plugins import ESTIMATORS, LOSSES, METHODS, PARTS, Kind, RunInfo, declared_keys
@@ -294,27 +295,7 @@ class RunSpec(Config):
 
     def changes_from(self, stored: Self) -> list[str]:
         """One line for each key that would make this run's results differ from the stored one's."""
-        old, new = (_flat(spec.model_dump(exclude=_MAY_CHANGE)) for spec in (stored, self))
-        keys = [key for key in old | new if old.get(key) != new.get(key) and key not in _CONNECTION]
-        return [f"{key}: {old.get(key)} -> {new.get(key)}" for key in keys]
-
-    def unplanned_changes(self, other: Self) -> list[str]:
-        """Those in the keys that both runs read, beyond what makes them different arms or seeds."""
-        shared = self.keys_read().keys() & other.keys_read().keys()
-        ours, theirs = _method_defaults(self.method), _method_defaults(other.method)
-        planned = {"tau", "seed", *self.swept, *other.swept}
-        planned |= {key for key in ours | theirs if ours.get(key) != theirs.get(key)}
-        starts = tuple(f"{key}{mark}" for key in planned for mark in ":.")
-        return [
-            change
-            for change in self.changes_from(other)
-            if change.partition(":")[0].partition(".")[0] in shared and not change.startswith(starts)
-        ]
-
-
-def _method_defaults(name: str) -> dict[str, Any]:
-    method = METHODS.load(name)
-    return {key: field.default for key, field in method.Keys.model_fields.items()} | dict(method.defaults)
+        return changes(stored.model_dump(), self.model_dump())
 
 
 def has_tau(method: str) -> bool:
@@ -326,23 +307,3 @@ def _named(kind: Kind, typed: object) -> str:
         return kind.name(typed)
     except UserError as error:
         raise ValueError(f"{kind.key}: {error}") from None
-
-
-# These decide where the work is done and how it is cut up. They change a result by rounding at most.
-EXECUTION_KEYS = {
-    *("zero_stage", "cpu_offload", "gradient_checkpointing", "micro_batch_tokens"),
-    *("parallel_episodes", "kv_cache_gb", "threads", "device", "offload_reference"),
-    *("samplers", "env_threads"),
-}
-_MAY_CHANGE = EXECUTION_KEYS | {
-    *("label", "look", "swept", "checkpoint_every", "checkpoint_minutes", "max_logprob_gap", "trackers"),
-    *("keep_iterations", "stop_patience", "accept_code_change", "sampler_timeout"),
-}
-_CONNECTION = {f"rules.retriever.{key}" for key in ("url", "timeout", "retries", "patience")}
-
-
-def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-from freshper.config.spec import EXECUTION_KEYS
+from freshper.config.changes import EXECUTION_KEYS
 from freshper.config.sweep import Sweep
 from freshper.errors import UserError, unknown
 from freshper.plugins import METHODS

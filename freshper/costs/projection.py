@@ -8,6 +8,7 @@ from statistics import fmean
 
 from freshper.config.spec import RunSpec
 from freshper.costs.bounds import checkpoint_width, count_parameters, stored_episodes
+from freshper.runs.alike import beyond_the_arm
 from freshper.runs.folder import MetricsRow, RunFolder
 from freshper.workflow.jobs import Job
 
@@ -87,7 +88,7 @@ class Projected:
     @property
     def other_keys(self) -> set[str]:
         """Those in which the rehearsal was not the study."""
-        changes = self.spec.unplanned_changes(self.like.spec)
+        changes = beyond_the_arm(self.spec, self.like.spec)
         changed = {change.partition(":")[0].removeprefix("rules.").partition(".")[0] for change in changes}
         return (changed | ({"device"} if self.spec.device != self.like.spec.device else set())) - _PLANNED
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from freshper.config.changes import EXECUTION_KEYS
 from freshper.config.resolve import resolve, revise
-from freshper.config.spec import EXECUTION_KEYS, RunSpec
+from freshper.config.spec import RunSpec
 from freshper.config.study import Study
 from freshper.errors import UserError, unknown
 from freshper.node_check.models import MODELS, Model

@@ -14,8 +14,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from freshper.config.changes import EXECUTION_KEYS
 from freshper.config.project import SHIPPED
-from freshper.config.spec import EXECUTION_KEYS, RunSpec
+from freshper.config.spec import RunSpec
 from freshper.errors import UserError
 from freshper.io import parse_mapping, write_text
 from freshper.own_code import IMPORTS, code_fingerprint, sha256
