@@ -47,9 +47,8 @@ def seconds_per_update(arm: Arm) -> np.ndarray:
 def idle_shares(arm: Arm) -> tuple[float, float]:
     """Of the samplers' time, and of the learner's."""
     seconds = total(arm, "train_seconds").sum()
-    return 1 - min(1, total(arm, "time_sampler_busy").sum() / seconds), total(
-        arm, "time_learner_idle"
-    ).sum() / seconds
+    busy, idle = (total(arm, column).sum() / seconds for column in ("time_sampler_busy", "time_learner_idle"))
+    return 1 - min(1, busy), idle
 
 
 def best_balanced(arms: list[Arm]) -> Arm:

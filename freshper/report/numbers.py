@@ -44,5 +44,11 @@ def estimate_columns(
     return cells
 
 
+def span(counts: Iterable[int]) -> str:
+    """`5`, or `3 to 5`."""
+    ordered = sorted(counts)
+    return " to ".join(map(str, dict.fromkeys(ordered[:1] + ordered[-1:])))
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"

@@ -228,6 +228,10 @@ class Setting:
         values = (getattr(point, column, None) for curve in curves for point in curve)
         return min((int(value) for value in values if value is not None), default=None)
 
+    def identity(self, arm: Arm) -> dict[str, object]:
+        """The columns that name an arm in a table's CSV file."""
+        return {"env": self.spec.env, "arm": arm.identifier, "method": arm.method, "tau": arm.tau}
+
     def arms_of(self, method: str) -> list[Arm]:
         return [arm for arm in self.arms if arm.method == method]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from freshper.report.effort import Effort
 from freshper.report.figures.curves import Curves
 from freshper.report.figures.panels import Panel
+from freshper.report.numbers import span
 from freshper.report.statistics import SEEDS_FOR_INTERVAL
 from freshper.report.study import REHEARSAL, Arm, Setting
 
@@ -48,11 +49,7 @@ def seed_counts(panels: Sequence[Panel]) -> list[int]:
 
 
 def seeds_text(counts: list[int]) -> str:
-    return (
-        "one seed"
-        if counts == [1]
-        else f"{' to '.join(map(str, dict.fromkeys(counts[:1] + counts[-1:])))} seeds"
-    )
+    return "one seed" if counts == [1] else f"{span(counts)} seeds"
 
 
 def _bands(panels: Sequence[Panel]) -> Iterator[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from PIL import Image
 
 from freshper.errors import UserError, check_format
-from freshper.io import write_text
+from freshper.io import json_rows, write_text
 from freshper.report.methods import BASELINE, method_order
 from freshper.report.stored.csv_files import REBUILD
 from freshper.report.stored.records import FORMAT, Run, Sample, parse
@@ -52,12 +52,7 @@ def write_samples(path: Path, samples: Sequence[Sample]) -> None:
 
 def read_samples(path: Path) -> list[Sample]:
     samples = []
-    for number, line in enumerate(path.read_bytes().splitlines() if path.exists() else [], start=1):
-        place = f"{path}, line {number}"
-        try:
-            values = dict(json.loads(line))
-        except (ValueError, TypeError) as error:
-            raise UserError(f"{place} is damaged: {error}. {REBUILD}") from None
+    for place, values in json_rows(path.read_bytes().splitlines() if path.exists() else [], path, REBUILD):
         check_format(place, values.get("format"), FORMAT, REBUILD)
         samples.append(parse(Sample, values, place, REBUILD, keys={}))
     return samples

@@ -43,7 +43,7 @@ def accounts_table(settings: Sequence[Setting]) -> Table | None:
             elif replaying and replaying < len(arm.curves):
                 cells["episodes_replayed"] += f" (only {replaying} of {len(arm.curves)} runs)"
             rows.append([arm.full_name, str(len(arm.curves)), *cells.values()])
-            identity = {"env": setting.spec.env, "arm": arm.identifier, "method": arm.method, "tau": arm.tau}
+            identity = setting.identity(arm)
             seeds = {"seeds": len(arm.curves), "replaying_seeds": replaying}
             records.append({**identity, **seeds, **totals, **swept_columns(setting.swept | arm.swept)})
         if rows:

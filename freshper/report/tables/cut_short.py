@@ -31,7 +31,7 @@ def cut_short_table(settings: Sequence[Setting]) -> Table | None:
             seeds, shares = len(_recording_seeds(arm)), _shares(arm)
             cells = [f"{shares[column]:.1%}" if shares else ABSENT for column in columns]
             rows.append([arm.full_name, str(seeds), *cells])
-            identity = {"env": setting.spec.env, "arm": arm.identifier, "method": arm.method, "tau": arm.tau}
+            identity = setting.identity(arm)
             values = {column: rounded(shares.get(column)) for column in columns}
             records.append({**identity, "seeds": seeds, **values, **swept_columns(setting.swept | arm.swept)})
         details = [f"{setting.spec.eval_split} split", setting.problems_text]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from freshper.report.leaderboard.rankings import Board, Ranking, Standing
 from freshper.report.leaderboard.ranks import ERROR_RATE
-from freshper.report.numbers import ABSENT, estimate_columns, interval, rounded
+from freshper.report.numbers import ABSENT, estimate_columns, interval, rounded, span
 from freshper.report.statistics import SEEDS_FOR_INTERVAL
 from freshper.report.tables.markup import Cell, Section, Summary, Table
 
@@ -132,8 +132,8 @@ def summary(board: Board, order: Sequence[str] = ()) -> Summary | None:
     if has_ranks := lead.is_ranked and bool(overall or len(single) == 1):
         columns["Rank", ""] = {one.name: Cell(one.rank_text) for one in lead.standings}
     names = dict.fromkeys([*order, *(one.name for r in [lead, *single] for one in r.standings)])
-    seeds = sorted({one.seeds for ranking in single for one in ranking.standings})
-    sentences = [f"Seeds: {' to '.join(map(str, dict.fromkeys([seeds[0], seeds[-1]])))}.", *_values([board])]
+    seeds = span(one.seeds for ranking in single for one in ranking.standings)
+    sentences = [f"Seeds: {seeds}.", *_values([board])]
     if meant := dict.fromkeys(one.label for r in single for one in r.standings if one.label != one.name):
         sentences.append(f"A method's bare name means its main arm: {'; '.join(meant)}.")
     if any(ranking.leader for ranking in single):

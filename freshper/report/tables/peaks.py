@@ -4,7 +4,16 @@ from collections.abc import Sequence
 
 from freshper.report.claims import paper
 from freshper.report.methods import default_style, is_users_own
-from freshper.report.numbers import ABSENT, estimate_columns, interval, number, percent, places_for, rounded
+from freshper.report.numbers import (
+    ABSENT,
+    estimate_columns,
+    interval,
+    number,
+    percent,
+    places_for,
+    rounded,
+    span,
+)
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, gain, summaries
 from freshper.report.stored.records import swept_columns
 from freshper.report.study import Setting, methods_of
@@ -72,7 +81,7 @@ def _row(setting: Setting, own: list[str]) -> tuple[list[str], dict[str, object]
         setting.full_title,
         measure.replace("_", " "),
         freshper.tau_text if freshper else "",
-        " to ".join(map(str, dict.fromkeys([seeds[0], seeds[-1]]))),
+        span(seeds),
         *(interval(peaks.get(method), places) for method in paper.THREE_METHODS),
         percent(relative),
         *(interval(peaks.get(method), places) for method in own),

@@ -53,14 +53,8 @@ def _row(setting: Setting, arm: Arm, baseline: Arm) -> tuple[list[str], dict[str
     confidence = own.confidence if (own := intervals["episodes"]) else None
     cells.append(f"{confidence:.0%}" if confidence else ABSENT)
     record: dict[str, object] = {
-        **{
-            "env": setting.spec.env,
-            "arm": arm.identifier,
-            "method": arm.method,
-            "tau": arm.tau,
-            "metric": metric,
-        },
-        **{"target": rounded(target), "seeds": seeds, "reached": reached},
+        **setting.identity(arm),
+        **{"metric": metric, "target": rounded(target), "seeds": seeds, "reached": reached},
         **{name: rounded(medians.get(name)) for name in BUDGETS},
         **{
             f"{name}_{end}": rounded(getattr(intervals.get(name), end, None))
