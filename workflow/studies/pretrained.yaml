@@ -1,8 +1,8 @@
 # Does replay help a pretrained model? docs/pretrained.md is its protocol.
-# It takes about twelve hours on two cores, and needs the reasoning-gym extra.
+# It takes about fifteen hours on two cores, and needs the reasoning-gym extra.
 scale: small
 envs: needle_haystack
-methods: [on_policy, batch_per, per, freshper]
+methods: [on_policy, batch_per, per, freshper, freshper_auto]
 seeds: 8
 iterations: 60
 eval_every: 10
