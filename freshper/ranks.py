@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, Self, TypeVar
+from weakref import ref
 
 import torch
 import torch.distributed as dist
@@ -19,7 +20,7 @@ PATIENCE = timedelta(hours=3)  # one rank may be making a warm start, or playing
 class Ranks:
     rank: int = 0
     size: int = 1
-    _cpu_group: Any = None
+    _cpu_group: Any = None  # a weak reference, since a group's threads live as long as anything holds it
     _node_size: int = 1
 
     @classmethod
@@ -41,7 +42,7 @@ class Ranks:
             os.environ.setdefault("MASTER_PORT", "0")
             dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
         node_size = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))  # which vLLM overwrites on a CPU
-        return cls(dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo"), node_size)
+        return cls(dist.get_rank(), dist.get_world_size(), ref(dist.new_group(backend="gloo")), node_size)
 
     @cached_property
     def node(self) -> "Ranks":
@@ -50,12 +51,12 @@ class Ranks:
             return Ranks()
         nodes = [list(range(self.size)[first : first + size]) for first in range(0, self.size, size)]
         group, _ = dist.new_subgroups_by_enumeration(nodes, backend="gloo")
-        return Ranks(self.rank % size, len(nodes[self.rank // size]), group)  # samplers fill up the last
+        return Ranks(self.rank % size, len(nodes[self.rank // size]), ref(group))  # samplers fill up the last
 
     @cached_property
     def background(self) -> "Ranks":
         """The same ranks on a line of their own, for a second thread. All must first ask for it together."""
-        return self if self.size == 1 else Ranks(self.rank, self.size, dist.new_group(backend="gloo"))
+        return self if self.size == 1 else Ranks(self.rank, self.size, ref(dist.new_group(backend="gloo")))
 
     @property
     def is_main_process(self) -> bool:
@@ -70,14 +71,14 @@ class Ranks:
         if self.size == 1:
             return list(items)
         parts: list[Any] = [None] * self.size
-        dist.all_gather_object(parts, items, self._cpu_group)
+        dist.all_gather_object(parts, items, self._cpu_group())
         return [item for part in parts for item in part]
 
     def broadcast(self, value: T | None) -> T:
         """The leader's value, on every rank."""
         box: list[Any] = [value]
         if self.size > 1:
-            dist.broadcast_object_list(box, group=self._cpu_group, group_src=0)
+            dist.broadcast_object_list(box, group=self._cpu_group(), group_src=0)
         return box[0]
 
     def overwrite(self, tensor: torch.Tensor) -> None:
