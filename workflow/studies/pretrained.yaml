@@ -8,6 +8,8 @@ iterations: 60
 eval_every: 10
 final_eval: 512
 threads: 1
+learner: torch  # on a CPU, faster than DeepSpeed and vLLM in half the memory
+sampler: transformers
 tune:
   trials: 5
   space:
