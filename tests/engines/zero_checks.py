@@ -144,3 +144,5 @@ for keys in CONFIGS:
 groups = torch.distributed.distributed_c10d._world.pg_map
 assert len(groups) > 2  # DeepSpeed has made its own
 assert {group._get_backend(torch.device("cpu")).options._timeout for group in groups} == {PATIENCE}
+ranks.wait()
+ranks.leave()
