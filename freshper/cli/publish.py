@@ -28,12 +28,15 @@ _STAGE = ".publishing"  # beside published/, so on its disk and out of git's sig
 def publish(
     study: Annotated[str, Argument(help="A study's name or its results folder.")],
     episodes: Annotated[bool, Option(help="Include sample episodes, which quote the data.")] = True,
+    compress: Annotated[
+        bool, Option("--compress", help="From now on, keep this study's staleness.csv gzipped.")
+    ] = False,
 ) -> None:
     """Add a study's finished runs to results/published/, and redraw its tables and figures there."""
-    print(publish_study(study, episodes=episodes))
+    print(publish_study(study, episodes=episodes, compress=compress))
 
 
-def publish_study(name_or_folder: str, *, episodes: bool = True) -> str:
+def publish_study(name_or_folder: str, *, episodes: bool = True, compress: bool = False) -> str:
     study = results_folder(name_or_folder)
     if not RESULTS.is_dir():
         raise UserError(f"there is no {RESULTS}/ here. Run this at the top of the clone to publish in.")
@@ -43,7 +46,7 @@ def publish_study(name_or_folder: str, *, episodes: bool = True) -> str:
         drafts = {folder: _draft(folder) for folder in (results, figures)}
         try:
             merge_searches(study, drafts[results])
-            merged = merge(study, drafts[results], episodes=episodes)
+            merged = merge(study, drafts[results], episodes=episodes, compress=compress)
             check_alike(_specs(drafts[results]))
             ship_weights(study, drafts[results])
             for file in (study / name for name in COST_FILES if (study / name).exists()):

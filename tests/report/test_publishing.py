@@ -1,3 +1,4 @@
+import gzip
 import json
 import shutil
 from pathlib import Path
@@ -62,6 +63,24 @@ def test_a_study_published_in_parts_equals_the_study_reported_whole(fresh_clone,
     for name in ("runs.csv", "curves.csv", "staleness.csv"):
         assert len((PUBLISHED / name).read_text()) == len((LOCAL / name).read_text())
     assert Path("paper_figures/published/quick/vision.png").exists()
+
+
+def test_a_compressed_study_stays_so_and_loses_no_row(fresh_clone):
+    def published_in_parts(**first):
+        shutil.rmtree(PUBLISHED, ignore_errors=True)
+        for seed, options in enumerate([first, {}]):
+            fresh_clone(methods="freshper", seeds=[seed])
+            publish_study("quick", **options)
+        return files("results/published/quick/tables/*"), files("results/published/quick/staleness*")
+
+    tables, plain = published_in_parts()
+    same_tables, packed = published_in_parts(compress=True)
+    [(name, content)] = packed.items()
+    assert name == PUBLISHED / "staleness.csv.gz" and same_tables == tables
+    assert gzip.decompress(content) == plain[PUBLISHED / "staleness.csv"]
+    name.write_bytes(content[:-20])
+    with pytest.raises(UserError, match=r"cannot read .*staleness\.csv\.gz.*Restore"):
+        redraw_published()
 
 
 def test_specs_and_provenance_are_kept_whole_and_a_repeat_changes_nothing(fresh_clone):

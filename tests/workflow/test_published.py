@@ -201,6 +201,7 @@ def test_what_can_be_redrawn_is_committed_only_if_the_docs_link_to_it():
         "runs.csv",
         "curves.csv",
         "staleness.csv",
+        "staleness.csv.gz",
         "samples.jsonl",
         "provenance.json",
         "cost.md",

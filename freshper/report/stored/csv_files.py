@@ -1,7 +1,9 @@
 """CSV that a spreadsheet opens safely and that reads back exactly."""
 
 import csv
+import gzip
 import io
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -24,11 +26,22 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, object]], first_columns: I
     write_text(path, text.getvalue())
 
 
+def compressed(path: Path) -> Path:
+    return path.with_suffix(".csv.gz")
+
+
+def compress_csv(path: Path) -> None:
+    """The same rows give the same bytes, so that git sees no change."""
+    compressed(path).write_bytes(gzip.compress(path.read_bytes(), mtime=0))
+    path.unlink()
+
+
 def read_csv(path: Path, kind: type[R]) -> list[R]:
+    opener = gzip.open if path.suffix == ".gz" else open
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
+        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
             rows = list(csv.reader(file, strict=True))
-    except (OSError, UnicodeError, csv.Error) as error:
+    except (OSError, EOFError, UnicodeError, csv.Error, zlib.error) as error:
         raise UserError(f"cannot read {path}: {error}. {REBUILD}") from None
     records = []
     for number, cells in enumerate(rows[1:], start=2):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from freshper.errors import UserError
 from freshper.report.methods import MethodStyle, default_style, distinct_styles, method_order
-from freshper.report.stored.csv_files import REBUILD, read_csv
+from freshper.report.stored.csv_files import REBUILD, compressed, read_csv
 from freshper.report.stored.records import TRIALS, DriftRecord, Point, R, Run, Sample
 from freshper.report.stored.samples import read_samples
 from freshper.report.study import Arm, Setting, Values, value_order
@@ -44,7 +44,8 @@ def read_records(folder: Path) -> Records:
     runs = sorted(read_csv(folder / "runs.csv", Run), key=_table_order)
     if not runs:
         raise UserError(f"{folder / 'runs.csv'} lists no runs. {REBUILD}")
-    staleness = folder / "staleness.csv"
+    plain = folder / "staleness.csv"
+    staleness = plain if plain.exists() else compressed(plain)
     in_order = partial(sorted, key=attrgetter("iteration"))
     curves = _by_run(in_order(read_csv(folder / "curves.csv", Point)))
     drifts = _by_run(in_order(read_csv(staleness, DriftRecord) if staleness.exists() else []))

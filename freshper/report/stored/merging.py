@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from freshper.errors import UserError
 from freshper.report.stored.collection import renamed, write_study
+from freshper.report.stored.csv_files import compress_csv, compressed
 from freshper.report.stored.loading import read_records
 from freshper.report.stored.origins import (
     FILE,
@@ -29,7 +30,7 @@ class Merged(NamedTuple):
     unfinished: int
 
 
-def merge(study_folder: Path, target: Path, *, episodes: bool) -> Merged:
+def merge(study_folder: Path, target: Path, *, episodes: bool, compress: bool = False) -> Merged:
     """Unfinished runs are listed too, in the settings that have a finished one: a lost seed must show."""
     local = read_runs(study_folder)
     begun = {folder.parent.parent for folder, one in local.items() if one.run.is_complete}
@@ -50,6 +51,8 @@ def merge(study_folder: Path, target: Path, *, episodes: bool) -> Merged:
         for name in merged.keys() & {one.run.run_name for one in local.values()}:
             merged[name] = replace(merged[name], samples=[])
     write_study(target, [merged[name] for name in sorted(merged)])
+    if (staleness := target / "staleness.csv").exists() and (compress or compressed(staleness).exists()):
+        compress_csv(staleness)
     write_origins(target, origins.values())
     if (target / SPECS).exists():  # whatever the earlier layout kept there is now in the one file
         shutil.rmtree(target / SPECS)
