@@ -6,7 +6,7 @@ from typing import Any
 EXECUTION_KEYS = {
     *("zero_stage", "cpu_offload", "gradient_checkpointing", "micro_batch_tokens"),
     *("parallel_episodes", "kv_cache_gb", "threads", "device", "offload_reference"),
-    *("samplers", "env_threads"),
+    *("samplers", "env_threads", "blas"),
 }
 _MAY_CHANGE = EXECUTION_KEYS | {
     *("label", "look", "swept", "checkpoint_every", "checkpoint_minutes", "max_logprob_gap", "trackers"),

@@ -156,6 +156,7 @@ class RunSpec(Config):
     kv_cache_gb: PositiveFloat = 1.0
     max_logprob_gap: PositiveFloat = 0.25
     threads: PositiveInt | None = None
+    blas: Annotated[Literal["torch", "numpy"], AnyCase] = "torch"
     checkpoint_every: PositiveInt | None = 10
     checkpoint_minutes: PositiveFloat | None = None
     stop_patience: PositiveFloat = 20.0

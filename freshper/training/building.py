@@ -9,6 +9,7 @@ from freshper.learner.engine import Engine
 from freshper.learner.learner import Learner
 from freshper.learner.torch_engine import TorchEngine
 from freshper.policy.bfloat16 import multiply_in_float32
+from freshper.policy.blas import choose_blas
 from freshper.policy.network import Policy
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
@@ -24,6 +25,7 @@ def start_process(spec: RunSpec) -> Ranks:
         torch.set_num_threads(spec.threads)
     if spec.dtype == "bfloat16" and not torch.cuda.is_available():
         multiply_in_float32()
+    choose_blas(spec.blas)
     runs_vllm = spec.sampler == "vllm" and not spec.samplers
     return Ranks.join() if spec.learner == "deepspeed" or runs_vllm else Ranks()
 

@@ -1,5 +1,5 @@
 # Does replay help a pretrained model? docs/pretrained.md is its protocol.
-# It takes about fifteen hours on two cores, and needs the reasoning-gym extra.
+# It takes about thirteen hours on two cores, and needs the reasoning-gym extra.
 scale: small
 envs: needle_haystack
 methods: [on_policy, batch_per, per, freshper, freshper_auto]
@@ -10,6 +10,7 @@ final_eval: 512
 threads: 1
 learner: torch  # on a CPU, faster than DeepSpeed and vLLM in half the memory
 sampler: transformers
+blas: numpy  # on an AMD EPYC, a seventh less time than torch
 tune:
   trials: 5
   space:

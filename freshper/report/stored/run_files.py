@@ -53,7 +53,7 @@ ADDED_SINCE_FORMAT_1 = {
     **{"keep_iterations": [], "keep_best": False, "lr_schedule": "cosine"},
     **{"accept_code_change": None, "stop_patience": 20.0},
     **{"problem_pool": None, "equal_episodes": False, "env_threads": 1, "lag": 0, "samplers": 0},
-    **{"sampler_timeout": 3600.0},
+    **{"sampler_timeout": 3600.0, "blas": "torch"},
     **{"ratio_clip_high": None, "dual_clip": None, "scale_rewards": True, "scale_epsilon": 0.0},
 }
 """A run that finished before a key existed behaved as its default does."""
