@@ -212,6 +212,8 @@ class RunSpec(Config):
                 raise ValueError(f"{key}: vLLM takes none above 2. Lower it, or set sampler=transformers.")
         if self.cpu_offload and self.learner != "deepspeed":
             raise ValueError("cpu_offload needs learner=deepspeed.")
+        if self.blas == "numpy" and self.threads != 1:
+            raise ValueError("blas=numpy needs threads=1. With more threads it is slower than blas=torch.")
         return self
 
     @model_validator(mode="after")

@@ -28,7 +28,7 @@ def _numpy_product() -> Any:
         if not left.dtype == right.dtype == torch.float32:
             return kernel.call_boxed(keys, left, right)
         result = left.new_empty(len(left), right.shape[1])
-        with pools.limit(limits=torch.get_num_threads()):
+        with pools.limit(limits=1):  # more would compete with torch's threads
             np.matmul(left.numpy(force=True), right.numpy(force=True), out=result.numpy())
         return result
 

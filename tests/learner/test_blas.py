@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 from support import spec_for, train
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
+from freshper.errors import UserError
 from freshper.policy.blas import choose_blas
 from freshper.runs.folder import RunFolder
 
@@ -35,16 +36,21 @@ def test_numpys_products_and_their_gradients_are_those_of_float64(products):
     assert len(products) == 3  # one forward and two backward, and none in float64
 
 
-def test_numpy_multiplies_with_as_many_threads_as_torch(products, monkeypatch):
+def test_numpy_multiplies_in_one_thread(products, monkeypatch):
     def count_threads(*_, **__):
         products.append({pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"})
 
     monkeypatch.setattr(np, "matmul", count_threads)
     choose_blas("numpy")
-    for threads in (1, 2):
-        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+    with threadpool_limits(2, "blas"):
         torch.ones(2, 2) @ torch.ones(2, 2)
-    assert products == [{1}, {2}]
+    assert products == [{1}]
+
+
+@pytest.mark.parametrize("threads", [None, 2])
+def test_numpy_beside_more_of_torchs_threads_is_refused(text_model, threads):
+    with pytest.raises(UserError, match="blas=numpy needs threads=1"):
+        spec_for(text_model, blas="NumPy", threads=threads)
 
 
 def test_a_run_differs_only_by_rounding_and_the_next_run_is_torchs_again(tmp_path, text_model, products):
