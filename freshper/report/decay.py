@@ -35,9 +35,7 @@ class Condition(NamedTuple):
 
     @property
     def age(self) -> float:
-        """The mean over all that was replayed without decay."""
-        drifts = self.undecayed.drifts
-        return float(np.average([drift.age for drift in drifts], weights=[drift.draws for drift in drifts]))
+        return mean_age(self.undecayed)
 
     @property
     def at_default_tau(self) -> Arm | None:
@@ -52,6 +50,12 @@ class Condition(NamedTuple):
 
     def gain(self, arm: Arm) -> Estimate:
         return paired_estimate(arm, self.undecayed)
+
+
+def mean_age(arm: Arm) -> float:
+    """Over all that the arm replayed."""
+    drifts = arm.drifts
+    return float(np.average([drift.age for drift in drifts], weights=[drift.draws for drift in drifts]))
 
 
 def conditions_by_task(settings: Sequence[Setting]) -> list[list[Condition]]:

@@ -77,6 +77,17 @@ def test_the_table_sets_the_automatic_tau_against_the_best_fixed_one(study):
     ]
 
 
+def test_the_table_gives_the_mean_age_of_what_each_arm_replayed_if_it_was_measured(study):
+    add(study, math.inf, FLAT, [(900, 100, 1)])
+    add(study, 20, FLAT, [(4, 300, 1), (40, 100, 1)])
+    add(study, 100, FLAT, [])
+    add(study, None, FLAT, [(70, 100, 1)])
+    study.tables()
+    ages = [row["arm_age"] for row in study.rows("tables/decay.csv")]
+    assert [age and float(age) for age in ages] == [13, "", 70, 70]
+    assert "| τ = 20 − no decay | 3 | +0.000±0.000 | 13 |" in study.text("tables/decay.md")
+
+
 def test_arms_that_differ_in_more_than_decay_are_not_compared(study):
     add(study, math.inf, FLAT)
     add(study, 20, FLAT, capacity=64)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from freshper.report.decay import Condition, conditions_by_task
-from freshper.report.numbers import estimate_columns, interval, rounded
+from freshper.report.decay import Condition, conditions_by_task, mean_age
+from freshper.report.numbers import ABSENT, estimate_columns, interval, rounded
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, paired_estimate, shared_seeds
 from freshper.report.stored.records import swept_columns
 from freshper.report.study import Arm, Setting, with_values
@@ -14,6 +14,7 @@ NOTES = [
     f"decay. From {SEEDS_FOR_INTERVAL} seeds up, ± is its Student-t 95% interval, with no allowance for "
     "the other rows.",
     "The best fixed τ is picked on these same runs, so its row is biased against the automatic τ.",
+    "The mean age is that of the episodes which the row's first arm replayed.",
 ]
 
 
@@ -23,13 +24,16 @@ def decay_table(settings: Sequence[Setting]) -> Table | None:
         rows = []
         for name, arm, other in _comparisons(one):
             gain, seeds = paired_estimate(arm, other), len(shared_seeds(arm, other))
-            rows.append([name, str(seeds), interval(gain, 3, "+")])
+            arm_age = mean_age(arm) if arm.drifts else None
+            rows.append(
+                [name, str(seeds), interval(gain, 3, "+"), ABSENT if arm_age is None else f"{arm_age:,.0f}"]
+            )
             arms = {"env": one.setting.spec.env, "arm": arm.identifier, "other": other.identifier}
             measured = {"age": rounded(one.age), "seeds": seeds} | estimate_columns({"gain": gain}, ["gain"])
-            records.append(arms | measured | swept_columns(one.values))
+            records.append(arms | measured | {"arm_age": rounded(arm_age)} | swept_columns(one.values))
         age = f"without decay, a replayed episode is {one.age:,.0f} {one.undecayed.age_unit} old on average"
         sections.append(Section(with_values(one.setting.title, one.values), age, rows))
-    header = ("Arms", "Seeds", "Difference")
+    header = ("Arms", "Seeds", "Difference", "Mean age")
     return Table("What decay adds", header, sections, NOTES, records) if sections else None
 
 
