@@ -1,5 +1,5 @@
 # When does decay matter? docs/staleness.md is its protocol.
-# It takes about six hours on two cores: run and publish a setting or a seed at a time.
+# It takes about five hours on two cores: run and publish a setting or a seed at a time.
 scale: mini
 envs: &envs [sokoban_simple, gsm8k]
 methods: &methods [freshper, freshper_auto]
