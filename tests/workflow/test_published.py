@@ -55,7 +55,11 @@ def finals(arm):
 
 def difference(arm, other):
     """The settings and the effect with Welch's interval, worked out without the report's code."""
-    by_setting = (finals(arm) - finals(other)).dropna().drop(CONTROLS, errors="ignore").groupby("env")
+    return across_settings((finals(arm) - finals(other)).dropna().drop(CONTROLS, errors="ignore"))
+
+
+def across_settings(gains):
+    by_setting = gains.groupby("env")
     variances = by_setting.sem() ** 2
     freedom = variances.sum() ** 2 / (variances**2 / (by_setting.size() - 1)).sum()
     mean = by_setting.mean().mean()
@@ -110,6 +114,21 @@ def test_staleness_has_the_leaderboards_winners_and_start_weights_in_the_manuals
     page = (ROOT / "docs/staleness.md").read_text()
     assert all(row in page for row in conditions) and list(conditions.values()) == [2 * 5 * 5] * 6
     assert f"| {len(specs)} runs |" in page
+
+
+def test_the_quoted_effects_of_decay_follow_from_the_curves():
+    curves = pd.read_csv(ROOT / "results/published/staleness/curves.csv").query("method != 'on_policy'")
+    last = curves[curves.iteration == curves["swept.iterations"]]
+
+    def success(condition, arm):
+        return last.query(f"{condition} and ({arm})").set_index(["env", "seed"]).success
+
+    oldest, youngest = "iteration == 400 and `swept.replay_updates` == 8", "`swept.capacity` == 512"
+    default = "env == 'gsm8k' and tau == 100 or env == 'sokoban_simple' and tau == 10"
+    old, young = (success(one, default) - success(one, "tau == inf") for one in (oldest, youngest))
+    automatic = success(oldest, "method == 'freshper_auto'") - success(oldest, default)
+    quoted = re.findall(r"\| D\d\. [^|]+ \| ([^|]+) \|", (ROOT / "docs/staleness.md").read_text())
+    assert quoted == [across_settings(gains)[1] for gains in (old, old - young, automatic)]
 
 
 @pytest.mark.parametrize("page", PAGES)
