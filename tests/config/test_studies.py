@@ -26,7 +26,7 @@ def arms(specs):
 
 @pytest.mark.parametrize("name", project.yaml_files("workflow/studies"))
 def test_every_shipped_study_expands(name):
-    if name == "pretrained":
+    if name.startswith("pretrained"):
         pytest.importorskip("reasoning_gym")
     assert len(Study.load(name).runs()) >= 3
 
