@@ -13,6 +13,9 @@ from freshper.report.chosen import draw_chosen
 from freshper.report.effort import EFFORTS
 from freshper.report.stored.origins import unpack_specs
 
+# The same arms, tuned at two scales: `figures` shows whether one predicts the other.
+_PRETRAINED, _MINIATURE = RESULTS / "published/pretrained", RESULTS / "published/leaderboard"
+
 
 def report(
     study: Annotated[str, Argument(help="A study's name or its results folder.")] = "quick",
@@ -62,7 +65,11 @@ def redraw_published(against: str = "iterations") -> str:
             f"Nothing to draw yet: no study under {RESULTS}/ has curves. Run one with `snakemake --cores 2`. "
             "The published results come with a clone of the project."
         )
-    return "\n\n".join(_drawn(path.parent, against) for path in curves)
+    folders = [path.parent for path in curves]
+    drawn = [_drawn(folder, against) for folder in folders]
+    if {_PRETRAINED, _MINIATURE} <= set(folders):
+        drawn.append(_beside(_PRETRAINED, _MINIATURE))
+    return "\n\n".join(drawn)
 
 
 def _drawn(folder: Path, against: str) -> str:

@@ -1,5 +1,6 @@
 """The committed tables, and the figures that the docs quote, against the committed curves."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from scipy import stats
 from support import ROOT, command
 
@@ -27,6 +29,7 @@ ASYNC = ROOT / "results/published/async_cpu"
 LEADERBOARD = ROOT / "results/published/leaderboard"
 TUNED_SETTINGS = ["gsm8k", "sokoban_simple", "frozenlake_vlm"]
 TUNED_ROW = r"\| (`[^|]+) − (`[^|]+) \|" + r" (\S+ ± \S+) \|" * len(TUNED_SETTINGS)
+PRETRAINED_ROW = r"\| (`[^|]+) − (`[^|]+) \| (\d) of 8 \| (\S+ ± \S+) \|"
 PAGES = ["README.md", "docs/results.md"]
 CONTROLS = ["gsm8k", "cliffwalking"]
 
@@ -80,7 +83,7 @@ def test_every_quoted_difference_follows_from_the_curves(page):
     for arm, other, *quoted in rows:
         assert tuple(quoted) == difference(arm, other), (arm, other)
     if page == "README.md":  # and it has no other figure of that kind
-        tuned = len(TUNED_SETTINGS) * len(re.findall(TUNED_ROW, text))
+        tuned = len(TUNED_SETTINGS) * len(re.findall(TUNED_ROW, text)) + len(re.findall(PRETRAINED_ROW, text))
         assert len(re.findall(r"\b0\.\d{3}", text)) == 3 * len(rows) + 2 * tuned
 
 
@@ -97,6 +100,44 @@ def test_every_quoted_tuned_difference_follows_from_the_curves(page):
         gains = success[arm] - success[other]
         expected = [with_interval(gains[env], 3).replace("-", "−") for env in TUNED_SETTINGS]
         assert quoted == expected, (arm, other)
+
+
+def pretrained_finals():
+    """Final success by seed and arm, with the arms named as the docs name them."""
+    arms = {}
+    for study, rate in (("pretrained", ""), ("pretrained_baseline", " at 2e-5")):
+        last = pd.read_csv(ROOT / f"results/published/{study}/curves.csv").query("iteration == 60")
+        assert set(last.eval_episodes) == {512}
+        arms |= {
+            f"`{method}`{rate}": runs.set_index("seed").success for method, runs in last.groupby("method")
+        }
+    return pd.DataFrame(arms).sort_index()
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/pretrained.md"])
+def test_every_quoted_pretrained_difference_follows_from_the_curves(page):
+    success = pretrained_finals()
+    rows = re.findall(PRETRAINED_ROW, (ROOT / page).read_text())
+    assert len(rows) >= 2
+    for arm, other, *quoted in rows:
+        gains = (success[arm] - success[other]).dropna()
+        assert quoted == [str(len(gains)), with_interval(gains, 3).replace("-", "−")], (arm, other)
+
+
+def test_the_manual_lists_every_pretrained_run():
+    page = (ROOT / "docs/pretrained.md").read_text()
+    for arm, runs in pretrained_finals().items():
+        assert (
+            f"| {arm} | {', '.join(f'{final:.2f}' for final in runs.dropna())} | {runs.mean():.2f} |" in page
+        )
+
+
+def test_the_check_on_the_pretrained_baseline_changes_only_its_learning_rate():
+    pytest.importorskip("reasoning_gym")
+    runs = json.loads((ROOT / "results/published/pretrained/provenance.json").read_text())["runs"]
+    tuned = yaml.safe_load(runs["needle_haystack/on_policy/seed0"]["spec"])
+    [check] = Study.load("pretrained_baseline", {"seeds": 1}).runs().values()
+    assert yaml.safe_load(check.to_yaml()) == tuned | {"learning_rate": 2e-5} != tuned
 
 
 def test_staleness_has_the_leaderboards_winners_and_start_weights_in_the_manuals_conditions():
