@@ -4,5 +4,3 @@ extends: pretrained
 methods: on_policy
 tune: null
 learning_rate: 2e-5  # the pilot's
-advantage_clip: 20
-group_size: 4
