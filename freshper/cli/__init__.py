@@ -1,7 +1,6 @@
 """The command line, with a file for each command."""
 
 import logging
-import os
 import sys
 from collections.abc import Iterable
 from importlib import metadata
@@ -11,6 +10,7 @@ from typing import Annotated
 import typer
 
 from freshper.errors import UserError
+from freshper.process import is_first_rank
 
 COMMANDS = {
     "train": "train:train",
@@ -55,7 +55,7 @@ def main() -> None:
     handler = logging.StreamHandler(_CurrentStderr())
     log.addHandler(handler)
     log.propagate = False
-    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
+    log.setLevel(logging.INFO if is_first_rank() else logging.WARNING)
     try:
         # A command does not wait for the imports of the others.
         build_app(COMMANDS.keys() & sys.argv[1:2] or COMMANDS)()

@@ -11,6 +11,7 @@ from freshper.envs import env_factory
 from freshper.envs.questions import Questions
 from freshper.errors import UserError
 from freshper.own_code import code_fingerprint
+from freshper.process import is_first_rank
 from freshper.runs import provenance
 from freshper.runs.continuing import carry_over, check_spec
 from freshper.runs.folder import RunFolder
@@ -26,7 +27,7 @@ def train(spec: RunSpec, folder: RunFolder) -> None:
     """Start, resume or confirm the run."""
     began = time.monotonic()
     _refuse_foreign_files(folder)
-    is_main_process = os.environ.get("RANK", "0") == "0"
+    is_main_process = is_first_rank()
     if is_main_process:
         check_spec(folder, spec, _CURE)
     if folder.is_finished() and RunSpec.read(folder.spec_file).iterations == spec.iterations:

@@ -2,13 +2,13 @@
 
 import json
 import logging
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from freshper.errors import Diverged
 from freshper.io import write_text
+from freshper.process import is_first_rank
 from freshper.runs.folder import RunFolder
 from freshper.tuning.records import SEARCH
 
@@ -23,7 +23,7 @@ def losing_if_it_diverges(folder: RunFolder) -> Iterator[None]:
     except Diverged as error:
         if not (folder.path.resolve().parent / SEARCH).exists():
             raise
-        if os.environ.get("RANK", "0") == "0":
+        if is_first_rank():
             log.warning("This trial diverged, and loses: %s", error)
             shutil.rmtree(folder.checkpoints, ignore_errors=True)
             folder.error_file.unlink(missing_ok=True)

@@ -1,6 +1,5 @@
 """A sampler's own process: it plays what the learner orders, in turn, with the weights that come along."""
 
-import ctypes
 import os
 import signal
 import sys
@@ -12,16 +11,14 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from freshper.errors import UserError
+from freshper.process import die_with_parent
 
 if TYPE_CHECKING:
     from freshper.training.samplers.line import Line
 
-_PR_SET_PDEATHSIG = 1
-
 
 def main(number: int, parent: int, file: str | None) -> None:
-    if sys.platform == "linux":  # elsewhere, the broken line ends it
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()  # off Linux, the broken line ends it
     if os.getppid() != parent:
         return
     signal.signal(signal.SIGTERM, lambda *_: None)  # the notice is the learner's to act on
