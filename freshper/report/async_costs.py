@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from freshper.report.arm import Arm, least_changed
 from freshper.report.effort import Effort
 from freshper.report.methods import BASELINE
-from freshper.report.study import Arm, Setting, least_changed
+from freshper.report.study import Setting
 
 
 class _DeviceTime(Effort):

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from freshper.report.arm import Arm
 from freshper.report.statistics import Estimate, paired_estimate, shared_seeds
-from freshper.report.study import Arm, Setting, Values
+from freshper.report.study import Setting
+from freshper.report.values import Values
 
 AGE_KEYS = ("iterations", "capacity", "replay_updates")  # they decide how old replayed episodes get
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshper.errors import UserError
-from freshper.report.study import Arm
+from freshper.report.arm import Arm
 
 # The cost of generating an episode over that of training on it: Arnal et al. (arXiv 2604.08706).
 MU = 5.3

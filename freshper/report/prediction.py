@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from freshper.errors import UserError
+from freshper.report.arm import Arm
 from freshper.report.methods import BASELINE
 from freshper.report.numbers import counted
 from freshper.report.statistics import Estimate, gains_over_baseline, weighted_sum
 from freshper.report.stored.loading import load_study
-from freshper.report.study import Arm, Setting, methods_of
+from freshper.report.study import Setting, methods_of
 
 
 class Side(NamedTuple):

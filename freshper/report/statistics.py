@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr, stdtrit
 
+from freshper.report.arm import Arm
 from freshper.report.methods import BASELINE
-from freshper.report.study import Arm, Setting
+from freshper.report.study import Setting
 
 SEEDS_FOR_INTERVAL = 3
 RESAMPLES = 2000

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from freshper.report.arm import Arm, least_changed, plainest, values_of, varied_keys
 from freshper.report.async_costs import asynchronous_arms, best_balanced, synchronous_baseline
 from freshper.report.claims.measures import final
 from freshper.report.decay import Condition
 from freshper.report.numbers import counted
-from freshper.report.study import Arm, Setting, least_changed, plainest, spelled, values_of, varied_keys
+from freshper.report.study import Setting
+from freshper.report.values import spelled
 
 
 class Comparison(NamedTuple):

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from freshper.report.arm import Arm
 from freshper.report.claims.comparisons import Chooser, Comparison, minus, tau_grid
 from freshper.report.claims.measures import Measure, final
 from freshper.report.claims.verdicts import Evidence, Finding
 from freshper.report.decay import Condition, conditions_by_task
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, shared_seeds, weighted_sum
-from freshper.report.study import Arm, Setting
+from freshper.report.study import Setting
 
 Gather = Callable[[Sequence[Setting]], Evidence]
 Among = Callable[[Setting], bool]

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from freshper.report.arm import Arm
 from freshper.report.effort import Effort
 from freshper.report.stored.records import DriftRecord
-from freshper.report.study import Arm
 
 Measure = Callable[[Sequence[Arm], list[int]], np.ndarray]
 """Its result is shaped (arms, seeds)."""

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from freshper.report.arm import Arm, grouped, plainest, tau_distance
 from freshper.report.claims import paper
 from freshper.report.effort import Effort
 from freshper.report.figures.curves import Curves
 from freshper.report.figures.pages import Page, ablation, curves_page
 from freshper.report.methods import BASELINE, CONTROLS, is_users_own
-from freshper.report.study import Arm, Setting, grouped, plainest, tau_distance
+from freshper.report.study import Setting
 
 MOST_CURVES = 5  # more bands than this hide each other
 BESIDE_REFERENCES = MOST_CURVES - 2  # on-policy and FreshPER take two

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from freshper.report.arm import Arm, grouped, varied_keys
 from freshper.report.effort import Effort
 from freshper.report.figures.panels import (
     DASHES,
@@ -19,7 +20,7 @@ from freshper.report.figures.panels import (
     tau_note,
 )
 from freshper.report.statistics import band
-from freshper.report.study import Arm, grouped, spelled, varied_keys
+from freshper.report.values import spelled
 
 MARKERS_PER_CURVE = 6
 

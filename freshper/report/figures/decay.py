@@ -9,12 +9,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
+from freshper.report.arm import FEWEST_DRAWS, Arm
 from freshper.report.decay import AGE_KEYS, Condition, conditions_by_task
 from freshper.report.figures.cells import WORSE_TO_BETTER, draw_cell, frame_cells
 from freshper.report.figures.pages import Page, seed_counts, seeds_text
 from freshper.report.figures.panels import Panel
 from freshper.report.numbers import number
-from freshper.report.study import FEWEST_DRAWS, Arm, Setting, spelled
+from freshper.report.study import Setting
+from freshper.report.values import spelled
 
 SMALLEST_FULL_COLOUR = 0.1  # or the noise of a map without any effect would look like one
 STALE_TO_FRESH = LinearSegmentedColormap.from_list("ess", ["#B79AD0", "#FFFFFF"])

@@ -7,12 +7,14 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.typing import ColorType
 
+from freshper.report.arm import Arm, grouped, values_of
 from freshper.report.figures.cells import WORSE_TO_BETTER, draw_cell, frame_cells
 from freshper.report.figures.panels import Panel, Stroke, label_values, lacking_seeds
 from freshper.report.methods import BASELINE
 from freshper.report.numbers import ABSENT, interval, places_for
 from freshper.report.statistics import band, summaries
-from freshper.report.study import Arm, Setting, grouped, shown, spelled, values_of, with_values
+from freshper.report.study import Setting
+from freshper.report.values import shown, spelled, with_values
 from freshper.swept import short_key
 
 TAU = "τ"  # to a heat map, one more swept key
@@ -89,7 +91,7 @@ class HeatMap(Panel):
             score = summaries(arm, self.setting.spec.metric)["final"]
             places = 3 if self.setting.spec.metric == "success" else min(2, places_for([score]))
             lines = interval(score, places).replace("±", " ±").split()
-        lines += [f"{len(arm.curves)}/{arm.planned_seeds} seeds"] * arm.is_unfinished
+        lines += [f"{arm.seeds_text} seeds"] * arm.is_unfinished
         draw_cell(axes, (x, y), lines, colour, min(6.5, 32 / columns))
 
 

@@ -10,7 +10,8 @@ from freshper.report.figures.pages import Page
 from freshper.report.figures.panels import lacking_seeds, tau_note
 from freshper.report.figures.rows import Rows, shortened
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, estimate, gains_over_baseline
-from freshper.report.study import Setting, spelled
+from freshper.report.study import Setting
+from freshper.report.values import spelled
 
 _BESIDE = 0.3  # from a mean to its seeds, in rows
 

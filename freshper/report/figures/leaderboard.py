@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from matplotlib.axes import Axes
 
+from freshper.report.arm import Arm
 from freshper.report.effort import Effort
 from freshper.report.figures.arms import MOST_CURVES
 from freshper.report.figures.curves import Curves
@@ -13,7 +14,6 @@ from freshper.report.figures.panels import Stroke, lacking_seeds
 from freshper.report.figures.rows import Rows, shortened
 from freshper.report.leaderboard.entrants import Lineup
 from freshper.report.leaderboard.rankings import Board, Ranking, Standing
-from freshper.report.study import Arm
 
 MOST_PANELS = 4
 _BELOW = 0.3  # from the mark at equal episodes to that at equal compute, in rows

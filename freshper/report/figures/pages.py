@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from freshper.report.arm import Arm
 from freshper.report.effort import Effort
 from freshper.report.figures.curves import Curves
 from freshper.report.figures.panels import Panel
 from freshper.report.numbers import span
 from freshper.report.statistics import SEEDS_FOR_INTERVAL
-from freshper.report.study import REHEARSAL, Arm, Setting
+from freshper.report.study import REHEARSAL, Setting
 
 
 @dataclass(frozen=True)

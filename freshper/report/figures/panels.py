@@ -10,8 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.ticker import MaxNLocator
 
+from freshper.report.arm import Arm, varied_keys
 from freshper.report.methods import LINE_MARKERS
-from freshper.report.study import Arm, Setting, spelled, varied_keys
+from freshper.report.study import Setting
+from freshper.report.values import spelled
 
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
 
@@ -87,7 +89,7 @@ def lacking_seeds(arms: Mapping[str, Arm]) -> list[str]:
     unfinished = defaultdict(list)
     for label, arm in arms.items():
         if arm.is_unfinished:
-            unfinished[f"{len(arm.curves)}/{arm.planned_seeds}"].append(label)
+            unfinished[arm.seeds_text].append(label)
     return [f"{count} seeds: {', '.join(labels)}" for count, labels in sorted(unfinished.items())]
 
 

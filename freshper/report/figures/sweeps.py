@@ -6,22 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from freshper.report.arm import Arm, grouped, least_changed, plainest, values_of, varied_keys
 from freshper.report.effort import EFFORTS, Effort
 from freshper.report.figures.finals import TAU, Finals, HeatMap, lead
 from freshper.report.figures.pages import Page, ablation, curves_page, seed_counts, seeds_text
 from freshper.report.figures.panels import Panel
 from freshper.report.methods import BASELINE
 from freshper.report.statistics import SEEDS_FOR_INTERVAL
-from freshper.report.study import (
-    Arm,
-    Setting,
-    grouped,
-    least_changed,
-    methods_of,
-    plainest,
-    values_of,
-    varied_keys,
-)
+from freshper.report.study import Setting, methods_of
 
 NAMED_BY_THE_SWEEP = ("heatmap_", "sweep_")
 IN_THE_WINDOW_FIGURE = ("window", "coefficients")

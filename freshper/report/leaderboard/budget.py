@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from freshper.report.arm import Arm
 from freshper.report.effort import Effort
-from freshper.report.study import Arm, Setting
+from freshper.report.study import Setting
 
 
 def common_budget(arms: Iterable[Arm], effort: Effort) -> float:

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from freshper.errors import UserError
+from freshper.report.arm import Arm
 from freshper.report.effort import Effort
 from freshper.report.leaderboard.budget import at_budget, common_budget, sets_of_settings
 from freshper.report.leaderboard.entrants import find_arm
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, shared_seeds, weighted_sum
-from freshper.report.study import Arm, Setting
+from freshper.report.study import Setting
 
 
 class Pair(NamedTuple):

@@ -6,8 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from freshper.errors import UserError, choose, unknown
+from freshper.report.arm import Arm
 from freshper.report.methods import distinct_styles
-from freshper.report.study import Arm, Setting, methods_of, with_values
+from freshper.report.study import Setting, methods_of
+from freshper.report.values import with_values
 from freshper.swept import short_key
 
 

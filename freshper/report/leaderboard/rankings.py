@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from freshper.report.arm import Arm
 from freshper.report.effort import EFFORTS, Effort
 from freshper.report.leaderboard.budget import at_budget, common_budget, sets_of_settings
 from freshper.report.leaderboard.entrants import Entrant, Lineup
 from freshper.report.leaderboard.ranks import beats, rank_ranges, tie_letters
 from freshper.report.numbers import ABSENT, places_for
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, Estimate, weighted_sum
-from freshper.report.study import Arm, Setting
+from freshper.report.study import Setting
 
 
 @dataclass(frozen=True)

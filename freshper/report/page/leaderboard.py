@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from freshper.report.arm import Arm
 from freshper.report.effort import EFFORTS
 from freshper.report.leaderboard.rankings import Board, Ranking, Standing
 from freshper.report.methods import BASELINE
 from freshper.report.statistics import band
-from freshper.report.study import Arm
 from freshper.report.tables.leaderboard import cells, details, verdict
 
 MOST_NAMED = 3

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from freshper.errors import UserError
+from freshper.report.arm import Arm
 from freshper.report.methods import MethodStyle, default_style, distinct_styles, method_order
 from freshper.report.stored.csv_files import REBUILD, compressed, read_csv
 from freshper.report.stored.records import TRIALS, DriftRecord, Point, R, Run, Sample
 from freshper.report.stored.samples import read_samples
-from freshper.report.study import Arm, Setting, Values, value_order
+from freshper.report.study import Setting
+from freshper.report.values import Values, value_order
 from freshper.swept import splits_a_setting
 
 SETTING_ORDER = (

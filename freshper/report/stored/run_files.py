@@ -57,7 +57,6 @@ ADDED_SINCE_FORMAT_1 = {
     **{"ratio_clip_high": None, "dual_clip": None, "scale_rewards": True, "scale_epsilon": 0.0},
 }
 """A run that finished before a key existed behaved as its default does."""
-YAML_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ def read_spec(path: Path) -> dict[str, Any]:
 
 def parse_spec(text: bytes, path: Path) -> dict[str, Any]:
     spec: dict[str, Any] = ADDED_SINCE_FORMAT_1 | parse_mapping(
-        text, partial(yaml.load, Loader=YAML_LOADER), str(path), RETRAIN
+        text, partial(yaml.load, Loader=yaml.CSafeLoader), str(path), RETRAIN
     )
     check_format(path, spec.get("format"), NEWEST_FORMATS["spec"], RETRAIN)
     for key, parts in {

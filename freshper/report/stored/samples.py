@@ -11,10 +11,10 @@ from PIL import Image
 
 from freshper.errors import UserError, check_format
 from freshper.io import json_rows, write_text
+from freshper.report.arm import tau_distance
 from freshper.report.methods import BASELINE, method_order
 from freshper.report.stored.csv_files import REBUILD
 from freshper.report.stored.records import FORMAT, Run, Sample, parse
-from freshper.report.study import tau_distance
 from freshper.swept import splits_a_setting
 
 METHODS_SHOWN, EPISODES, TURNS, LETTERS, PIXELS = 2, 2, 12, 1000, 160

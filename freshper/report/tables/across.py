@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from freshper.report.arm import Arm
 from freshper.report.methods import BASELINE
 from freshper.report.numbers import counted, estimate_columns, interval
 from freshper.report.statistics import (
@@ -13,7 +14,7 @@ from freshper.report.statistics import (
     probability_of_improvement,
     shared_seeds,
 )
-from freshper.report.study import Arm, Setting, methods_of
+from freshper.report.study import Setting, methods_of
 from freshper.report.tables.markup import Section, Table
 
 COLUMNS = {

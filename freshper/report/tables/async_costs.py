@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from freshper.report import async_costs as costs
+from freshper.report.arm import Arm
 from freshper.report.effort import MU
 from freshper.report.numbers import ABSENT, estimate_columns, interval, number, rounded
 from freshper.report.statistics import estimate
 from freshper.report.stored.records import swept_columns
-from freshper.report.study import Arm, Setting
+from freshper.report.study import Setting
 from freshper.report.tables.markup import Section, Table
 
 CAPTION = "The cost of an update when samplers generate while the learner trains"

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from freshper.report.arm import Arm
 from freshper.report.effort import EFFORTS
 from freshper.report.leaderboard.budget import sets_of_settings
 from freshper.report.leaderboard.differences import Difference, Pair, difference, differences
 from freshper.report.methods import BASELINE
 from freshper.report.numbers import ABSENT, number, rounded
 from freshper.report.statistics import SEEDS_FOR_INTERVAL
-from freshper.report.study import REHEARSAL, Arm, Setting
+from freshper.report.study import REHEARSAL, Setting
 from freshper.report.tables.markup import Section, Table
 
 COLUMNS = ("Seeds", "Difference", "95% interval")

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from freshper.report.arm import Arm
 from freshper.report.methods import BASELINE
 from freshper.report.numbers import counted, estimate_columns, interval
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, Estimate, estimate, final_measures, shared_seeds
 from freshper.report.stored.records import swept_columns
-from freshper.report.study import LAST, Arm, Setting
+from freshper.report.study import LAST, Setting
 from freshper.report.tables import cut_short
 from freshper.report.tables.markup import Section, Table
 
@@ -97,7 +98,7 @@ def _details(setting: Setting) -> str:
 
 def _cells(row: ArmFinals, measures: list[str]) -> list[str]:
     arm = row.arm
-    cells = [arm.full_name, str(len(arm.curves)) + f"/{arm.planned_seeds}" * arm.is_unfinished]
+    cells = [arm.full_name, arm.seeds_text]
     for name in measures:
         gain = "" if row.paired_seeds is None else interval(row.gains.get(name), 3, "+")
         cells += [interval(row.finals.get(name), 3), gain]

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
+from freshper.report.arm import Arm
 from freshper.report.claims import paper
 from freshper.report.methods import default_style, is_users_own
 from freshper.report.numbers import ABSENT, estimate_columns, interval, number
 from freshper.report.statistics import Estimate, summaries
 from freshper.report.stored.records import swept_columns
-from freshper.report.study import Arm, Setting, methods_of
+from freshper.report.study import Setting, methods_of
 from freshper.report.tables.cut_short import cut_short_notes
 from freshper.report.tables.markup import Section, Table
 

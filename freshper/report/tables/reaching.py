@@ -5,12 +5,13 @@ from math import isinf
 
 import numpy as np
 
+from freshper.report.arm import Arm
 from freshper.report.effort import EFFORTS
 from freshper.report.methods import BASELINE
 from freshper.report.numbers import ABSENT, number, rounded
 from freshper.report.statistics import MedianInterval, median_interval, spent_to_reach
 from freshper.report.stored.records import swept_columns
-from freshper.report.study import Arm, Setting
+from freshper.report.study import Setting
 from freshper.report.tables.markup import Section, Table
 
 HEADER = ("Method", "Target", "Reached", "Episodes", "Compute", "Confidence")

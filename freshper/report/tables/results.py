@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
+from freshper.report.arm import Arm, grouped, varied_keys
 from freshper.report.leaderboard.entrants import main_arms
 from freshper.report.leaderboard.rankings import board
 from freshper.report.methods import BASELINE
@@ -21,11 +22,12 @@ from freshper.report.numbers import (
 )
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, Estimate, Gain, final_measures, gain, summaries
 from freshper.report.stored.records import swept_columns
-from freshper.report.study import LAST, Arm, Setting, grouped, spelled, varied_keys, with_values
+from freshper.report.study import LAST, Setting
 from freshper.report.tables import cut_short
 from freshper.report.tables.evaluation import TIMEOUTS, temperature_notes, timeout_notes
 from freshper.report.tables.leaderboard import summary
 from freshper.report.tables.markup import Section, Table
+from freshper.report.values import spelled, with_values
 
 HEADER = ("Method", "τ", "Seeds", "Start", "Final", "Peak", "Mean", "Δ final", "Δ peak", "Also final")
 SWEEP_HEADER = ("Method", "τ", "Seeds", "Final", "Mean", "Δ final", "Δ mean")
@@ -156,7 +158,7 @@ def _cells(setting: Setting, rows: list[ArmResults]) -> Iterator[dict[str, str]]
         yield {
             "Method": with_values(arm.name, {key: arm.swept[key] for key in varied}),
             "τ": arm.tau_text,
-            "Seeds": f"{len(arm.curves)}/{arm.planned_seeds}" if arm.is_unfinished else str(len(arm.curves)),
+            "Seeds": arm.seeds_text,
             "Start": number(row.summaries["start"].mean, places) if arm.curves else ABSENT,
             **results(row.summaries),
             **(_gain_cells(row.gain, places) if row.gain else {}),
