@@ -1,5 +1,5 @@
 # Does replay help a pretrained model? docs/pretrained.md is its protocol.
-# It takes about fifteen hours on two cores, and needs the reasoning-gym extra.
+# It takes about thirteen hours on two cores, and needs the reasoning-gym extra.
 scale: small
 envs: needle_haystack
 methods: [on_policy, batch_per, per, freshper, freshper_auto]
