@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -37,3 +38,9 @@ def vision_model():
     """A Qwen2.5-VL that has learnt little more than the form of a move."""
     keys = {"until": "valid", "reaches": 0.7, "check_episodes": 16, "batch_size": 8, "learning_rate": 3e-3}
     return _start_weights("frozenlake_vlm", warm_start=keys)
+
+
+@pytest.fixture
+def importable_helpers(monkeypatch):
+    """Lets other processes import this folder's modules."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)

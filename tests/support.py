@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -182,3 +183,23 @@ class PictureToss(CoinToss):
 def write_setting(project, name, environment, rules):
     (project / "envs").mkdir(exist_ok=True)
     (project / f"envs/{name}.yaml").write_text(json.dumps({"environment": environment, "rules": rules}))
+
+
+def figure_text(figure):
+    """A figure's titles and caption, on one line."""
+    return " ".join(" ".join(text.get_text() for text in figure.texts).split())
+
+
+def wait_for(condition, process):
+    while not condition():
+        assert process.poll() is None, "the process ended early"
+        time.sleep(0.005)
+
+
+def ids(episodes):
+    return [episode.id for episode in episodes]
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))

@@ -5,12 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 
 import psutil
 import pytest
-from support import BIN, ROOT, assert_same_run, assignments, command, metrics
+from support import BIN, ROOT, assert_same_run, assignments, command, metrics, wait_for
 
 pytestmark = pytest.mark.slurm
 RUN = "runs/frozenlake/freshper-tau10/seed0"
@@ -49,12 +48,6 @@ def image(tmp_path, monkeypatch):
 
 def slurm(*words):
     return subprocess.check_output(words, text=True).strip()
-
-
-def wait_for(condition, sweep):
-    while not condition():
-        assert sweep.poll() is None, "Snakemake ended early"
-        time.sleep(0.05)
 
 
 @contextmanager

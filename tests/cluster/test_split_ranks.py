@@ -1,9 +1,7 @@
 """Samplers as the last ranks of torchrun, beside a learner of several ranks."""
 
-import os
-
 import pytest
-from support import ROOT, command, metrics, spec_for, train, write_setting
+from support import command, metrics, spec_for, train, write_setting
 from unsteady import SETTING, left_behind, mark_new_processes, set_trap
 
 from freshper.runs.folder import RunFolder
@@ -12,9 +10,9 @@ pytestmark = pytest.mark.engines
 MEETING = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
 
+@pytest.mark.usefixtures("importable_helpers")
 def test_zero_3_saves_when_a_sampler_freezes_and_goes_on_without_any(text_model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
     mark_new_processes(monkeypatch)
     write_setting(tmp_path, *SETTING)
     keys, run = (

@@ -1,29 +1,25 @@
-import os
 from pathlib import Path
 
 import pytest
-from support import RIVALS, ROOT, STALE_LOSSES, WAYS_TO_TRAIN
+from support import RIVALS, STALE_LOSSES, WAYS_TO_TRAIN
 
-pytestmark = pytest.mark.engines
+pytestmark = [pytest.mark.engines, pytest.mark.usefixtures("importable_helpers")]
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_every_zero_stage_matches_the_torch_learner(torchrun, ranks, text_model, vision_model, tmp_path):
     script = Path(__file__).with_name("zero_checks.py")
-    env = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
-    assert torchrun(ranks, script, text_model, vision_model, tmp_path, env=env).count("passed {") == 5 * ranks
+    assert torchrun(ranks, script, text_model, vision_model, tmp_path).count("passed {") == 5 * ranks
 
 
 def test_every_method_and_backbone_trains_and_resumes_on_two_ranks(torchrun, vision_model, tmp_path):
     script = Path(__file__).with_name("method_checks.py")
-    env = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
-    assert torchrun(2, script, vision_model, tmp_path, env=env).count("passed ") == 2 * len(WAYS_TO_TRAIN)
+    assert torchrun(2, script, vision_model, tmp_path).count("passed ") == 2 * len(WAYS_TO_TRAIN)
 
 
 def test_the_rivals_and_their_losses_on_two_ranks_with_vllm_and_pictures(torchrun, vision_model, tmp_path):
     script = Path(__file__).with_name("rival_checks.py")
-    env = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
-    printed = torchrun(2, script, vision_model, tmp_path, env=env)
+    printed = torchrun(2, script, vision_model, tmp_path)
     assert printed.count("passed ") == 2 * len([*RIVALS, "batch_per", *STALE_LOSSES])
 
 

@@ -2,11 +2,10 @@ import json
 import os
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
-from support import BIN, ROOT, SHORT, assert_same_run, assignments, command, metrics
+from support import BIN, SHORT, assert_same_run, assignments, command, metrics, wait_for
 
 pytestmark = pytest.mark.engines
 SETTINGS = {"text": "frozenlake", "vision": "frozenlake_vlm"}
@@ -18,9 +17,10 @@ def train_words(kind, model, folder, **keys):
 
 
 @pytest.mark.parametrize("kind", SETTINGS)
+@pytest.mark.usefixtures("importable_helpers")
 def test_vllm_scores_as_transformers_does_through_weight_syncs(request, kind, tmp_path):
-    script, env = Path(__file__).with_name("vllm_checks.py"), os.environ | {"PYTHONPATH": str(ROOT / "tests")}
-    assert "passed" in command("python", script, request.getfixturevalue(f"{kind}_model"), tmp_path, env=env)
+    script = Path(__file__).with_name("vllm_checks.py")
+    assert "passed" in command("python", script, request.getfixturevalue(f"{kind}_model"), tmp_path)
 
 
 @pytest.mark.parametrize("kind", SETTINGS)
@@ -58,9 +58,7 @@ def test_two_ranks_resume_exactly(torchrun, text_model, tmp_path):
 
     rows = tmp_path / "stopped/metrics.jsonl"
     with subprocess.Popen([BIN / "torchrun", *torchrun.place(2), *words("stopped")]) as first:
-        while not rows.exists() or rows.read_text().count("\n") < 4:
-            assert first.poll() is None
-            time.sleep(0.01)
+        wait_for(lambda: rows.exists() and rows.read_text().count("\n") >= 4, first)
         first.send_signal(signal.SIGTERM)
     assert "Resuming after iteration" in torchrun(2, *words("stopped"))
     torchrun(2, *words("whole"))

@@ -6,17 +6,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import trainer_for, trajectory
+from support import ids, trainer_for, trajectory
 
 from freshper.replay import FifoBuffer
 
 
 def entries(successes):
     return [replace(trajectory(id=number), success=won) for number, won in enumerate(successes)]
-
-
-def ids(episodes):
-    return [episode.id for episode in episodes]
 
 
 @settings(derandomize=True, max_examples=50, deadline=None)

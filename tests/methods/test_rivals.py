@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 import torch
 from scripted import Scripted
-from support import RIVALS
+from support import RIVALS, ids
 
 from freshper.config.resolve import resolve
 from freshper.errors import UserError
@@ -15,10 +15,6 @@ from freshper.runs.needs import warn_of_unmet_needs
 
 PAIR = 0.7071  # ½ over the sample deviation of {0, 1}
 WON, LOST, MIXED = (1, 1), (0, 0), (1, 0)
-
-
-def ids(episodes):
-    return [episode.id for episode in episodes]
 
 
 def test_repo_replays_the_best_of_a_problems_last_two_visits_against_each_other():

@@ -63,17 +63,17 @@ class Study:
             "rules": {"slippery": changes.pop("slippery", False)},
         }
         swept = changes | ({"rules.slippery": True} if keys["rules"]["slippery"] else {})
+
+        def with_costs(row):
+            costs = {f"{name}_trained": ratio * row[name] for name in ("episodes", "tokens")}
+            costs |= {"time_total": row["time_total"] + 0.125}
+            return costs | ({"time_evaluate": 0.125} if "eval_score" in row else {})
+
         tau = 100 if method == "freshper" else None
         curve = [0.2, 0.3, final] if final is not None else []
         folder = self.add(method, curve, tau=tau, seed=seed, format=2, swept=swept, **keys | changes)
         if curve:
-            rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-            for row in rows:
-                row |= {"episodes_trained": ratio * row["episodes"], "tokens_trained": ratio * row["tokens"]}
-                row |= {"time_total": row["time_total"] + 0.125} | (
-                    {"time_evaluate": 0.125} if "eval_score" in row else {}
-                )
-            (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+            self.amend(folder, with_costs)
         if bins:
             names = ("iteration", "age", "draws", "kl", "ess", "clipped")
             bins = [dict(zip(names, values, strict=True)) for values in bins]
@@ -88,10 +88,10 @@ class Study:
                 self.add(method, [0.2, 0.3, float(final)], seed=seed, **spec | {"tau": tau})
 
     def amend(self, folder, change):
-        """Add `change(iteration)` to each row of a run's metrics."""
+        """Add `change(row)` to each row of a run's metrics."""
         path = folder / "metrics.jsonl"
         rows = [json.loads(line) for line in path.read_text().splitlines()]
-        path.write_text("".join(json.dumps(row | change(row["iteration"])) + "\n" for row in rows))
+        path.write_text("".join(json.dumps(row | change(row)) + "\n" for row in rows))
 
     def tables(self):
         """Write only the tables, which is quick."""

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from support import figure_text
 
 from freshper.errors import UserError
 from freshper.report import collect
@@ -11,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("figures")
 def add(study, method, *, seed=0, played=8, replayed=0, scored=0):
     totals = {"episodes": played, "episodes_replayed": replayed, "tokens_scored": scored}
     folder = study.add_swept(method, 0.5, ratio=2, seed=seed)
-    study.amend(folder, lambda i: {name: i * each for name, each in totals.items()})
+    study.amend(folder, lambda row: {name: row["iteration"] * each for name, each in totals.items()})
 
 
 def test_accounts_show_who_replayed_and_what_it_cost(study, figures):
@@ -26,7 +27,7 @@ def test_accounts_show_who_replayed_and_what_it_cost(study, figures):
     assert "| Uniform | 2 | 32 | 20 (only 1 of 2 runs) |" in table
     [axes] = figures["text"].axes
     assert list(axes.lines[1].get_xdata()) == pytest.approx([0, 1860, 3720])
-    assert "It counts sampled tokens" in " ".join(figures["text"].texts[0].get_text().split())
+    assert "It counts sampled tokens" in figure_text(figures["text"])
 
 
 def test_older_runs_have_no_such_totals_and_are_not_said_to_have_never_replayed(study):
@@ -46,7 +47,8 @@ def test_tables_say_when_arms_played_unequal_episodes(study):
 
 
 def test_iterations_that_a_method_sat_out_leave_the_surprisal_of_the_others(study):
-    study.amend(study.add("per", [0.1, 0.2, 0.3]), lambda i: {"surprisal": 0.5} if i == 1 else {})
+    folder = study.add("per", [0.1, 0.2, 0.3])
+    study.amend(folder, lambda row: {"surprisal": 0.5} if row["iteration"] == 1 else {})
     collect(study.folder)
     assert [row["surprisal"] for row in study.rows("curves.csv")] == ["", "0.5", ""]
 
@@ -54,7 +56,7 @@ def test_iterations_that_a_method_sat_out_leave_the_surprisal_of_the_others(stud
 def test_asynchronous_runs_keep_their_layout_and_their_waiting(study):
     study.add("on_policy", [0.1, 0.2, 0.3])
     folder = study.add("per", [0.1, 0.2, 0.3], lag=2, samplers=1)
-    study.amend(folder, lambda i: {"time_learner_idle": i / 10} if i else {})
+    study.amend(folder, lambda row: {"time_learner_idle": row["iteration"] / 10} if row["iteration"] else {})
     start = {"commit": None, "hardware": {"ranks": 3}}
     (folder / "provenance.json").write_text(json.dumps({"format": 1, "fingerprints": {}, "starts": [start]}))
     collect(study.folder)

@@ -36,10 +36,10 @@ class Garden:
         ratio = spec["replay_ratio"] if method == "fifo" else 1
         for seed in range(seeds):
             folder = self.study.add(method, (curve + jitter[seed, :5]).tolist(), seed=seed, **spec)
-            rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
             more = {"surprisal": surprisal * math.exp(jitter[seed, 5])}
-            rows = [row | more | {"episodes_trained": int(ratio * row["episodes"])} for row in rows]
-            (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+            self.study.amend(
+                folder, lambda row, more=more: more | {"episodes_trained": int(ratio * row["episodes"])}
+            )
             if bins:
                 (folder / "staleness.json").write_text(json.dumps({"format": 1, "bins": bins(seed)}))
 

@@ -5,16 +5,12 @@ import subprocess
 import sys
 
 import pytest
+from support import edit
 
 from freshper.errors import UserError
 from freshper.report import collect, draw
 
 CURVE = [0.2, 0.6, 0.4]
-
-
-def replace(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
 
 
 def test_curves_hold_each_evaluation_with_its_progress_and_measures(study):
@@ -34,9 +30,7 @@ def test_curves_hold_each_evaluation_with_its_progress_and_measures(study):
 
 
 def test_surprisal_is_the_mean_since_the_last_evaluation(study):
-    metrics = study.add("per", CURVE) / "metrics.jsonl"
-    rows = [json.loads(line) for line in metrics.read_text().splitlines()]
-    metrics.write_text("".join(json.dumps(row | {"surprisal": n}) + "\n" for n, row in enumerate(rows)))
+    study.amend(study.add("per", CURVE), lambda row: {"surprisal": row["iteration"]})
     collect(study.folder)
     assert [row["surprisal"] for row in study.rows("curves.csv")] == ["0.0", "1.5", "3.5"]
 
@@ -71,7 +65,7 @@ def test_only_runs_with_a_result_enter_the_curves_and_torn_lines_do_no_harm(stud
     ],
 )
 def test_a_bad_run_file_is_named_with_its_key(study, name, old, new, message):
-    replace(study.add("per", CURVE) / name, old, new)
+    edit(study.add("per", CURVE) / name, old, new)
     with pytest.raises(UserError, match=message):
         collect(study.folder)
 
@@ -90,7 +84,7 @@ def test_a_bad_run_file_is_named_with_its_key(study, name, old, new, message):
 def test_a_bad_csv_is_named_with_its_row(study, name, old, new, message):
     study.add("per", CURVE)
     collect(study.folder)
-    replace(study.folder / name, old, new)
+    edit(study.folder / name, old, new)
     with pytest.raises(UserError, match=message):
         draw(study.folder, study.figures)
 

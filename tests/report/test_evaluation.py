@@ -15,15 +15,16 @@ CURVE = [0.2, 0.3, 0.4]
 def add(study, method, final, name="aime-24", timeouts=0.0, **keys):
     """pass@2 is 0.1 above success. On the named set, which has 12 problems, both are halved."""
     folder = study.add(method, [0.2, 0.3, final], **KEYS | {"test_sets": {name: "a.jsonl"}} | keys)
-    rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-    for row in rows[::2]:
+
+    def evaluated(row):
         rates = {"success": row["eval_success"], "avg@4": row["eval_success"]}
         rates["pass@2"] = row["eval_success"] + 0.1
         named = {key: rate / 2 for key, rate in rates.items()}
         named |= {"score": 0, "episodes": 48, "problems": 12, "cut_replies": 0.5, "grading_timeouts": 0}
-        row |= {f"eval_{key}": rate for key, rate in rates.items()} | {"eval_grading_timeouts": timeouts}
-        row |= {f"eval_{name}/{key}": value for key, value in named.items()} | {"validation_success": 1}
-    (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        own = {f"eval_{key}": rate for key, rate in rates.items()} | {"eval_grading_timeouts": timeouts}
+        return own | {f"eval_{name}/{key}": value for key, value in named.items()} | {"validation_success": 1}
+
+    study.amend(folder, lambda row: evaluated(row) if "eval_success" in row else {})
     return folder
 
 

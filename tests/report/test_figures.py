@@ -6,15 +6,12 @@ import pytest
 from matplotlib.colors import to_rgb
 from numpy.testing import assert_allclose
 from PIL import Image
+from support import figure_text
 
 from freshper.report import draw
 from freshper.report.figures.encoding import to_palette
 
 CURVE = [0.2, 0.6, 0.4]
-
-
-def words(figure):
-    return " ".join(" ".join(text.get_text() for text in figure.texts).split())
 
 
 def labels(legend):
@@ -43,7 +40,7 @@ def test_a_line_is_the_mean_and_the_caption_names_its_band(study, figures, final
     assert_allclose(axes.lines[0].get_xydata(), [[0, 0.2], [2, 0.6], [4, 0.4]])
     assert_allclose(band_at(axes, 4), band, atol=1e-6)
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("Iteration", "Test success")
-    assert caption in words(figures["text"])
+    assert caption in figure_text(figures["text"])
 
 
 def test_unfinished_runs_are_marked_and_not_drawn(study, figures):
@@ -54,7 +51,7 @@ def test_unfinished_runs_are_marked_and_not_drawn(study, figures):
     empty, drawn = figures["text"].axes
     assert [text.get_text() for text in empty.texts] == ["No finished run"]
     assert [list(line.get_ydata()) for line in drawn.lines] == [CURVE]
-    assert "τ = 100 updates 1/2 seeds: FreshPER" in words(figures["text"])
+    assert "τ = 100 updates 1/2 seeds: FreshPER" in figure_text(figures["text"])
 
 
 def test_each_figure_shows_its_arms_and_goes_when_they_do(study, figures):
@@ -74,7 +71,7 @@ def test_each_figure_shows_its_arms_and_goes_when_they_do(study, figures):
         "importance_weights": [0.4, 0.1, 0.7],
     }
     assert labels(figures["tau"].legends[0]) == ["On-policy", "τ=10", "τ=100", "τ=∞"]
-    assert "τ in updates: FreshPER 100, FreshPER+IS 10" in words(figures["gains"])
+    assert "τ in updates: FreshPER 100, FreshPER+IS 10" in figure_text(figures["gains"])
     text, weights, tau = (
         [to_rgb(line.get_color()) for line in lines[name]] for name in ("text", "importance_weights", "tau")
     )
@@ -111,7 +108,7 @@ def test_gains_are_paired_by_seed_and_drawn_with_their_interval(study, figures):
     assert_allclose(mean.get_offsets()[:, 0], [0.2])
     assert_allclose(bar.get_segments()[0][:, 0], [0.2 - 0.248414, 0.2 + 0.248414], atol=1e-6)
     assert [tick.get_text() for tick in axes.get_yticklabels()] == ["PER"]
-    assert "3/4 seeds: PER" in words(figures["gains"])
+    assert "3/4 seeds: PER" in figure_text(figures["gains"])
 
 
 def test_settings_with_different_taus_get_a_legend_each(study, figures):

@@ -53,7 +53,7 @@ def test_each_run_is_read_where_all_have_spent_the_same(study):
     for method, played, trained in (("on_policy", 8, 100), ("epochs", 8, 730), ("dapo", 32, 100)):
         totals = {"episodes": played, "tokens_trained": trained, "tokens_scored": 0}
         folder = study.add(method, [0.2, 0.4, 0.8])
-        study.amend(folder, lambda i, totals=totals: {name: i * each for name, each in totals.items()})
+        study.amend(folder, lambda row, each=totals: {name: row["iteration"] * each[name] for name in each})
     study.tables()
     episodes = column(study.rows("tables/leaderboard.csv"), "value", "budget")
     assert episodes == {"On-policy": ("0.8", "32.0"), "Epochs": ("0.8", "32.0"), "dapo": ("0.3", "32.0")}

@@ -1,10 +1,10 @@
 """The paper's table and five figures, what becomes of the other arms, and a rehearsal's label."""
 
-import json
 import math
 from pathlib import Path
 
 import pytest
+from support import figure_text
 
 from freshper.cli.publish import publish_study
 from freshper.report import draw
@@ -31,10 +31,6 @@ class Arms:
         ordered = sorted(figure.axes, key=lambda axes: (-axes.get_position().y0, axes.get_position().x0))
         panels = [[self.names[line.get_ydata()[-1]].split(" ", 1) for line in axes.lines] for axes in ordered]
         return [f"{lines[0][0]}: {', '.join(arm for _, arm in lines)}" for lines in panels]
-
-
-def words(figure):
-    return " ".join(" ".join(text.get_text() for text in figure.texts).split())
 
 
 def test_the_papers_figures_hold_its_arms_and_every_other_arm_has_a_place(study, figures):
@@ -79,7 +75,7 @@ def test_curves_that_hide_each_other_are_named_and_a_flat_rate_keeps_its_scale(s
         study.add(method, curve)
         study.add(method, [0, 0, 0], env="aime")
     study.report()
-    assert "All curves coincide AIME Coinciding: On-policy, FreshPER GSM8K" in words(figures["text"])
+    assert "All curves coincide AIME Coinciding: On-policy, FreshPER GSM8K" in figure_text(figures["text"])
     assert figures["text"].axes[0].get_ylim() == (-0.05, 1.05)
 
 
@@ -98,15 +94,16 @@ def test_the_peaks_table_has_a_row_a_setting_and_the_papers_values_apart(study):
     assert rows == [["0.75", "0.5", "0.742"], ["1.5", "", ""]]
 
 
-def change_last_row(folder, **values):
-    *rows, last = (folder / "metrics.jsonl").read_text().splitlines()
-    (folder / "metrics.jsonl").write_text("\n".join([*rows, json.dumps(json.loads(last) | values), ""]))
+def change_last_row(study, folder, **values):
+    study.amend(folder, lambda row: values if row["iteration"] == 4 else {})
 
 
 def test_what_was_cut_short_has_its_own_table_and_one_note_where_it_is_large(study):
     small = {"eval_cut_replies": 0.02, "eval_cut_episodes": 0.0}
     for seed, final in enumerate([0.1, 0.5]):
-        change_last_row(study.add("per", CURVE, env="aime", seed=seed, row=small), eval_cut_replies=final)
+        change_last_row(
+            study, study.add("per", CURVE, env="aime", seed=seed, row=small), eval_cut_replies=final
+        )
     study.add("per", CURVE, env="aime", seed=2)  # these two runs did not record them
     study.add("on_policy", CURVE, env="aime")
     study.add("per", CURVE, env="geoqa", row=small)
@@ -122,7 +119,7 @@ def test_what_was_cut_short_has_its_own_table_and_one_note_where_it_is_large(stu
 
 
 def test_a_last_evaluation_on_the_whole_test_set_is_counted_apart(study, figures):
-    change_last_row(study.add("per", CURVE), eval_problems=1319, eval_episodes=1319)
+    change_last_row(study, study.add("per", CURVE), eval_problems=1319, eval_episodes=1319)
     study.report()
     for name in ("main", "peaks"):
         assert "1,319 distinct problems at the last evaluation and 30 before" in study.text(
@@ -130,7 +127,7 @@ def test_a_last_evaluation_on_the_whole_test_set_is_counted_apart(study, figures
         )
     [row] = study.rows("tables/main.csv")
     assert (row["problems"], row["final_problems"]) == ("30", "1319")
-    assert "The last point is on other problems than the rest in GSM8K." in words(figures["text"])
+    assert "The last point is on other problems than the rest in GSM8K." in figure_text(figures["text"])
 
 
 def test_a_published_rehearsal_says_so_everywhere_and_has_no_verdict_despite_its_seeds(pretend, figures):
@@ -138,7 +135,7 @@ def test_a_published_rehearsal_says_so_everywhere_and_has_no_verdict_despite_its
     pretend("learning", gain=lambda spec: 0.4 * (spec.method == "per"), **keys)
     publish_study("learning")
     folder = Path("results/published/learning")
-    assert figures and all("Rehearsal with no verdict" in words(figure) for figure in figures.values())
+    assert figures and all("Rehearsal with no verdict" in figure_text(figure) for figure in figures.values())
     for path in [folder / "report.html", *folder.glob("tables/*")]:
         assert ("rehearsal\n" if path.suffix == ".csv" else "(rehearsal, no verdict)") in path.read_text()
     assert ",contradicted" not in (folder / "tables/claims.csv").read_text()

@@ -4,15 +4,12 @@ from itertools import product
 
 import pytest
 from numpy.testing import assert_allclose
+from support import figure_text
 
 from freshper.errors import UserError
 from freshper.report import collect, draw
 
 pytestmark = pytest.mark.usefixtures("figures")
-
-
-def words(figure):
-    return " ".join(" ".join(text.get_text() for text in figure.texts).split())
 
 
 def gains(study, *columns):
@@ -107,7 +104,7 @@ def test_tau_can_be_one_key_of_a_heat_map(study, figures):
         ("0.5", "∞"): "0.000",
         ("1", "∞"): "0.000",
     }
-    assert "FreshPER, τ in updates" in words(figures["heatmap_freshper"])
+    assert "FreshPER, τ in updates" in figure_text(figures["heatmap_freshper"])
 
 
 def test_fifo_is_drawn_against_compute_and_against_seconds_without_evaluation(study, figures):
@@ -121,7 +118,7 @@ def test_fifo_is_drawn_against_compute_and_against_seconds_without_evaluation(st
         [line.get_xydata()[-1] for line in compute.lines], [[201.6, 0.5], [265.6, 0.6], [361.6, 0.7]]
     )
     assert list(seconds.lines[0].get_xdata()) == [0, 0.875, 1.75]
-    assert "μ = 5.3: Arnal et al.'s figure for Qwen2.5-7B" in words(figures["compute"])
+    assert "μ = 5.3: Arnal et al.'s figure for Qwen2.5-7B" in figure_text(figures["compute"])
 
 
 @pytest.mark.parametrize(("against", "end"), [("Episodes", 32), ("updates", 12), ("tokens", 400)])

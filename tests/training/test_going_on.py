@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -19,6 +18,7 @@ from support import (
     spec_for,
     stop_during,
     train,
+    wait_for,
     write_setting,
 )
 
@@ -142,10 +142,9 @@ def test_an_environment_that_hangs_does_not_outlive_sigterm(text_model):
         [BIN / "freshper", "train", "--env", "game", "--out", "run", *assignments(keys)]
     ) as job:
         try:
-            for ready in (run.saved, lambda: Path("hang").touch() or Path("hanging").exists()):
-                while not ready():
-                    assert job.poll() is None
-                    time.sleep(0.05)
+            wait_for(run.saved, job)
+            Path("hang").touch()
+            wait_for(Path("hanging").exists, job)
             job.send_signal(signal.SIGTERM)
             assert job.wait(120) == 143
         finally:

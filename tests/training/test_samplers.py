@@ -1,7 +1,6 @@
 """Real sampler processes. The run without any, whose weights test_lag.py checks, is the reference."""
 
 import json
-import os
 import random
 import signal
 import subprocess
@@ -10,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from support import BIN, ROOT, assert_same_run, metrics, spec_for, train, write_setting
+from support import BIN, assert_same_run, metrics, spec_for, train, wait_for, write_setting
 from unsteady import SETTING, is_sprung, left_behind, mark_new_processes, set_trap
 
 from freshper.errors import UserError
@@ -21,9 +20,8 @@ KEYS = {"iterations": 6, "eval_every": 3, "learning_rate": 2e-3, "lag": 2, "chec
 
 
 @pytest.fixture
-def spec(text_model, tmp_path, monkeypatch):
+def spec(text_model, tmp_path, monkeypatch, importable_helpers):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
     mark_new_processes(monkeypatch)
     write_setting(tmp_path, *SETTING)
     return lambda **keys: spec_for(text_model, "unsteady", **KEYS | keys)
@@ -37,12 +35,6 @@ def started(folder, spec):
             yield job
         finally:
             job.kill()
-
-
-def wait_for(condition, job):
-    while not condition():
-        assert job.poll() is None
-        time.sleep(0.005)
 
 
 def assert_same_to_rounding(first, second):

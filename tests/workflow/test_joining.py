@@ -1,14 +1,11 @@
 import json
-import os
 import shutil
-import subprocess
-import sys
-import sysconfig
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import ROOT
+from installed import build_wheel, copy_source, install, run
+from support import ROOT, edit
 from tuned_study import SPACE, finish, started, write_study
 
 from freshper.cli import join as joining
@@ -49,11 +46,6 @@ def clone(board, tmp_path, monkeypatch):
 def own_method(name, defaults="{}"):
     Path(f"{name}.py").write_text(OWN.replace("{}", defaults))
     return f"{name}:Mine"
-
-
-def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
 
 
 def test_with_nothing_published_the_command_says_so(tmp_path, monkeypatch):
@@ -135,27 +127,15 @@ def test_other_code_and_another_start_are_flagged(clone, monkeypatch, caplog):
 
 @pytest.mark.slow
 def test_from_a_wheel_one_command_puts_the_example_among_the_published_arms(board, tmp_path):
-    def run(*words, **options):
-        return subprocess.check_output([*map(str, words)], text=True, stderr=subprocess.STDOUT, **options)
-
-    source, venv, home = tmp_path / "source", tmp_path / "venv", tmp_path / "my work"
-    for name in run("git", "ls-files", ":!results", ":!tests", cwd=ROOT).splitlines():
-        (source / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, source / name, follow_symlinks=False)
+    source, home = copy_source(tmp_path / "source", ":!results", ":!tests"), tmp_path / "my work"
     shutil.copytree(board / PUBLISHED, source / PUBLISHED)
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
-    run(sys.executable, "-m", "venv", "--without-pip", venv)
-    env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    install = ("install", "--no-deps", *tmp_path.glob("*.whl"))
-    run(sys.executable, "-m", "pip", "--python", venv / "bin/python", *install, env=env)
-    [site] = venv.glob("lib/*/site-packages")
-    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    venv = install(build_wheel(source), tmp_path / "venv")
     shutil.rmtree(source)
     home.mkdir()
     shutil.copy(ROOT / "examples/surprise.py", home)
 
     join = (venv / "bin/freshper", "join", "surprise:Surprise", "boost=0.5,2", "--cores", 1)
-    output = run(*join, cwd=home, env=env)
+    output = run(*join, cwd=home)
     assert "2 trials over learning_rate, advantage_clip, group_size, tau, boost" in output
     assert "other code" not in output and "Surprise" in output and "FreshPER" in output
     among = home / "results/leaderboard+surprise/leaderboard"
@@ -166,4 +146,4 @@ def test_from_a_wheel_one_command_puts_the_example_among_the_published_arms(boar
     assert (trials.groupby("trial")["tuned.learning_rate"].agg(["nunique", "size"]) == [1, 3]).all(axis=None)
     assert set(trials["tuned.boost"].dropna()) == {0.5, 2}
     assert "Making the start" not in next(home.glob("results/*/setups/*/warm_start.log")).read_text()
-    assert "Nothing to be done" in run(*join, cwd=home, env=env)
+    assert "Nothing to be done" in run(*join, cwd=home)
