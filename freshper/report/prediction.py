@@ -23,7 +23,7 @@ class Side(NamedTuple):
     settings: list[Setting]
     arms: list[Arm]  # of the first of those settings, one for each method
     gains: list[Estimate]
-    seeds: int  # the fewest
+    seed_counts: set[int]
 
     @property
     def description(self) -> str:
@@ -31,7 +31,9 @@ class Side(NamedTuple):
         titles = "; ".join(setting.full_title for setting in self.settings)
         tuning = "tuned" if self.settings[0].is_tuned else "untuned"
         tuning += ", a rehearsal" * self.settings[0].is_rehearsal
-        return f"{self.name}: {titles} ({models}, {tuning}, {counted(self.seeds, 'seed')})."
+        fewest, most = min(self.seed_counts), max(self.seed_counts)
+        seeds = f"{fewest} to " * (fewest < most) + counted(most, "seed")
+        return f"{self.name}: {titles} ({models}, {tuning}, {seeds})."
 
 
 class TwoStudies(NamedTuple):
@@ -76,7 +78,7 @@ def _side(folder: Path, settings: Sequence[Setting], methods: Sequence[str]) -> 
         whole,
         [arm for method in methods if (arm := whole[0].main_arm(method))],
         [weighted_sum(own, [1 / len(whole)] * len(whole)) for own in samples],
-        min(len(sample) for own in samples for sample in own),
+        {len(sample) for own in samples for sample in own},
     )
 
 

@@ -23,7 +23,7 @@ def test_each_method_is_drawn_at_its_two_gains(small, large, figures, capsys):
         small.add_arms({method: [final] * 3 for method, final in finals.items()}, env=env)
     small.add_arms({"on_policy": [0.1] * 3, "per": [0.9] * 3}, env="aime")  # it lacks the other methods
     per = np.array([0.7, 0.6, 0.8])
-    large.add_arms({"on_policy": [0.5] * 3, "per": per, "freshper": [0.6] * 3, "epochs": [0.4] * 3})
+    large.add_arms({"on_policy": [0.5] * 4, "per": per, "freshper": [0.6] * 4, "epochs": [0.4] * 3})
     report("large", beside="small")
 
     [axes] = figures["prediction"].axes
@@ -40,6 +40,7 @@ def test_each_method_is_drawn_at_its_two_gains(small, large, figures, capsys):
     printed = " ".join(capsys.readouterr().out.split())
     assert "same sign for 2 of 3 methods, and the same order for 2 of 3 pairs" in printed
     assert "small: FROZENLAKE; GSM8K (m, untuned, 3 seeds)" in printed
+    assert "large: GSM8K (m, untuned, 3 to 4 seeds)" in printed
     rows = large.rows("../../paper_figures/large/beside_small/gains.csv")
     assert [(row["method"], row["gain_beside"], row["gain"]) for row in rows][1] == ("freshper", "0.3", "0.1")
 
