@@ -10,7 +10,7 @@ import numpy as np
 from freshper.errors import UserError
 from freshper.report.arm import Arm
 from freshper.report.methods import BASELINE
-from freshper.report.numbers import counted
+from freshper.report.numbers import counted, span
 from freshper.report.statistics import Estimate, gains_over_baseline, weighted_sum
 from freshper.report.stored.loading import load_study
 from freshper.report.study import Setting, methods_of
@@ -31,8 +31,7 @@ class Side(NamedTuple):
         titles = "; ".join(setting.full_title for setting in self.settings)
         tuning = "tuned" if self.settings[0].is_tuned else "untuned"
         tuning += ", a rehearsal" * self.settings[0].is_rehearsal
-        fewest, most = min(self.seed_counts), max(self.seed_counts)
-        seeds = f"{fewest} to " * (fewest < most) + counted(most, "seed")
+        seeds = "1 seed" if self.seed_counts == {1} else f"{span(self.seed_counts)} seeds"
         return f"{self.name}: {titles} ({models}, {tuning}, {seeds})."
 
 
