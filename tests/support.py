@@ -190,10 +190,10 @@ def figure_text(figure):
     return " ".join(" ".join(text.get_text() for text in figure.texts).split())
 
 
-def wait_for(condition, process):
+def wait_for(condition, process, pause=0.005):
     while not condition():
         assert process.poll() is None, "the process ended early"
-        time.sleep(0.005)
+        time.sleep(pause)
 
 
 def ids(episodes):

@@ -83,7 +83,8 @@ def test_a_requeued_and_then_timed_out_run_equals_an_undisturbed_one(project, mo
         job = slurm("squeue", "--noheader", "--format=%i")
         assert "running" in command("freshper", "status", cwd=project)
         slurm("scontrol", "requeue", job)
-        wait_for(lambda: slurm("squeue", "--noheader", "--format=%T", "--jobs", job) == "PENDING", sweep)
+        state = ("squeue", "--noheader", "--format=%T", "--jobs", job)
+        wait_for(lambda: slurm(*state) == "PENDING", sweep, pause=0.05)
         slurm("scontrol", "update", f"jobid={job}", "StartTime=now")  # skips SLURM's two-minute pause
         reached = iterations_done(folder)
         wait_for(lambda: iterations_done(folder) >= reached + 3, sweep)

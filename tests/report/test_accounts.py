@@ -1,7 +1,6 @@
 import json
 
 import pytest
-from support import figure_text
 
 from freshper.errors import UserError
 from freshper.report import collect
@@ -27,7 +26,7 @@ def test_accounts_show_who_replayed_and_what_it_cost(study, figures):
     assert "| Uniform | 2 | 32 | 20 (only 1 of 2 runs) |" in table
     [axes] = figures["text"].axes
     assert list(axes.lines[1].get_xdata()) == pytest.approx([0, 1860, 3720])
-    assert "It counts sampled tokens" in figure_text(figures["text"])
+    assert "It counts sampled tokens" in " ".join(figures["text"].texts[0].get_text().split())
 
 
 def test_older_runs_have_no_such_totals_and_are_not_said_to_have_never_replayed(study):

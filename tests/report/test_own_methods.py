@@ -5,7 +5,6 @@ import shutil
 import pandas as pd
 import pytest
 from matplotlib.colors import to_hex
-from support import figure_text
 
 from freshper.report import collect, draw
 from freshper.report.stored.merging import merge
@@ -59,7 +58,8 @@ def test_the_papers_figure_keeps_to_its_three_arms_and_says_where_the_users_is(s
     add(study, "mine:Mine", 0.5)
     study.report()
     assert list(legend(figures["text"])) == ["On-policy", "PER", "FreshPER"]
-    assert "For mine:Mine, see the figure other_methods" in figure_text(figures["text"])
+    caption = figures["text"].texts[0].get_text().replace("\n", " ")
+    assert "For mine:Mine, see the figure other_methods" in caption
     assert list(legend(figures["other_methods"])) == ["On-policy", "FreshPER", "mine:Mine"]
 
 
