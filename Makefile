@@ -11,7 +11,7 @@ reproduce: $(READY)
 	$(BIN)/snakemake --cores $(CORES) --rerun-incomplete --quiet rules host reason
 
 test: $(READY)
-	$(BIN)/pytest -q -n $(CORES) -m "not (download or engines or slurm or slow)"
+	$(BIN)/pytest -q -n $(CORES) --dist loadgroup -m "not (download or engines or gpu or slurm or slow)"
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -2,28 +2,38 @@
 
 Each side has its own process, and waits while the other works. The script stops unless both read the
 same prompts token for token and wrote replies of the same length.
+
+With --paper, the model has Qwen2.5-0.5B's size and nothing is downloaded. TRL runs in its fastest mode, and
+we run with each sampler, one side after another. FreshPER on Sokoban follows, which TRL cannot do.
 """
 
+import gc
 import multiprocessing
 import os
 import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
+from importlib.util import find_spec
 from multiprocessing.connection import Connection
+from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
+from freshper.config.spec import RunSpec
 from freshper.envs import env_factory
 from measuring import DEVICE, now, peak_gb, print_hardware
-from workloads import GROUP, gsm8k_options, gsm8k_spec, gsm8k_trainer, varied_reward
+from paper_sizes import write_questions, write_random_model
+from workloads import gsm8k_options, gsm8k_spec, paper_spec, trainer_for, varied_reward
 
 TARGETS = {"default": 3, "vllm": 2}  # by TRL's mode
+SHARES_OF_TRL = {"transformers": 1 / 3, "vllm": 0.6}  # the targets on an H100, by our sampler
+SECONDS_OF_FRESHPER = 3.5
 
 
 @dataclass
@@ -43,16 +53,23 @@ def report(turns: Connection, began: tuple[float, float], work: Iterable[tuple[l
     turns.send(Iteration(now() - began[0], time.process_time() - began[1], peak_gb(), sorted(work)))
 
 
-def freshper_side(options: Namespace, turns: Connection) -> None:
-    trainer = gsm8k_trainer(options)
+def freshper_side(options: Namespace, turns: Connection, spec: RunSpec) -> None:
+    trainer = trainer_for(spec)
     turns.send("ready")
     for _ in range(1 + options.rounds):
         began = wait_for_turn(turns)
         with patch.object(trainer.engines.learner, "step", wraps=trainer.engines.learner.step) as step:
-            trainer.iterate()
-        batch = step.call_args.args[0]
+            row = trainer.iterate()
+        batch = step.call_args_list[0].args[0]
         report(turns, began, ((e.tokens[~e.is_action].tolist(), len(e.logprobs)) for e in batch))
+        gc.freeze()  # as a run does after its first iteration
+        phases = {
+            name[5:]: round(n, 2) for name, n in trainer.engines.meter.read().items() if "time_" in name
+        }
+    if options.paper:
+        print(f"  its last round: {phases}, with a log-prob gap of {row['logprob_gap']:.3f}", flush=True)
     turns.recv()
+    trainer.engines.close()
 
 
 def trl_side(options: Namespace, turns: Connection, mode: str) -> None:
@@ -81,8 +98,8 @@ def trl_side(options: Namespace, turns: Connection, mode: str) -> None:
 
     generation = {"generation_kwargs": {"min_new_tokens": options.completion}}
     if mode == "vllm":
-        # This spares TRL its head at prompt tokens, which it skips on a GPU but not on a CPU.
-        patch("trl.trainer.utils._use_triton", return_value=True).start()
+        if DEVICE == "cpu":  # this spares TRL its head at prompt tokens, which it skips on a GPU
+            patch("trl.trainer.utils._use_triton", return_value=True).start()
         generation = vllm_settings(options)
     spec, iterations = gsm8k_spec(options), 1 + options.rounds
     env = env_factory(spec)()
@@ -91,7 +108,7 @@ def trl_side(options: Namespace, turns: Connection, mode: str) -> None:
         config = GRPOConfig(
             scratch,
             max_steps=iterations,
-            num_generations=GROUP,
+            num_generations=options.group,
             per_device_train_batch_size=options.trl_micro_batch,
             gradient_accumulation_steps=spec.batch_size // options.trl_micro_batch,
             max_completion_length=options.completion,
@@ -102,6 +119,7 @@ def trl_side(options: Namespace, turns: Connection, mode: str) -> None:
             model_init_kwargs={"dtype": "float32"},  # as ours: bfloat16 is autocast over float32 weights
             bf16=options.dtype == "bfloat16",
             gradient_checkpointing=options.gradient_checkpointing,
+            use_liger_kernel=options.paper and DEVICE == "cuda",
             use_cpu=DEVICE == "cpu",
             shuffle_dataset=False,
             logging_strategy="no",
@@ -122,7 +140,8 @@ def vllm_settings(options: Namespace) -> dict[str, Any]:
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
     from vllm import LLM
 
-    engine = partial(LLM, dtype=options.trl_vllm_dtype or options.dtype, kv_cache_memory_bytes=2**30)
+    cache_bytes = 2**30 * (12 if options.paper and not options.small else 1)
+    engine = partial(LLM, dtype=options.trl_vllm_dtype or options.dtype, kv_cache_memory_bytes=cache_bytes)
     patch("trl.generation.vllm_generation.LLM", partial(engine, enforce_eager=DEVICE == "cpu")).start()
     return {
         "use_vllm": True,
@@ -148,6 +167,54 @@ def iterate(side: Connection) -> Iteration:
     return side.recv()
 
 
+def stop(*sides: Connection) -> None:
+    for side in sides:
+        side.send("stop")
+    for process in multiprocessing.active_children():
+        process.join()
+
+
+def require_the_same_work(done: dict[str, Iteration]) -> None:
+    first, *others = done.values()
+    if any(other.work != first.work for other in others):
+        sizes = {name: [(len(prompt), reply) for prompt, reply in one.work] for name, one in done.items()}
+        sys.exit(f"The sides did not do the same work. Tokens of each prompt and reply: {sizes}")
+
+
+def alone(name: str, side: Any, options: Namespace) -> Iteration:
+    """The last round, with the median time. Two sides at the paper's sizes would not fit on one GPU."""
+    print(name, flush=True)
+    turns = start(side, options)
+    _warm_up, *rounds = (iterate(turns) for _ in range(1 + options.rounds))
+    stop(turns)
+    last = replace(rounds[-1], seconds=median(one.seconds for one in rounds))
+    read, written = sum(len(prompt) for prompt, _ in last.work), sum(reply for _, reply in last.work)
+    print(f"  {last.seconds:.2f} s and {last.peak_gb:.1f} GB, for {read} tokens read and {written} written")
+    return last
+
+
+def at_the_papers_sizes(options: Namespace, scratch: Path) -> None:
+    options.prompts, options.completion, options.trl_micro_batch = (
+        (2, 16, 4) if options.small else (32, 256, 64)
+    )
+    options.group, options.dtype = 4, "bfloat16"
+    options.model = str(write_random_model("0.5B", scratch / "model", options.small))
+    options.data = str(write_questions(scratch / "questions.jsonl"))
+    trl = alone("GRPO in TRL", partial(trl_side, mode="vllm"), options)
+    for sampler, target in SHARES_OF_TRL.items():
+        side = partial(freshper_side, spec=gsm8k_spec(options, sampler=sampler))
+        ours = alone(f"GRPO with sampler={sampler}", side, options)
+        require_the_same_work({"TRL": trl, "freshper": ours})
+        share = ours.seconds / trl.seconds
+        print(f"  that is {share:.2f} of TRL's time (target on an H100: {target:.2f} or less)")
+    keys = {"environment": "paper_sizes:SokobanByChance", "reply_tokens": 16}
+    keys["batch_size"] = options.prompts * options.group
+    for sampler in SHARES_OF_TRL:
+        spec = paper_spec("sokoban_simple", "freshper", options, sampler=sampler, **keys)
+        alone(f"FreshPER on Sokoban with sampler={sampler}", partial(freshper_side, spec=spec), options)
+    print(f"FreshPER's target on an H100: {SECONDS_OF_FRESHPER} s or less")
+
+
 def main() -> None:
     parser = gsm8k_options(__doc__)
     parser.add_argument("--trl-micro-batch", type=int, default=4, choices=[1, 2, 4, 8, 16, 32, 64])
@@ -160,18 +227,26 @@ def main() -> None:
     )
     parser.add_argument("--trl-vllm-dtype", choices=["float32", "bfloat16"], help="default: --dtype")
     options = parser.parse_args()
-    if options.prompts * GROUP % options.trl_micro_batch:
-        parser.error(f"--trl-micro-batch must divide the {options.prompts * GROUP} episodes of an iteration")
+    if options.prompts * options.group % options.trl_micro_batch:
+        parser.error(
+            f"--trl-micro-batch must divide the {options.prompts * options.group} episodes of an iteration"
+        )
+    if options.paper and not options.small and not (DEVICE == "cuda" and find_spec("liger_kernel")):
+        parser.error(
+            "--paper needs a GPU, and `pip install liger-kernel` for TRL. To try it anyway, add --small"
+        )
     print_hardware()
+    if options.paper:
+        with TemporaryDirectory() as scratch:
+            at_the_papers_sizes(options, Path(scratch))
+        return
     print(f"TRL {version('trl')}; {vars(options)}")
-    sides = {"freshper": start(freshper_side, options)}
+    sides = {"freshper": start(partial(freshper_side, spec=gsm8k_spec(options)), options)}
     sides |= {name: start(partial(trl_side, mode=name), options) for name in options.trl}
     rounds = []
     for turn in range(1 + options.rounds):
         rounds.append(done := {name: iterate(side) for name, side in sides.items()})
-        if any(one.work != done["freshper"].work for one in done.values()):
-            sizes = {name: [(len(prompt), reply) for prompt, reply in one.work] for name, one in done.items()}
-            sys.exit(f"The sides did not do the same work. Tokens of each prompt and reply: {sizes}")
+        require_the_same_work(done)
         times = (f"{name} {one.seconds:.1f} s ({one.cpu_seconds:.1f} CPU-s)" for name, one in done.items())
         print(f"{f'round {turn}' if turn else 'warm-up'}: {', '.join(times)}", flush=True)
     for name in options.trl:
@@ -179,10 +254,7 @@ def main() -> None:
         ours, theirs = done["freshper"].peak_gb, done[name].peak_gb
         print(f"TRL's time ({name}) over ours: {ratio:.2f} (target: {TARGETS[name]} or more)")
         print(f"our peak memory over that: {ours:.2f} GB / {theirs:.2f} GB (target: 1 or less)")
-    for side in sides.values():
-        side.send("stop")
-    for process in multiprocessing.active_children():
-        process.join()
+    stop(*sides.values())
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import torch
 
 from freshper.policy.source import ModelSource
 from freshper.rollout.collector import Task
-from freshper.training.building import build_collector
+from freshper.training.building import build_collector, start_process
 from freshper.trajectory import Trajectory
 from measuring import DEVICE, in_turn, print_hardware
 from workloads import model_options, never_stop_early, plain_spec
@@ -20,6 +20,7 @@ from workloads import model_options, never_stop_early, plain_spec
 def rollouts(options: Namespace, source: ModelSource, turns: int, played: list[Trajectory]) -> Callable:
     """Work that plays different boards for `turns` turns, and leaves the episodes in `played`."""
     spec = plain_spec("sokoban_hard", options, max_turns=turns, reply_tokens=options.reply, context=8192)
+    start_process(spec)
     collector = build_collector(spec, source)
     never_stop_early(collector)
 

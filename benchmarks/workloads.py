@@ -10,11 +10,9 @@ from freshper.envs import Observation, Step
 from freshper.envs.base import Split
 from freshper.envs.maths import Maths
 from freshper.policy.source import ModelSource
-from freshper.ranks import Ranks
 from freshper.rollout.collector import Collector
+from freshper.training.building import start_process
 from freshper.training.loop import TrainingLoop
-
-GROUP = 8
 
 
 def model_options(description: str | None) -> ArgumentParser:
@@ -27,8 +25,13 @@ def model_options(description: str | None) -> ArgumentParser:
 def gsm8k_options(description: str | None) -> ArgumentParser:
     parser = model_options(description)
     parser.add_argument("--data", help="a file of GSM8K rows; default: the hub's")
-    parser.add_argument("--prompts", type=int, default=2, help=f"an iteration's groups of {GROUP}")
+    parser.add_argument("--prompts", type=int, default=2, help="the groups of an iteration")
+    parser.add_argument("--group", type=int, default=8, help="the replies to a prompt")
     parser.add_argument("--completion", type=int, default=64, help="the tokens of every reply")
+    parser.add_argument(
+        "--paper", action="store_true", help="the paper's sizes and engines, with random weights"
+    )
+    parser.add_argument("--small", action="store_true", help="with --paper: tiny sizes, to try it on a CPU")
     parser.add_argument("--gradient-checkpointing", action="store_true")
     parser.add_argument("--rounds", type=int, default=2, help="timed turns of each side, after one untimed")
     return parser
@@ -42,30 +45,40 @@ def plain_spec(env: str, options: Namespace, **keys: Any) -> RunSpec:
     )
 
 
-def gsm8k_spec(options: Namespace) -> RunSpec:
-    return plain_spec(
-        "gsm8k",
-        options,
-        environment="workloads:MathsInOrder",
-        backbone="grpo",
-        max_turns=1,
-        batch_size=options.prompts * GROUP,
-        group_size=GROUP,
-        reply_tokens=options.completion,
-        gradient_checkpointing=options.gradient_checkpointing,
+def paper_spec(env: str, method: str, options: Namespace, **keys: Any) -> RunSpec:
+    on_a_cpu = {"device": "auto", "kv_cache_gb": 0.25} if options.small else {}
+    return resolve(env, method, "paper", 0, [keys, on_a_cpu, {"model": options.model}])
+
+
+def gsm8k_spec(options: Namespace, **more: Any) -> RunSpec:
+    keys = {
+        "environment": "workloads:MathsInOrder",
+        "backbone": "grpo",
+        "max_turns": 1,
+        "batch_size": options.prompts * options.group,
+        "group_size": options.group,
+        "reply_tokens": options.completion,
+        "gradient_checkpointing": options.gradient_checkpointing,
         **({"data": options.data} if options.data else {}),
+        **more,
+    }
+    return (
+        paper_spec("gsm8k", "on_policy", options, **keys)
+        if options.paper
+        else plain_spec("gsm8k", options, **keys)
     )
 
 
-def gsm8k_trainer(options: Namespace) -> TrainingLoop:
-    trainer = TrainingLoop(gsm8k_spec(options), ModelSource(options.model), Ranks())
+def trainer_for(spec: RunSpec) -> TrainingLoop:
+    trainer = TrainingLoop(spec, ModelSource(spec.model), start_process(spec))
+    trainer.engines.sync_weights()
     never_stop_early(trainer.engines.collector)
     return trainer
 
 
 def never_stop_early(collector: Collector) -> None:
-    """Every reply then has `reply_tokens` tokens."""
-    collector.sampler.stopping.ends = lambda _: False
+    """Every reply then has `reply_tokens` tokens, since none of these models writes a stop string."""
+    collector.sampler.stopping.tokens = frozenset()
 
 
 def varied_reward(reply: str) -> float:

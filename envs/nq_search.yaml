@@ -23,6 +23,7 @@ scales:
   small:
     corpus: {hub: PeterJinGo/wiki-18-corpus, file: wiki-18.jsonl.gz, first: 2000000}  # BM25's limit
     context: 2048
+    reply_tokens: 512
     max_turns: 3
   paper:
     model: Qwen/Qwen2.5-7B-Instruct

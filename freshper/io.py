@@ -1,5 +1,6 @@
 """Writes that are whole or absent whenever the process dies, and reads that name the place of any damage."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -41,6 +42,19 @@ def new_folder(path: Path) -> Iterator[Path]:
         replace_durably(draft, path)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Wait for whoever else holds the folder. It leaves no file, and works where nothing may be written."""
+    if not folder.is_dir():
+        raise UserError(f"{folder} is no folder. Name a study's, such as results/quick.")
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def draft_of(path: Path) -> Path:

@@ -1,64 +1,116 @@
-"""Fingerprints of a user's code, with the modules of theirs that it imports. It is only read, never run."""
+"""A user's code as this process imports it, with the modules of theirs that it imports in turn.
+
+Their files are read once, before the first of them runs, and Python is then given that very text. So neither
+a later edit nor stale bytecode can make what runs differ from what is recorded.
+"""
 
 import ast
 import hashlib
-import inspect
-import json
 import sys
 import sysconfig
-from collections.abc import Iterator
-from importlib.machinery import ModuleSpec, PathFinder
+from collections.abc import Iterator, Sequence
+from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
+from typing import NamedTuple
 
-IMPORTS = "_imports"
 _INSTALLED = {"site-packages", "dist-packages"}
 _IMPORTERS = {"import_module", "__import__", "resolve_name"}
 
 
-def code_fingerprint(code: object, name: str = "environment") -> dict[str, str]:
-    """Of a user's class, function or module, which our commit does not cover.
+class ModuleText(NamedTuple):
+    path: Path
+    text: bytes
 
-    Its file goes under `name`. The user's own modules that it imports, if any, go under `name_imports`.
+
+_texts: dict[str, ModuleText] = {}
+_not_yet_run: set[str] = set()
+_reached: dict[str, list[str]] = {}  # for each module that an import path names, the names of `sources`
+
+
+def sources(module: str) -> dict[str, ModuleText]:
+    """By name, the module and those of the user's own that it reaches, also from inside a function.
+
+    A module is the user's own if it is of the same package as `module`, or was not installed. Ours are not.
     """
-    module = inspect.getmodule(code)
-    if module is None or module.__name__.startswith("freshper.") or not getattr(module, "__file__", None):
-        return {}
-    imports = {key: sha256(path.read_bytes()) for key, path in own_imports(module).items()}
-    own = {name: sha256(Path(inspect.getfile(module)).read_bytes())}
-    return own | ({name + IMPORTS: sha256(json.dumps(imports).encode())} if imports else {})
+    if module not in _reached or module not in sys.modules:
+        _reached[module] = sorted(_read_from(module))
+    return {name: _texts[name] for name in _reached[module]}
+
+
+def module_of(import_path: str) -> str:
+    """Of `package.module:Name` or `package.module.Name`, without running it."""
+    name, colon, _ = import_path.partition(":")
+    while not colon and "." in name and not _file(name):
+        name = _above(name)
+    return name
 
 
 def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def own_imports(module: ModuleType) -> dict[str, Path]:
-    """By name, those reached directly or through one another, also from inside a function.
+@cache
+def syntax_digest(text: bytes) -> str:
+    """Comments and layout do not count. Docstrings do, since code can read them."""
+    if (tree := _parsed(text)) is None:
+        return sha256(text)[:16]
+    # Unlike `ast.dump`, this leaves out empty fields, which are what later Pythons add.
+    nodes = [
+        (_outline(node), [(name, _outline(v)) for name, v in ast.iter_fields(node) if v not in (None, [])])
+        for node in ast.walk(tree)
+    ]
+    return sha256(ascii(nodes).encode())[:16]
 
-    A module is the user's own if it is of the same package as `module`, or was not installed.
-    """
-    package = module.__name__.partition(".")[0]
-    found: dict[str, Path] = {}
-    seen, waiting = set(), [module.__name__]
+
+def _outline(value: object) -> object:
+    if isinstance(value, list):
+        return [_outline(item) for item in value]
+    return type(value).__name__ if isinstance(value, ast.AST) else value
+
+
+def _read_from(module: str) -> Iterator[str]:
+    package = module.partition(".")[0]
+    seen, waiting = set(), [module]
     while waiting:
-        if (name := waiting.pop()) in seen:
+        name = waiting.pop()
+        top = name.partition(".")[0]
+        if name in seen or top in ("", "freshper"):
             continue
         seen.add(name)
-        waiting += name.rpartition(".")[:1] if "." in name else []
-        spec = _spec(name)
-        if spec is None or not spec.has_location or not spec.origin:
+        waiting.append(_above(name))
+        path = _file(name)
+        if path is None or (_is_installed(path) and (top != package or top in sys.stdlib_module_names)):
             continue
-        path, top = Path(spec.origin), name.partition(".")[0]
-        if path.is_file() and (top == package or not (top == "freshper" or _is_installed(path))):
-            found[name] = path
-            waiting += _imported_names(path, spec.parent or "")
-    return {name: path for name, path in sorted(found.items()) if name != module.__name__}
+        if not (name in sys.modules and name in _texts and _texts[name].path == path):
+            if not path.is_file():
+                continue
+            _texts[name] = ModuleText(path, path.read_bytes())
+            if name not in sys.modules:
+                _not_yet_run.add(name)
+        if _HeldTextFinder not in sys.meta_path:
+            sys.meta_path.insert(0, _HeldTextFinder)
+        yield name
+        waiting += _imported_names(_texts[name].text, name if path.stem == "__init__" else _above(name))
+
+
+def _above(name: str) -> str:
+    return name.rpartition(".")[0]
 
 
 def _is_installed(path: Path) -> bool:
     return not _INSTALLED.isdisjoint(path.parts) or path.is_relative_to(sysconfig.get_path("stdlib"))
+
+
+def _file(name: str) -> Path | None:
+    if name in sys.modules:
+        file = getattr(sys.modules[name], "__file__", None)
+    else:
+        spec = _spec(name)
+        file = spec.origin if spec and spec.has_location else None
+    return Path(file) if file else None
 
 
 def _spec(name: str) -> ModuleSpec | None:
@@ -67,21 +119,22 @@ def _spec(name: str) -> ModuleSpec | None:
         return getattr(sys.modules[name], "__spec__", None)
     above, _, last = name.rpartition(".")
     if not above:
-        return find_spec(name) if name else None
+        return find_spec(last) if last else None
     parent = _spec(above)
-    spec = PathFinder.find_spec(last, list(parent.submodule_search_locations or []) if parent else [])
-    if spec:
-        spec.name = name
-    return spec
+    return PathFinder.find_spec(last, list(parent.submodule_search_locations or []) if parent else [])
 
 
-def _imported_names(path: Path, package: str) -> Iterator[str]:
-    """Some of them are no modules: `from a import b` gives both `a` and `a.b`."""
+def _parsed(text: bytes) -> ast.Module | None:
     try:
-        tree = ast.parse(path.read_bytes())
+        return ast.parse(text)
     except (SyntaxError, ValueError):  # a compiled module, or one that will fail when it is imported
-        return
-    for node in ast.walk(tree):
+        return None
+
+
+def _imported_names(text: bytes, package: str) -> Iterator[str]:
+    """Some of them are no modules: `from a import b` gives both `a` and `a.b`."""
+    tree = _parsed(text)
+    for node in ast.walk(tree) if tree else ():
         match node:
             case ast.Import():
                 yield from (alias.name for alias in node.names)
@@ -92,3 +145,29 @@ def _imported_names(path: Path, package: str) -> Iterator[str]:
                 func=ast.Name(id=called) | ast.Attribute(attr=called), args=[ast.Constant(str(name)), *_]
             ) if called in _IMPORTERS:
                 yield (package if name.startswith(".") else "") + name.partition(":")[0]
+
+
+class _HeldTextLoader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        path = Path(self.path)
+        if fullname not in _not_yet_run or _texts[fullname].path != path:  # it is reloaded, as in a notebook
+            _texts[fullname] = ModuleText(path, path.read_bytes())
+            _reached.clear()
+        _not_yet_run.discard(fullname)
+        return self.source_to_code(_texts[fullname].text, self.path)
+
+
+class _HeldTextFinder:
+    """Leaves the finding to the other finders, and only swaps the loader."""
+
+    @classmethod
+    def find_spec(
+        cls, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in _texts:
+            return None
+        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not cls)
+        spec = next(filter(None, specs), None)
+        if spec and type(spec.loader) is SourceFileLoader:
+            spec.loader = _HeldTextLoader(name, spec.loader.path)
+        return spec

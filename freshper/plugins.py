@@ -12,6 +12,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict
 
 from freshper.errors import UserError, choose
+from freshper.own_code import ModuleText, module_of, sources
 from freshper.schema import Config
 
 
@@ -106,7 +107,22 @@ class Kind:
                 raise UserError(
                     f"'{name}' loses its parent's keys. Write `class Keys({parent.__name__}.Keys):`."
                 )
+        if issubclass(found, Part):
+            _refuse_keys_as_attributes(found, name)
         return found
+
+
+def _refuse_keys_as_attributes(part: type[Part], name: str) -> None:
+    """The spec would record one value, and the run ignore it or use the other."""
+    for owner in part.__mro__:
+        for key in sorted(vars(owner).keys() & part.Keys.model_fields.keys()):
+            value = vars(owner)[key]
+            if not hasattr(value, "__get__"):  # a property or a method may compute with the key
+                raise UserError(
+                    f"'{name}' sets {key} on the class {owner.__name__}, where it is no key of the run. Move "
+                    f"it into `class Keys`, as `{key}: {type(value).__name__} = {value!r}`, and read "
+                    f"self.keys.{key}."
+                )
 
 
 ENVIRONMENTS = Kind("environment", "freshper.envs:Env", {})
@@ -158,11 +174,17 @@ LOSSES = Kind(
 PARTS = (METHODS, ESTIMATORS, LOSSES)
 
 
+def own_sources(path: str) -> dict[str, ModuleText]:
+    """The text of the user's modules behind an import path, which this process then holds to."""
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)  # a user's own module lies beside their envs/ folder
+    return {} if path.startswith("freshper.") else sources(module_of(path))
+
+
 def imported(path: str) -> Any:
     """The object that an import path such as `package.module:Name` points to."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))  # a user's own module lies beside their envs/ folder
     try:
+        own_sources(path)
         return resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(
@@ -177,3 +199,15 @@ def imported(path: str) -> Any:
 
 def declared_keys(parts: Collection[type[Part]]) -> set[str]:
     return {key for part in parts for key in part.Keys.model_fields}
+
+
+def own_defaults(part: type[Part]) -> dict[str, Any]:
+    """The defaults that a user's class gives its keys, and not those that it inherits from ours."""
+    own = [keys for keys in part.Keys.__mro__ if not keys.__module__.startswith(("freshper.", "pydantic."))]
+    fields = part.Keys.model_fields
+    return {
+        key: fields[key].get_default(call_default_factory=True)
+        for keys in own
+        for key in inspect.get_annotations(keys)
+        if key in fields and not fields[key].is_required()
+    }

@@ -9,7 +9,7 @@ _SETTING_KEYS = {
     *("environment", "rules", "model", "image_side", "warm_start", "context", "reply_tokens"),
     *("iterations", "eval_every", "eval_episodes", "eval_split", "final_eval", "label"),
     *("chat_template_kwargs", "stop_strings", "eval_samples", "pass_at", "eval_temperature", "test_sets"),
-    "keep_best",
+    *("keep_best", "chat_template", "chat_template_date"),
 }
 
 

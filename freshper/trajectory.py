@@ -18,6 +18,8 @@ LARGEST_LOG_RATIO = 20.0
 class Stop(StrEnum):
     FINISHED = "finished"
     TURN_LIMIT = "turn_limit"
+    REPLY_CUT = "reply_cut"
+    """In place of the two above, if a reply ran out of tokens on the way."""
     CONTEXT_FULL = "context_full"
     IMAGE_TOKEN = "image_token"
     """The policy wrote an image's placeholder, which no engine can take back as text."""

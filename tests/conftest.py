@@ -7,6 +7,25 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 
 
+def pytest_configure(config):
+    """Only `pytest -m gpu` sees a GPU. All other tests expect a CPU's exact and repeatable numbers."""
+    if not _wants_a_gpu(config):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not _wants_a_gpu(item.config):
+            pytest.skip("run it with `pytest -m gpu`")
+        assert torch.cuda.is_available(), "`pytest -m gpu` needs a GPU that torch can use"
+
+
+def _wants_a_gpu(config):
+    return config.option.markexpr.split()[:1] == ["gpu"]
+
+
 @pytest.fixture(scope="session")
 def shared_folder(tmp_path_factory):
     """One folder for all of pytest-xdist's workers."""

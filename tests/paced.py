@@ -26,6 +26,10 @@ class Jittery(FrozenLake):
         return super().act(reply)
 
 
+class InLockStep(FrozenLake):
+    needs_lock_step = True
+
+
 class Blocking(FrozenLake):
     """Problem 0 does not start, and problem 1 does not move, until all the others are over."""
 
@@ -62,7 +66,8 @@ def assert_same_episodes(first, second):
 def check_threads(collector):
     """Against lock-step. There are more episodes than places, so later ones take the places of earlier."""
     tasks = evaluation_tasks("train", EPISODES, seed=0)
-    expected = collector.play(tasks)
+    expected = varied(collector, "InLockStep").play(tasks)
+    assert_same_episodes(varied(collector, "Jittery", parallel_episodes=5).play(tasks), expected)
     assert len({len(episode.rewards) for episode in expected}) > 1
     for threads in (2, 8):
         jittery = varied(collector, "Jittery", env_threads=threads, parallel_episodes=7)

@@ -1,6 +1,7 @@
-"""A trainer that plays back given rewards, so that a test can follow a method by hand."""
+"""A trainer that plays back given rewards, and a sampler that plays back given replies."""
 
 import itertools
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from support import trajectory
 
 from freshper.config.resolve import resolve
 from freshper.methods import PolicyOutput
+from freshper.rollout.sampler import Completion
 
 
 class Scripted:
@@ -61,3 +63,25 @@ class Scripted:
             self.options.append(options | {"weights": weights})
             self.updates += 1
         return [PolicyOutput(one.logprobs, one.logprobs) for one in episodes]
+
+
+class Parrot:
+    """A sampler that gives these replies in turn, and then again. It never stops early."""
+
+    def __init__(self, *replies):
+        self.replies, self.requests, self.waiting = itertools.cycle(replies), [], []
+
+    def running_batch(self, episodes):
+        return nullcontext(self)
+
+    def add(self, request):
+        self.requests.append(request)
+        self.waiting.append(request)
+
+    def advance(self):
+        request = self.waiting.pop(0)
+        tokens = next(self.replies)[: request.max_tokens]
+        return {request.episode: Completion(tokens, [-1.0] * len(tokens))}
+
+    def forget(self, episode):
+        pass

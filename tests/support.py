@@ -20,6 +20,7 @@ from freshper.learner.objective import Objective
 from freshper.objectives import Clip, TokenBatch
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
+from freshper.rollout.sampler import generate
 from freshper.runs.folder import RunFolder
 from freshper.seeds import Stream, seeds
 from freshper.testing import CoinToss
@@ -89,6 +90,11 @@ def assert_same_run(first, second):
 
 def trainer_for(model, **keys):
     return TrainingLoop(spec_for(model, **keys), ModelSource(model), Ranks())
+
+
+def replies_to(sampler, requests):
+    with sampler.running_batch(len(requests)) as batch:
+        return generate(batch, requests)
 
 
 def first_tasks(spec):

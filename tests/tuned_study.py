@@ -6,6 +6,8 @@ from support import SHORT
 
 from freshper.cli.train import train
 from freshper.config import yaml_files
+from freshper.config.spec import RunSpec
+from freshper.runs import provenance
 from freshper.runs.folder import RunFolder
 from freshper.tuning.selection import select
 from freshper.workflow.plan import Plan
@@ -50,3 +52,5 @@ def pretend(folder, *curve, score=0.0):
     start, end = ({"eval_success": success, "eval_score": score} for success in curve)
     run.rewrite_metrics([counts | {"iteration": n} | row for n, row in enumerate([start, {}, end])])
     run.write_result(2)
+    spec = RunSpec.read(run.spec_file)
+    provenance.record(run, spec, provenance.present(spec, {}), 0, 1, [])

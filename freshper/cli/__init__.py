@@ -1,6 +1,5 @@
 """The command line, with a file for each command."""
 
-import logging
 import sys
 from collections.abc import Iterable
 from importlib import metadata
@@ -9,8 +8,9 @@ from typing import Annotated
 
 import typer
 
+from freshper.alarms import set_up_logging
 from freshper.errors import UserError
-from freshper.process import is_first_rank
+from freshper.exits import refusing_exits
 
 COMMANDS = {
     "train": "train:train",
@@ -39,7 +39,8 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback(invoke_without_command=True)(_freshper)
     for name in names:
-        app.command(name, hidden=name in _HIDDEN)(resolve_name(f"{__name__}.{COMMANDS[name]}"))
+        command = resolve_name(f"{__name__}.{COMMANDS[name]}")
+        app.command(name, hidden=name in _HIDDEN)(refusing_exits()(command))
     return app
 
 
@@ -51,11 +52,7 @@ def _freshper(version: Annotated[bool, typer.Option("--version", help="Print the
 
 
 def main() -> None:
-    log = logging.getLogger("freshper")
-    handler = logging.StreamHandler(_CurrentStderr())
-    log.addHandler(handler)
-    log.propagate = False
-    log.setLevel(logging.INFO if is_first_rank() else logging.WARNING)
+    set_up_logging()
     try:
         # A command does not wait for the imports of the others.
         build_app(COMMANDS.keys() & sys.argv[1:2] or COMMANDS)()
@@ -65,10 +62,3 @@ def main() -> None:
         if error.errno is None:
             raise
         sys.exit(f"Error: {error}. Check the path, its permissions and the free disk space.")
-
-
-class _CurrentStderr:
-    """The progress bar swaps `sys.stderr` in order to print above itself."""
-
-    def write(self, text: str) -> None:
-        sys.stderr.write(text)

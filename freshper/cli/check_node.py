@@ -12,7 +12,7 @@ from freshper.config.resolve import parse_assignments
 def check_node(
     words: Annotated[list[str] | None, Argument(metavar="[0.5B|VL-3B|7B]... [KEY=VALUE]...")] = None,
     small: Annotated[bool, Option("--small", help="Tiny models, which need no GPU.")] = False,
-    minutes: Annotated[float, Option(min=0, max=1440, help="The time limit of the whole check.")] = 10,
+    minutes: Annotated[float, Option(min=0, max=1440, help="The time limit of the whole check.")] = 45,
     scratch: Annotated[
         Path | None, Option(exists=True, file_okay=False, help="Where the weights go. Default: $TMPDIR.")
     ] = None,

@@ -5,8 +5,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from freshper.cli.report import collected
-from freshper.errors import choose
-from freshper.report.effort import EFFORTS
+from freshper.io import locked
+from freshper.report.effort import EFFORTS, effort_for
 from freshper.report.leaderboard.differences import find_pairs
 from freshper.report.stored.loading import load_study
 from freshper.report.tables.differences import comparison_table
@@ -20,5 +20,6 @@ def compare(
     equal: Annotated[str, Option(help=f"What both have spent alike: {', '.join(EFFORTS)}.")] = "episodes",
 ) -> None:
     """Print one arm minus another, paired by seed, with its 95% interval."""
-    equal = choose("budget", equal, EFFORTS)
-    print(as_text(comparison_table(find_pairs(load_study(collected(study)), arm, other), equal)))
+    with locked(folder := collected(study)):
+        settings = load_study(folder)
+    print(as_text(comparison_table(find_pairs(settings, arm, other), effort_for(settings, equal, "budget"))))

@@ -2,12 +2,16 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
+from filelock import FileLock, Timeout
 from typer import Argument, Option
 
 from freshper.config import project, yaml_files
@@ -17,14 +21,18 @@ from freshper.config.study import FIGURES, RESULTS, Study
 from freshper.errors import UserError, choose
 from freshper.io import new_folder, write_text
 from freshper.plugins import METHODS
+from freshper.process import die_with_parent
 from freshper.report import draw
 from freshper.report.stored.merging import merge
-from freshper.report.stored.origins import read_origins
+from freshper.report.stored.origins import RESTORE, read_origins
+from freshper.runs.cures import JOINING, REASON, Cures
 from freshper.runs.folder import RunFolder
+from freshper.runs.identity import Identity
 from freshper.training.entry import prepare_data
 from freshper.tuning.joining import PublishedSetting
 from freshper.tuning.published import find_published, merge_searches
 from freshper.tuning.records import FILE, read_records
+from freshper.workflow.plan import Plan
 
 
 def join(
@@ -37,6 +45,12 @@ def join(
     cores: Annotated[int, Option(min=1, help="How many to use. Default: all.", show_default=False)] = (
         os.cpu_count() or 1
     ),
+    retrain: Annotated[
+        bool, Option("--retrain", help="Set aside your runs that are out of date, and train them again.")
+    ] = False,
+    accept: Annotated[
+        str | None, Option(help="Why an edit to your code is harmless.", metavar="REASON")
+    ] = None,
 ) -> None:
     """Tune and run your method as the published arms were, and draw it among them. It resumes."""
     if not (home := find_published(leaderboard)):
@@ -48,18 +62,41 @@ def join(
     name = home.name + "+" + re.split("[:.]", method)[-1].strip("_").lower()
     # The user's other studies may have made other weights from the same keys.
     os.environ["FRESHPER_SETUPS"] = str(RESULTS / name / "start_weights")
-    studies = {}
-    for chosen in dict.fromkeys(choose("published setting", typed, settings) for typed in env or settings):
-        file = RESULTS / name / f"{chosen}.yaml"
-        write_text(file, yaml_files.dump({"name": name} | settings[chosen].study_of(method, own)))
-        studies[file] = study = Study.load(file)
-        [search] = study.searches
-        settings[chosen].admit(search, prepare_data)
-        keys = ", ".join(search.candidates[0].values)
-        print(f"{chosen}: {len(search.trials())} trials over {keys}, then {len(search.runs(1))} seeds.")
-    for file, study in studies.items():
-        _train(file, study, cores)
-    print(_draw_among(home, name))
+    words = ["freshper", "join", method, *(ranges or []), *(f"--env={one}" for one in env or [])]
+    words += [] if leaderboard == "leaderboard" else [f"--leaderboard={leaderboard}"]
+    words += [] if cores == os.cpu_count() else [f"--cores={cores}"]
+    cures = Cures(shlex.join([*words, "--retrain"]), shlex.join([*words, "--accept", REASON]))
+    with _alone_in(RESULTS / name):
+        files = []
+        for chosen in dict.fromkeys(
+            choose("published setting", typed, settings) for typed in env or settings
+        ):
+            files.append(file := RESULTS / name / f"{chosen}.yaml")
+            write_text(file, yaml_files.dump({"name": name} | settings[chosen].study_of(method, own)))
+            [search] = Study.load(file).searches
+            settings[chosen].admit(search, prepare_data)
+            keys = ", ".join(search.candidates[0].values)
+            print(f"{chosen}: {len(search.trials())} trials over {keys}, then {len(search.runs(1))} seeds.")
+        cures.save(RESULTS / name)
+        for file in files:  # all are checked before any trains
+            plan = Plan({"study": str(file), "retrain": retrain, "accept_code_change": accept}, cures=cures)
+            plan.reopen()
+            plan.stored_runs()
+        for file in files:
+            _train(file, Study.load(file), cores)
+        print(_draw_among(home, name))
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """Unlike Snakemake's own lock, this one ends with the process, however that ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise UserError(f"another `freshper join` is working in {folder}. Wait for it, or stop it.") from None
+    with held:
+        yield
 
 
 def _settings(home: Path) -> dict[str, PublishedSetting]:
@@ -74,12 +111,13 @@ def _settings(home: Path) -> dict[str, PublishedSetting]:
             and search.method in METHODS.built_in
             and search.env not in settings
         ):
+            values = yaml_files.parse(finished.spec, finished.name)
             settings[search.env] = PublishedSetting(
                 home,
                 [other for other in searches if other.env == search.env],
                 search,
-                RunSpec.model_validate(yaml_files.parse(finished.spec, finished.name)),
-                finished.provenance["fingerprints"],
+                RunSpec.model_validate(values),
+                Identity.recorded(finished.provenance, values, home / finished.name, RESTORE),
                 sorted(int(run.name.rpartition("/seed")[2]) for run in runs),
             )
     if not settings:
@@ -90,9 +128,10 @@ def _settings(home: Path) -> dict[str, PublishedSetting]:
 def _train(file: Path, study: Study, cores: int) -> None:
     targets = [RunFolder(folder).result_file for folder in study.runs()]
     words = ["--snakefile", project.SHIPPED / "Snakefile", *targets, "--cores", cores, "--quiet", "rules"]
-    words += ["--rerun-incomplete", "--config", f"study={file}"]
+    words += ["--rerun-incomplete", "--nolock", "--config", f"study={file}"]
     sys.stdout.flush()
-    if subprocess.run([sys.executable, "-m", "snakemake", *map(str, words)], check=False).returncode:
+    command, variables = [sys.executable, "-m", "snakemake", *map(str, words)], os.environ | {JOINING: "1"}
+    if subprocess.run(command, env=variables, preexec_fn=die_with_parent, check=False).returncode:
         raise UserError(f"not every run finished. See `freshper status {study.results}`, and run this again.")
 
 

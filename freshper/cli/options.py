@@ -1,6 +1,5 @@
 """What several commands share: arguments, and the spec of a model that is played but not trained."""
 
-import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -8,13 +7,11 @@ from typer import Argument, Option
 
 from freshper.config.resolve import parse_assignments, resolve, revise, settings
 from freshper.config.spec import RunSpec
-from freshper.errors import choose
+from freshper.errors import UserError, choose
 from freshper.runs.folder import RunFolder
 
-log = logging.getLogger(__name__)
-
 SettingName = Annotated[str, Option("--env", help="A setting: the name of a file in envs/.")]
-ScaleName = Annotated[str | None, Option(help="Default: that of the run which made the model, else mini.")]
+ScaleName = Annotated[str | None, Option(help="Default: that of the run which made the model, or mini.")]
 Assignments = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Values that replace defaults.")
 ]
@@ -36,6 +33,16 @@ def spec_for_playing(env: str, scale: str | None, seed: int, model: str | None, 
             if run.env == choose("setting", env, [*settings(), run.env]):
                 return revise(run.model_copy(update={"seed": seed}), keys)
             scale = run.scale
-        else:
-            log.warning("Note: the mini scale has generated problems and very short replies. See --scale.")
+        elif not _is_miniature(folder):
+            raise UserError(
+                f"{model} is not in a run's folder, so its scale is unknown. Add --scale small or --scale "
+                "paper for real data, or --scale mini for generated problems and replies of a few tokens."
+            )
     return resolve(env, scale=scale or "mini", seed=seed, overrides=keys)
+
+
+def _is_miniature(folder: Path) -> bool:
+    from freshper.mini.tokenizer import CHAT_TEMPLATE
+
+    template = folder / "chat_template.jinja"
+    return template.exists() and template.read_bytes() == CHAT_TEMPLATE.encode()

@@ -1,6 +1,10 @@
 """Publishes a study: merges its runs into a copy of what is published, and swaps that in if all went well."""
 
 import shutil
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated
 
@@ -13,11 +17,14 @@ from freshper.costs.tables import FILES as COST_FILES
 from freshper.errors import UserError
 from freshper.io import replace_durably
 from freshper.report import draw
-from freshper.report.stored.merging import merge
-from freshper.report.stored.origins import spec_files
-from freshper.runs.alike import check_alike
+from freshper.report.stored.merging import Merged, merge
+from freshper.report.stored.origins import read_origins
+from freshper.runs import continuing
+from freshper.runs.cures import REASON
+from freshper.runs.folder import RunFolder
+from freshper.runs.identity import LOCATIONS, Identity, Incomparable, Member, conflicts
 from freshper.swept import value_text
-from freshper.tuning.fairness import as_tuned
+from freshper.tuning.fairness import arms_share, as_tuned
 from freshper.tuning.published import merge_searches, ship_weights
 from freshper.tuning.records import FILE, read_records
 
@@ -31,32 +38,45 @@ def publish(
     compress: Annotated[
         bool, Option("--compress", help="From now on, keep this study's staleness.csv gzipped.")
     ] = False,
+    accept: Annotated[
+        str | None,
+        Option(help="Why your code's difference from the published runs' is harmless.", metavar="REASON"),
+    ] = None,
 ) -> None:
     """Add a study's finished runs to results/published/, and redraw its tables and figures there."""
-    print(publish_study(study, episodes=episodes, compress=compress))
+    print(publish_study(study, episodes=episodes, compress=compress, accept=accept))
 
 
-def publish_study(name_or_folder: str, *, episodes: bool = True, compress: bool = False) -> str:
+def publish_study(
+    name_or_folder: str, *, episodes: bool = True, compress: bool = False, accept: str | None = None
+) -> str:
     study = results_folder(name_or_folder)
     if not RESULTS.is_dir():
         raise UserError(f"there is no {RESULTS}/ here. Run this at the top of the clone to publish in.")
     name = study.resolve().name
     results, figures = RESULTS / PUBLISHED / name, FIGURES / PUBLISHED / name
+    drafts = {folder: _staged(folder, "new") for folder in (results, figures)}
     with FileLock(RESULTS / f"{_STAGE}.lock"):
-        drafts = {folder: _draft(folder) for folder in (results, figures)}
         try:
+            for folder in drafts:
+                _copy_to_draft(folder)
             merge_searches(study, drafts[results])
-            merged = merge(study, drafts[results], episodes=episodes, compress=compress)
-            check_alike(_specs(drafts[results]))
+            merging = partial(merge, study, drafts[results], episodes=episodes, compress=compress)
+            merged = _accepting(merging, study, accept) if accept and accept != REASON else merging()
+            _check_arms(drafts[results])
             ship_weights(study, drafts[results])
             for file in (study / name for name in COST_FILES if (study / name).exists()):
                 shutil.copy(file, drafts[results])
             draw(drafts[results], drafts[figures])
-            for folder, draft in drafts.items():
-                _swap_in(draft, folder)
+            _swap_in(drafts)
         except UserError as error:
             reason = str(error).replace(str(drafts[results]), str(results))
             raise UserError(f"nothing was published. {reason}") from None
+        except OSError as error:
+            raise UserError(
+                f"nothing was published, since writing failed: {error!s:.300}. Check the free disk space "
+                f"and the permissions of {RESULTS}/ and {FIGURES}/, and run this again."
+            ) from None
         finally:
             for draft in drafts.values():
                 shutil.rmtree(draft, ignore_errors=True)
@@ -66,11 +86,27 @@ def publish_study(name_or_folder: str, *, episodes: bool = True, compress: bool 
     )
 
 
+def _accepting(merging: Callable[[], Merged], study: Path, reason: str) -> Merged:
+    """Each difference of code that stops the merge is accepted in the study's runs that have that code."""
+    tried = []
+    while True:
+        try:
+            return merging()
+        except Incomparable as refusal:
+            if refusal.conflicts in tried or not all(conflict.versions for conflict in refusal.conflicts):
+                raise
+            tried.append(refusal.conflicts)
+            for run in (RunFolder(file.parent) for file in study.glob("runs/*/*/*/result.json")):
+                own = run.identity()
+                if found := [one for one in refusal.conflicts if own.has(one.name, one.versions)]:
+                    continuing.accept(run, own, found, reason)
+
+
 def _staged(folder: Path, age: str) -> Path:
     return folder.parents[1] / _STAGE / age / folder.name
 
 
-def _draft(folder: Path) -> Path:
+def _copy_to_draft(folder: Path) -> None:
     draft, old = _staged(folder, "new"), _staged(folder, "old")
     if old.exists() and not folder.exists():  # the last attempt died between the two renames
         old.rename(folder)
@@ -79,32 +115,46 @@ def _draft(folder: Path) -> Path:
     draft.mkdir(parents=True)
     if folder.exists():
         shutil.copytree(folder, draft, dirs_exist_ok=True)
-    return draft
 
 
-def _swap_in(draft: Path, folder: Path) -> None:
-    old = _staged(folder, "old")
-    for path in (old, folder):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    if folder.exists():
-        folder.rename(old)
-    try:
-        replace_durably(draft, folder)
-    finally:
-        if old.exists():
-            shutil.rmtree(old) if folder.exists() else old.rename(folder)
+def _swap_in(drafts: dict[Path, Path]) -> None:
+    """All of them or none."""
+    with ExitStack() as undo:
+        for folder, draft in drafts.items():
+            old = _staged(folder, "old")
+            for path in (old, folder):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            if folder.exists():
+                undo.callback(folder.rename(old).rename, folder)
+            undo.callback(shutil.rmtree, folder, ignore_errors=True)
+            replace_durably(draft, folder)
+        undo.pop_all()
+    for folder in drafts:
+        shutil.rmtree(_staged(folder, "old"), ignore_errors=True)
 
 
-def _specs(published: Path) -> dict[Path, RunSpec]:
-    specs = {path: RunSpec.read(path) for path in spec_files(published)}
-    if not (searches := {search.name: search for search in read_records(published / FILE)}):
-        return specs
-    for path, spec in specs.items():
-        search, own = searches.get("/".join(path.parts[-3:-1])), spec.model_dump()
-        chosen = search.best.values if search and search.winner else {}
-        if not chosen or chosen != {key: value_text(own.get(key)) for key in chosen}:
-            raise UserError(
-                f"{path} lacks the values that its search chose. Finish the study with snakemake."
+def _check_arms(published: Path) -> None:
+    """With the methods' classes at hand, every key can be compared that does not make an arm."""
+    searches = {search.name: search for search in read_records(published / FILE)}
+    arms: dict[str, tuple[RunSpec, Member]] = {}
+    for origin in read_origins(published):
+        spec, arm = RunSpec.read(path := origin.spec_file(published)), origin.name.rpartition("/")[0]
+        if searches:
+            search, own = searches.get(arm), spec.model_dump()
+            chosen = search.best.values if search and search.winner else {}
+            if not chosen or chosen != {key: value_text(own.get(key)) for key in chosen}:
+                raise UserError(
+                    f"{path} lacks the values that its search chose. Finish the study with snakemake."
+                )
+            spec = as_tuned(spec, chosen)
+        if origin.provenance:  # the merge has compared all but the keys
+            data = {name: one for name, one in origin.provenance["fingerprints"].items() if name in LOCATIONS}
+            arms[arm] = (
+                spec,
+                Member(origin.name, spec.env, arm, Identity(keys=spec.model_dump(), fingerprints=data)),
             )
-        specs[path] = as_tuned(spec, chosen)
-    return specs
+    for (spec, one), (other_spec, other) in combinations(arms.values(), 2):
+        if found := conflicts(one.identity, other.identity, arms_share(spec, other_spec)):
+            raise Incomparable(
+                one, other, found, "Train with the published values, or give the study another name."
+            )

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from freshper.config.study import FIGURES, RESULTS, results_folder
 from freshper.errors import UserError, choose
+from freshper.io import locked
 from freshper.report import collect, draw, page_file
 from freshper.report.beside import draw_beside
 from freshper.report.chosen import draw_chosen
@@ -53,7 +54,8 @@ def collected(name_or_folder: str) -> Path:
     """The study's folder, with its CSV files brought up to date if it holds runs."""
     folder = results_folder(name_or_folder)
     if (folder / "runs").is_dir():
-        collect(folder)
+        with locked(folder):
+            collect(folder)
     return folder
 
 
@@ -77,7 +79,8 @@ def _drawn(folder: Path, against: str) -> str:
     if (against := choose("axis", against, EFFORTS)) != "iterations":
         figures /= f"against_{against}"
     figures.mkdir(parents=True, exist_ok=True)
-    unpack_specs(folder)
+    with locked(folder):
+        unpack_specs(folder)
     table = draw(folder, figures, against)
     places = f"Report:  {page_file(folder, against)}\nTables:  {folder / 'tables'}\nFigures: {figures}"
     return f"{table}\n\n{places}"
@@ -85,13 +88,16 @@ def _drawn(folder: Path, against: str) -> str:
 
 def _chosen(folder: Path, arms: list[str], against: str) -> str:
     target = _figures_folder(folder) / "chosen"
-    table = draw_chosen(folder, target, arms, EFFORTS[choose("axis", against, EFFORTS)])
+    with locked(folder):
+        table = draw_chosen(folder, target, arms, against)
     return f"{table}\n\nTables and figures: {target}"
 
 
 def _beside(folder: Path, other: Path) -> str:
     target = _figures_folder(folder) / f"beside_{other.resolve().name}"
-    return f"{draw_beside(folder, other, target)}\n\nTable and figure: {target}"
+    with locked(folder):
+        table = draw_beside(folder, other, target)
+    return f"{table}\n\nTable and figure: {target}"
 
 
 def _figures_folder(folder: Path) -> Path:

@@ -23,9 +23,12 @@ def train(
     scale: Annotated[str | None, Option(help="mini (the default), small or paper.")] = None,
     seed: Annotated[int | None, Option(help="Default: 0.")] = None,
     out: Annotated[Path | None, Option(help="The run's folder. Default: the folder of a spec.yaml.")] = None,
+    retrain: Annotated[
+        bool, Option("--retrain", help="If the stored run is out of date, set it aside and start again.")
+    ] = False,
 ) -> None:
     """Train one run. The same command again resumes it."""
-    from freshper.runs.needs import warn_of_unmet_needs
+    from freshper.runs.needs import check_needs
     from freshper.training import entry
 
     words = words or []
@@ -50,6 +53,6 @@ def train(
         log.warning(
             "Warning: %s=%s does nothing for the method %s as it is set up.", key, keys[key], spec.method
         )
-    warn_of_unmet_needs([spec])
+    check_needs([spec])
     with losing_if_it_diverges(folder := RunFolder(out)):
-        entry.train(spec, folder)
+        entry.train(spec, folder, retrain)

@@ -1,5 +1,6 @@
 """A run's spec, built from layers: setting, scale, the setting at that scale, method, the user's keys."""
 
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -9,9 +10,10 @@ from freshper.config import project, yaml_files
 from freshper.config.parts import built_in_keys, part_keys
 from freshper.config.spec import Label, RunSpec, has_tau
 from freshper.errors import UserError, choose, unknown
-from freshper.plugins import ENVIRONMENTS, METHODS
+from freshper.plugins import ENVIRONMENTS, METHODS, PARTS, own_defaults
 from freshper.schema import validate
 
+log = logging.getLogger(__name__)
 Values = dict[str, Any]
 _IDENTITY = {"env", "method", "seed", "scale"}
 TRAINER_KEYS = set(RunSpec.model_fields) - _IDENTITY - {"format", "swept", "look"}
@@ -63,7 +65,11 @@ def resolve(
         wanted = _merge(wanted, _routed(layer, values["environment"], source, known))
     if wanted.get("model", values["model"]) != values["model"] and "warm_start" not in wanted:
         wanted["warm_start"] = None  # a scale's warm start is tuned for that scale's own model
+    _warn_of_replaced_keys(settings()[env], scales()[scale], wanted)
     values = _merge(values, wanted)
+    values |= {
+        key: value for key, value in _own_values(values | {"method": method}).items() if key not in wanted
+    }
     if isinstance(data := values["rules"].get("data"), dict) and "generator" in data:
         values["label"] = values["label"] | {"title": f"{values['label']['title']} (generated)"}
     if has_tau(method):
@@ -100,6 +106,33 @@ def rule_keys(env: str, scale: str) -> set[str]:
 def setting_part_keys(env: str, scale: str) -> set[str]:
     """A setting or a scale may name a loss or a backbone of the user's, and give its keys."""
     return set().union(*(part_keys(path, _read(path)) for path in (settings()[env], scales()[scale])))
+
+
+def _warn_of_replaced_keys(setting: Path, scale: Path, wanted: Values) -> None:
+    """The keys at the top of a setting are those of its full size, which a user's own may not mean."""
+    if any((project.SHIPPED / folder / setting.name).exists() for folder in ("envs", "envs/optional")):
+        return
+    own, theirs = _read(setting), _read(scale)
+    settled = {*wanted, *BLOCKS, *(own.get("scales") or {}).get(scale.stem, {})}
+    if keys := [key for key in own if key not in settled and theirs.get(key, own[key]) != own[key]]:
+        _warn_once(
+            f"Warning: {setting}: the scale {scale.stem} replaces its {', '.join(keys)}. To keep your "
+            f"values, put them under `scales: {{{scale.stem}: ...}}`."
+        )
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
+
+
+def _own_values(values: Values) -> Values:
+    """A user's defaults for keys that built-in parts have too. A scale's values are meant for those."""
+    own: Values = {}
+    for kind in reversed(PARTS):
+        if isinstance(name := values.get(kind.key), str):
+            own |= own_defaults(kind.load(kind.name(name)))
+    return {key: value for key, value in own.items() if key in built_in_keys() - TRAINER_KEYS}
 
 
 def _defaults(setting: Path, scale: Path, known: set[str]) -> Values:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     ConfigDict,
     Field,
@@ -13,6 +14,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    TypeAdapter,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -21,6 +23,7 @@ from pydantic import (
 
 from freshper.config import yaml_files
 from freshper.config.changes import changes
+from freshper.config.chat_templates import DEFAULT_DATE, iso_date, name_or_text
 from freshper.config.parts import Parts, built_in_keys
 from freshper.errors import UserError, check_format, unknown
 from freshper.plugins import ESTIMATORS, LOSSES, METHODS, PARTS, Kind, RunInfo, declared_keys
@@ -33,6 +36,7 @@ MINIATURE = "miniature"
 
 MOST_EVALUATED = 1_000_000
 _AUTO_PASSES = 3  # over the problem pool, as in RePO's script
+_COUNT = TypeAdapter(PositiveInt)
 RulesOfATestSet = Annotated[
     dict[str, JsonValue], BeforeValidator(lambda typed: {"data": typed} if isinstance(typed, str) else typed)
 ]
@@ -42,16 +46,23 @@ StopStrings = Annotated[
 ]
 
 
-def _final_eval(typed: object) -> str | int:
-    word = str(typed).lower()
-    if word in ("sample", "whole"):
-        return word
-    if word.isdecimal() and int(word) > 0:
-        return int(word)
-    raise ValueError(f"expected sample, whole or a number of episodes above 0, not '{typed}'")
+def _word_or_count(words: tuple[str, ...], unit: str) -> BeforeValidator:
+    def parse(typed: object) -> str | int:
+        word = str(typed).strip().lower()
+        if word in words:
+            return word
+        try:
+            return _COUNT.validate_python(word)
+        except ValidationError:
+            raise ValueError(
+                f"expected {', '.join(words)} or a number of {unit} above 0, not '{typed}'"
+            ) from None
+
+    return BeforeValidator(parse)
 
 
-FinalEval = Annotated[Literal["sample", "whole"] | int, BeforeValidator(_final_eval)]
+FinalEval = Annotated[Literal["sample", "whole"] | int, _word_or_count(("sample", "whole"), "episodes")]
+MicroBatchTokens = Annotated[Literal["auto"] | int, _word_or_count(("auto",), "tokens")]
 
 
 class Label(Config):
@@ -103,6 +114,13 @@ class RunSpec(Config):
     rules: dict[str, Any]
     model: str
     image_side: PositiveInt | None = None
+    # A spec leaves out the defaults of these two, so that it equals one stored before they were keys.
+    chat_template: Annotated[str | None, AfterValidator(name_or_text)] = Field(
+        default=None, exclude_if=lambda template: template is None
+    )
+    chat_template_date: Annotated[str, BeforeValidator(iso_date)] = Field(
+        default=DEFAULT_DATE, exclude_if=lambda day: day == DEFAULT_DATE
+    )
     chat_template_kwargs: dict[str, JsonValue] = {}
     warm_start: WarmStart | None = None
 
@@ -147,7 +165,8 @@ class RunSpec(Config):
     cpu_offload: bool = False
     offload_reference: bool = True
     gradient_checkpointing: bool = False
-    micro_batch_tokens: PositiveInt = 4096
+    micro_batch_tokens: MicroBatchTokens = 4096
+    fast_kernels: bool = True
     parallel_episodes: PositiveInt = 128
     env_threads: Annotated[PositiveInt, at_most(1024)] = 1
     lag: Annotated[NonNegativeInt, at_most(64)] = 0

@@ -17,7 +17,7 @@ from freshper.workflow.plan import Plan
 
 _MINIATURE_PARAMETERS = 500_000
 CHECKPOINTS = 3  # two kept, and one being written
-_STATE_WIDTH = 12  # a float32 weight and Adam's two moments
+STATE_WIDTH = 12  # a float32 weight and Adam's two moments
 _BYTES_PER_TOKEN, _BYTES_PER_SAMPLED_TOKEN = 5, 24
 
 
@@ -55,7 +55,7 @@ def _weight_width(spec: RunSpec) -> int:
 
 def checkpoint_width(spec: RunSpec) -> int:
     """Bytes for each parameter, with the weights of the batches in flight."""
-    return _STATE_WIDTH + spec.lag * _weight_width(spec)
+    return STATE_WIDTH + spec.lag * _weight_width(spec)
 
 
 def stored_episodes(spec: RunSpec) -> int:

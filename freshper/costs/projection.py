@@ -8,8 +8,8 @@ from statistics import fmean
 
 from freshper.config.spec import RunSpec
 from freshper.costs.bounds import checkpoint_width, count_parameters, stored_episodes
-from freshper.runs.alike import beyond_the_arm
 from freshper.runs.folder import MetricsRow, RunFolder
+from freshper.tuning.fairness import arms_share
 from freshper.workflow.jobs import Job
 
 _PHASES = ("collect", "score", "update", "replay", "sync", "learner_idle")
@@ -88,8 +88,9 @@ class Projected:
     @property
     def other_keys(self) -> set[str]:
         """Those in which the rehearsal was not the study."""
-        changes = beyond_the_arm(self.spec, self.like.spec)
-        changed = {change.partition(":")[0].removeprefix("rules.").partition(".")[0] for change in changes}
+        keys = (change.partition(":")[0] for change in self.spec.changes_from(self.like.spec))
+        shared = filter(arms_share(self.spec, self.like.spec).key, keys)
+        changed = {key.removeprefix("rules.").partition(".")[0] for key in shared}
         return (changed | ({"device"} if self.spec.device != self.like.spec.device else set())) - _PLANNED
 
 

@@ -1,7 +1,6 @@
 """What the grid worlds share: four moves, the turn's text, and held-out boards."""
 
 import random
-import re
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
@@ -12,13 +11,12 @@ import numpy as np
 from PIL.Image import Image
 
 from freshper.envs.base import Env, Observation, R, Split, Step, split_of
-from freshper.envs.grading import without_drafts
+from freshper.envs.grading import last_answer
 from freshper.errors import UserError
 
 Cell = tuple[int, int]
 MOVES: dict[str, Cell] = {"Up": (-1, 0), "Down": (1, 0), "Left": (0, -1), "Right": (0, 1)}
 HOW_TO_MOVE = "Reply with one move: Up, Down, Left or Right, as in <answer>Right</answer>.\n"
-_ANSWER = re.compile(r"<\s*answer\s*>(.*?)<\s*/\s*answer\s*>", re.IGNORECASE | re.DOTALL)
 _BOARD_DRAWS = 20_000
 MAX_POSITIONS = 200_000
 
@@ -72,7 +70,7 @@ class Grid(Env[R]):
             )
 
     def act(self, reply: str) -> Step:
-        move = parse_move(without_drafts(reply))
+        move = parse_move(reply)
         reward, over, won = self.move(move) if move else (0.0 - self.turn_cost, False, False)  # not -0
         news = ("" if move else "Invalid reply.\n") + f"Reward: {reward:g}\n"
         return Step(self._observe(news), reward, terminated=over, success=won, valid=move is not None)
@@ -99,8 +97,7 @@ def _laid_out(kind: type[Grid[R]], rules: R, seed: int, split: Split) -> Grid[R]
 
 
 def parse_move(reply: str) -> str | None:
-    found = _ANSWER.search(reply)
-    move = "".join(found[1].split()).capitalize() if found else None
+    move = "".join((last_answer(reply, strict=True) or "").split()).capitalize()
     return move if move in MOVES else None
 
 

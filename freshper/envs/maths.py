@@ -3,14 +3,16 @@
 import numpy as np
 from pydantic import PositiveInt
 
-from freshper.envs.base import Observation, Split, Step
-from freshper.envs.grading import Grade, final_answer, grade
+from freshper.envs.base import Observation, Split, Step, added
+from freshper.envs.grading import final_answer, grade
 from freshper.envs.questions import QuestionRules, Questions
 
 
 class MathsRules(QuestionRules):
     max_turns: PositiveInt = 3
     pictures: bool = False
+    ordered: bool = added(False)
+    """Whether the items of a list, such as `1, 2, 3`, must come in the reference's order."""
 
 
 class Maths(Questions[MathsRules]):
@@ -26,7 +28,7 @@ class Maths(Questions[MathsRules]):
 
     def act(self, reply: str) -> Step:
         answer = final_answer(reply)
-        graded = Grade(right=False, timeouts=0) if answer is None else grade(answer, self.problem.answers)
+        graded = grade(answer, self.problem.answers, self.problem.question, self.rules.ordered)
         right, misses = graded.right, self.rules.max_turns - self.turns_left - 1
         # Only the last step's measures count, so each carries the whole episode's sum.
         self._timeouts: int = graded.timeouts + (self._timeouts if misses else 0)

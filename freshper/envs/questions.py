@@ -3,20 +3,24 @@
 import json
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from freshper.envs.base import Env, Observation, Rules, Split, added
 from freshper.envs.data import Problem, templates
 from freshper.envs.data.layout import Columns, Layout
-from freshper.envs.data.loading import load
+from freshper.envs.data.loading import Data, Skip, load
 from freshper.envs.data.pictures import Picture
 from freshper.envs.data.problem import as_json
 from freshper.envs.data.prompts import MAX_QUESTION_LENGTH
-from freshper.envs.data.reading import read
 from freshper.envs.data.sources import Generated, Source
-from freshper.envs.data.splits import Splits
+
+
+def _which_rows(typed: object) -> object:
+    if isinstance(typed, bool):
+        return "train" if typed else None
+    return typed.lower() if isinstance(typed, str) else typed
 
 
 class QuestionRules(Rules):
@@ -24,6 +28,8 @@ class QuestionRules(Rules):
     held_out: float = Field(default=0.2, gt=0, lt=1)
     """The share kept for testing, where the source has no test split."""
     columns: Columns = added(Columns())
+    skip_unusable: Annotated[Skip, BeforeValidator(_which_rows)] = added(None)
+    """Skip and count the rows that cannot be used: those of the training data, or `all`, test rows too."""
     system_prompt: str | None = added(None, max_length=MAX_QUESTION_LENGTH)
     prompt_template: str | None = added(None, max_length=MAX_QUESTION_LENGTH)
 
@@ -52,8 +58,8 @@ class Questions(Env[R]):
 
     def problems(self, split: Split) -> list[Problem]:
         if self.trains_on_validation and not isinstance(self.rules.data, Generated):
-            return self._splits.without_validation(split)
-        return self._splits[split]
+            return self.data.splits.without_validation(split)
+        return self.data.splits[split]
 
     def pick(self, seed: int, split: Split) -> None:
         problems = self.problems(split)
@@ -72,17 +78,17 @@ class Questions(Env[R]):
         return len(self.problems(split))
 
     def prepare(self) -> dict[str, str]:
-        return {"data": self._splits.fingerprint()}
+        return {"data": self.data.splits.fingerprint}
 
     @cached_property
-    def _splits(self) -> Splits:
-        return load(self.rules.data, self.layout, None if self.only_tests else self.rules.held_out)
+    def data(self) -> Data:
+        held_out = None if self.only_tests else self.rules.held_out
+        return load(self.rules.data, self.layout, held_out, self.rules.skip_unusable)
 
 
 def describe(env: Questions[Any]) -> Iterator[dict[str, object]]:
-    """Every row of the source as it was understood, in the source's order."""
-    train, test = read(env.rules.data, env.layout)
-    for problem in train + test:
+    """Every usable row of the source as it was understood, in the source's order."""
+    for problem in env.data.rows:
         before = {"system": env.system_message(problem), "history": problem.history}
         row: dict[str, object] = {key: value for key, value in before.items() if value}
         row["question"] = problem.question

@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import Field, PositiveInt, model_validator
 
 from freshper.envs.base import Observation, Split, Step
-from freshper.envs.grading import answers, exact_match, lenient_match, tagged
+from freshper.envs.grading import exact_match, last_answer, lenient_match, tagged, without_drafts
 from freshper.envs.questions import QuestionRules, Questions
 from freshper.envs.retrieval.base import Passage
 from freshper.envs.retrieval.loading import load_retriever
@@ -40,9 +40,10 @@ class Search(Questions[SearchRules]):
         return self.pose(seed, split)
 
     def act(self, reply: str) -> Step:
-        if given := answers(reply):
-            right = exact_match(given[0], self.problem.answers)
-            measures = {"lenient_match": float(lenient_match(given[0], self.problem.answers))}
+        if tagged("answer", without_drafts(reply)):
+            given = last_answer(reply) or ""  # One that is hedged or withdrawn ends the episode too.
+            right = exact_match(given, self.problem.answers)
+            measures = {"lenient_match": float(lenient_match(given, self.problem.answers))}
             return Step(Observation(""), float(right), terminated=True, success=right, measures=measures)
         measures = {"lenient_match": 0.0}
         if query := _query(reply):
@@ -79,5 +80,6 @@ class Search(Questions[SearchRules]):
 
 def _query(reply: str) -> str | None:
     """An answer beats a search in the same reply."""
-    queries = tagged("search", reply)
-    return queries[0] if queries and not answers(reply) else None
+    said = without_drafts(reply)
+    queries = tagged("search", said)
+    return queries[0] if queries and not tagged("answer", said) else None

@@ -1,6 +1,6 @@
 """What the learner asks of a training engine."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 import torch
@@ -13,6 +13,7 @@ MOMENTS = ("exp_avg", "exp_avg_sq")
 
 class Engine(Protocol):
     policy: Policy
+    optimizer: torch.optim.Optimizer
 
     def forward(self, inputs: ForwardInputs, temperature: float) -> Prediction: ...
 
@@ -22,11 +23,11 @@ class Engine(Protocol):
     def step(self, learning_rate: float) -> float:
         """Apply and clear the gradient. Returns its norm before clipping."""
 
-    def weight(self, parameter: nn.Parameter) -> Tensor:
-        """The whole parameter as the forward pass uses it. Every rank must call this."""
+    def weights(self, parameters: Sequence[nn.Parameter]) -> Iterator[Tensor]:
+        """The whole parameters as the forward pass uses them. Every rank must drain this."""
 
-    def state(self, parameter: nn.Parameter) -> dict[str, Tensor]:
-        """The whole float32 `weight` and Adam's `MOMENTS`. Every rank must call this."""
+    def state(self, parameter: nn.Parameter, rank: int = 0) -> dict[str, Tensor]:
+        """The whole float32 `weight` and Adam's `MOMENTS`. Every rank calls this, and `rank` gets them."""
 
     def restore(self, states: Iterator[tuple[nn.Parameter, dict[str, Tensor]]], updates: int) -> None:
         """Overwrite the state of an engine that has taken at least one step."""

@@ -1,7 +1,7 @@
 """Scores trajectories and takes optimizer steps on them. Every rank passes the whole batch."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -14,13 +14,14 @@ from freshper.config.spec import RunSpec
 from freshper.errors import Diverged
 from freshper.learner.batching import MicroBatch, micro_batches
 from freshper.learner.engine import Engine
-from freshper.learner.objective import Objective
+from freshper.learner.objective import IMITATION, Objective
 from freshper.objectives import TokenBatch
 from freshper.policy.attention import pick
 from freshper.policy.network import Policy, Prediction, default_device
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
-from freshper.trajectory import Floats, PolicyOutput, Trajectory, sampled_tokens
+from freshper.trajectory import Floats, PolicyOutput, Stop, Trajectory, sampled_tokens
+from freshper.transfers import to_device
 
 T = TypeVar("T")
 
@@ -36,18 +37,25 @@ class Update:
 
 
 class Learner:
-    def __init__(self, spec: RunSpec, engine: Engine, ranks: Ranks, reference: Policy | None = None) -> None:
-        self.spec, self.engine, self.ranks = spec, engine, ranks
+    def __init__(
+        self,
+        spec: RunSpec,
+        engine: Engine,
+        ranks: Ranks,
+        micro_batch_tokens: int,
+        reference: Policy | None = None,
+    ) -> None:
+        self.spec, self.engine, self.ranks, self.micro_batch_tokens = spec, engine, ranks, micro_batch_tokens
         self.device = default_device()
         self.reference = reference and reference.eval().requires_grad_(False)
         self._proximal: Policy | None = None
         self._steps_since_proximal = 0
         if spec.gradient_checkpointing:
             engine.policy.network.gradient_checkpointing_enable({"use_reentrant": False})
-            engine.policy.direct = None
 
     def score(self, batch: Sequence[Trajectory]) -> list[PolicyOutput]:
         """What the present weights make of each trajectory."""
+        self.engine.policy.train()  # as in `step`, since each mode is compiled apart
         return self._in_order(self._watch(batch, range(len(batch)), self.engine.forward))
 
     def score_reference(self, batch: Sequence[Trajectory]) -> list[Floats]:
@@ -61,7 +69,8 @@ class Learner:
     def keep_proximal(self, source: ModelSource) -> None:
         """Copy the present weights, for the losses that read `proximal_logprobs`."""
         if self._proximal is None:
-            self._proximal = Policy(source, getattr(torch, self.spec.dtype)).eval().requires_grad_(False)
+            dtype, kernels = getattr(torch, self.spec.dtype), self.engine.policy.kernels
+            self._proximal = Policy(source, dtype, kernels=kernels).eval().requires_grad_(False)
         own = dict(self._proximal.network.named_parameters(remove_duplicate=False))
         for name, weight in self.weights():
             own[name].copy_(weight)
@@ -81,17 +90,23 @@ class Learner:
         idle = [number for number, episode in enumerate(batch) if objective.is_idle(episode)]
         if len(idle) == len(batch):  # Adam still takes its step, and an engine needs a backward pass for that
             idle.remove(min(idle, key=lambda number: len(batch[number].tokens)))
-        total, sums, scored = 0.0, Counter[str](), self._watch(batch, idle, self.engine.forward)
         self.engine.policy.train()  # a sampler may share it
+        scored = self._watch(batch, idle, self.engine.forward)
+        # Nothing is read back until all micro-batches are queued, so the GPU never waits for the host.
+        predictions, loss_sums, metric_sums = [], [], defaultdict[str, list[Tensor]](list)
         for micro in self._micro_batches(batch, sorted(set(range(len(batch))).difference(idle))):
             prediction = self._by_token(self.engine.forward(micro.inputs, self.spec.temperature), micro)
             tokens = self._tokens(prediction, micro, objective.loss.needs_proximal)
             losses, metrics = objective.per_token(tokens)
             value = (losses * tokens.repeat(scales[micro.rows] if micro.rows else [0.0])).sum()
             self.engine.backward(value)
-            total += value.item()
-            sums.update({name: values.sum().item() for name, values in metrics.items() if micro.rows})
-            scored += _outputs(prediction, micro)
+            predictions.append((prediction.detach(), micro))
+            loss_sums.append(value.detach())
+            if micro.rows:
+                for name, values in metrics.items():
+                    metric_sums[name].append(values.detach().sum())
+        scored += _outputs(predictions)
+        total, sums = _sum(loss_sums), Counter({name: _sum(parts) for name, parts in metric_sums.items()})
         totals, rank_sums = zip(*self.ranks.gather([(total, sums)]), strict=True)
         total, names = _finite("loss", sum(totals)), dict.fromkeys(name for one in rank_sums for name in one)
         means = {name: sum(one[name] for one in rank_sums) / sampled_tokens(batch) for name in names}
@@ -100,27 +115,36 @@ class Learner:
             total, _finite("gradient", self.engine.step(learning_rate)), self._in_order(scored), means
         )
 
+    def take_idle_step(self) -> None:
+        """An update that changes nothing, but compiles the kernels and lays out the optimizer's state."""
+        batch = [_made_up_episode(number) for number in range(3 * self.ranks.size)]
+        self.score(batch)
+        self.step(batch, IMITATION, learning_rate=0.0)
+        for state in self.engine.optimizer.state.values():
+            for moment_or_count in state.values():
+                moment_or_count.zero_()
+
     def weights(self) -> Iterator[tuple[str, Tensor]]:
         """One whole parameter at a time, a tied one under each of its names. Every rank must drain this."""
-        for name, parameter in self.engine.policy.network.named_parameters(remove_duplicate=False):
-            yield name, self.engine.weight(parameter)
+        named = dict(self.engine.policy.network.named_parameters(remove_duplicate=False))
+        return zip(named, self.engine.weights(list(named.values())), strict=True)
 
     @torch.no_grad()
     def _watch(
         self, batch: Sequence[Trajectory], numbers: Sequence[int], forward: Callable[..., Prediction]
     ) -> list[tuple[int, PolicyOutput]]:
         """This rank's share of the episodes with these `numbers`, without a gradient."""
-        scored = []
-        for micro in self._micro_batches(batch, numbers):
-            prediction = forward(micro.inputs, self.spec.temperature)
-            scored += _outputs(self._by_token(prediction, micro), micro)
-        return scored
+        predictions = [
+            (self._by_token(forward(micro.inputs, self.spec.temperature), micro), micro)
+            for micro in self._micro_batches(batch, numbers)
+        ]
+        return _outputs(predictions)
 
     def _micro_batches(self, batch: Sequence[Trajectory], numbers: Sequence[int]) -> list[MicroBatch]:
-        return micro_batches(batch, numbers, self.engine.policy, self.spec.micro_batch_tokens, self.ranks)
+        return micro_batches(batch, numbers, self.engine.policy, self.micro_batch_tokens, self.ranks)
 
     def _by_token(self, prediction: Prediction, micro: MicroBatch) -> Prediction:
-        answers = torch.from_numpy(micro.answers).to(self.device)
+        answers = to_device(micro.answers, self.device)
         logprobs, entropy, values = prediction
         return Prediction(
             pick(logprobs, answers), pick(entropy, answers), None if values is None else pick(values, answers)
@@ -130,9 +154,7 @@ class Learner:
         logprobs, entropy, values = prediction
         if values is not None:
             lengths = np.concatenate([episode.reply_lengths for episode in micro.episodes])
-            values = pick(
-                values, torch.from_numpy(np.repeat(lengths.cumsum() - lengths, lengths)).to(self.device)
-            )
+            values = pick(values, to_device(np.repeat(lengths.cumsum() - lengths, lengths), self.device))
         proximal = logprobs.detach() if with_proximal else None
         if with_proximal and self._proximal and self._steps_since_proximal:
             with torch.no_grad():
@@ -144,15 +166,31 @@ class Learner:
         return [values for _, values in sorted(self.ranks.gather(scored), key=lambda pair: pair[0])]
 
 
-def _outputs(prediction: Prediction, micro: MicroBatch) -> list[tuple[int, PolicyOutput]]:
-    logprobs, entropy, values = (None if part is None else part.detach().cpu().numpy() for part in prediction)
-    assert logprobs is not None and entropy is not None
-    scored, start = [], 0
-    for row, episode in zip(micro.rows, micro.episodes, strict=False):
-        at = slice(start, start := start + len(episode.logprobs))
-        turns = None if values is None else values[at][episode.reply_starts]
-        scored.append((row, PolicyOutput(logprobs[at], entropy[at], turns)))
+def _outputs(predictions: Sequence[tuple[Prediction, MicroBatch]]) -> list[tuple[int, PolicyOutput]]:
+    """Each episode's number in the batch, with its part of the predictions, on the host."""
+    scored = []
+    for prediction, micro in predictions:
+        logprobs, entropy = prediction.logprobs.cpu().numpy(), prediction.entropy.cpu().numpy()
+        values = None if prediction.values is None else prediction.values.cpu().numpy()
+        start = 0
+        for row, episode in zip(micro.rows, micro.episodes, strict=False):
+            own = slice(start, start + len(episode.logprobs))
+            turns = None if values is None else values[own][episode.reply_starts]
+            scored.append((row, PolicyOutput(logprobs[own], entropy[own], turns)))
+            start = own.stop
     return scored
+
+
+def _sum(scalars: list[Tensor]) -> float:
+    return sum(torch.stack(scalars).tolist())
+
+
+def _made_up_episode(number: int) -> Trajectory:
+    """They share a prompt and differ in length, as real ones do, or those would be compiled anew."""
+    prompt, reply = np.arange(10, 47), np.full(5 + number % 3, 50 + number % 200)
+    is_action = np.arange(len(prompt) + len(reply)) >= len(prompt)
+    tokens, logprobs = np.append(prompt, reply).astype(np.int32), np.zeros(len(reply), np.float32)
+    return Trajectory(tokens, is_action, logprobs, np.zeros(1, np.float32), 0.0, False, Stop.FINISHED)
 
 
 def _finite(what: str, value: float) -> float:

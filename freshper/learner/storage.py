@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
@@ -14,20 +13,10 @@ from torch import Tensor, nn
 from freshper.io import Schedule, at_once, new_folder
 from freshper.learner.engine import MOMENTS
 from freshper.learner.learner import Learner
-from freshper.learner.objective import IMITATION
+from freshper.rollout.chat import save_template
 from freshper.runs.model_files import COMPANION_SUFFIXES
-from freshper.trajectory import Stop, Trajectory
 
 _SHARD_BYTES = 1 << 30
-_IDLE = Trajectory(
-    tokens=np.zeros(2, np.int32),
-    is_action=np.array([False, True]),
-    logprobs=np.zeros(1, np.float32),
-    rewards=np.zeros(1, np.float32),
-    score=0.0,
-    success=False,
-    stop=Stop.FINISHED,
-)
 
 
 def save_state(learner: Learner, folder: Path, schedule: Schedule = at_once) -> None:
@@ -39,14 +28,11 @@ def save_state(learner: Learner, folder: Path, schedule: Schedule = at_once) -> 
 def _shards(learner: Learner) -> Iterator[dict[str, Tensor]]:
     shard: dict[str, Tensor] = {}
     for number, (name, parameter) in enumerate(learner.engine.policy.stored_parameters()):
-        state = learner.engine.state(parameter)
-        if number % learner.ranks.size == learner.ranks.rank:
-            shard |= {
-                f"{name}/{part}": value.to("cpu", copy=True).contiguous() for part, value in state.items()
-            }
-            if sum(value.nbytes for value in shard.values()) > _SHARD_BYTES:
-                yield shard
-                shard = {}
+        state = learner.engine.state(parameter, rank=number % learner.ranks.size)
+        shard |= {f"{name}/{part}": value.to("cpu", copy=True).contiguous() for part, value in state.items()}
+        if sum(value.nbytes for value in shard.values()) > _SHARD_BYTES:
+            yield shard
+            shard = {}
     yield shard
 
 
@@ -59,7 +45,7 @@ def load_state(learner: Learner, folder: Path, updates: int) -> None:
             keys = {part: f"{name}/{part}" for part in ("weight", *MOMENTS)}
             yield parameter, {part: holder[key].get_tensor(key) for part, key in keys.items()}
 
-    learner.step([_IDLE], IMITATION, learning_rate=0.0)  # optimizers lay out their state at the first step
+    learner.take_idle_step()  # optimizers lay out their state at the first step
     learner.engine.restore(states(), updates)
 
 
@@ -68,13 +54,14 @@ def save_model(learner: Learner, origin: Path, folder: Path) -> None:
     copies: dict[int, Tensor] = {}
     state = {}
     network = learner.engine.policy.network
-    for name, parameter in network.named_parameters(remove_duplicate=False):
-        weight = learner.engine.weight(parameter)
+    parameters = dict(network.named_parameters(remove_duplicate=False))
+    for name, weight in learner.weights():
         if learner.ranks.is_main_process:
-            state[name] = copies.setdefault(id(parameter), weight.to(torch.device("cpu"), copy=True))
+            state[name] = copies.setdefault(id(parameters[name]), weight.to(torch.device("cpu"), copy=True))
     if learner.ranks.is_main_process:
         with new_folder(folder) as draft:
             for path in origin.iterdir():
                 if path.suffix in COMPANION_SUFFIXES and "safetensors" not in path.name:
                     shutil.copyfile(path, draft / path.name)
             network.save_pretrained(draft, state_dict=state)
+            save_template(learner.spec, draft)

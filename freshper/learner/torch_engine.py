@@ -1,6 +1,6 @@
 """One process, float32 weights, and bfloat16 by autocast."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -33,10 +33,10 @@ class TorchEngine:
         self.optimizer.zero_grad()
         return float(norm)
 
-    def weight(self, parameter: nn.Parameter) -> Tensor:
-        return parameter.detach()
+    def weights(self, parameters: Sequence[nn.Parameter]) -> Iterator[Tensor]:
+        return (parameter.detach() for parameter in parameters)
 
-    def state(self, parameter: nn.Parameter) -> dict[str, Tensor]:
+    def state(self, parameter: nn.Parameter, rank: int = 0) -> dict[str, Tensor]:
         return {"weight": parameter.detach()} | {
             name: self.optimizer.state[parameter][name] for name in MOMENTS
         }

@@ -86,7 +86,7 @@ class Method(Part, ABC):
     needs_proximal: ClassVar[bool] = False
     """Set it if a loss that the method passes to `update` reads `proximal_logprobs`."""
     needs_success: ClassVar[bool] = False
-    """Set it if the method reads `episode.success`, so that a task without the notion is warned of."""
+    """Set it if the method reads `episode.success`, so that a task without the notion is refused."""
     chooses_problems: ClassVar[bool] = False
     """Set it unless each iteration collects exactly one batch of the stream. It rules out playing ahead."""
 

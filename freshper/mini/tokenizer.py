@@ -25,7 +25,7 @@ _WORD = re.compile(
         )""",
     re.VERBOSE,
 )
-_CHAT_TEMPLATE = (
+CHAT_TEMPLATE = (
     "{% for message in messages %}<|{{ message.role }}|>"
     "{% if message.content is string %}{{ message.content }}{% else %}{% for part in message.content %}"
     "{{ part.text if part.type == 'text' else '<|vision_start|><|image_pad|><|vision_end|>' }}"
@@ -43,7 +43,7 @@ def build_tokenizer(instructions: str, texts: Iterable[str]) -> Any:
     tokenizer = Qwen2Tokenizer(
         vocab={token: index for index, token in enumerate(alphabet)},
         eos_token=_END,
-        chat_template=_CHAT_TEMPLATE,
+        chat_template=CHAT_TEMPLATE,
     )
     tokenizer.add_tokens([AddedToken(token, special=True) for token in _SPECIAL], special_tokens=True)
     tokenizer.add_tokens(sorted(word for word in {instructions, *words} if len(word) > 1))

@@ -68,10 +68,10 @@ def _attempt(trial: Trial, scratch: Path, seconds: float, small: bool) -> bool:
     if trial.ranks < trial.job_gpus and not small:
         _show("note", f"its jobs get {trial.job_gpus} GPUs; on fewer, each needs more memory.")
     try:
-        rows = run_trial(trial, scratch, log, seconds)
-        for name, value in figures(rows).items():
+        findings = run_trial(trial, scratch, log, seconds)
+        for name, value in figures(findings).items():
             _show(name, value)
-        judge(rows)
+        judge(findings)
     except (UserError, OSError) as error:
         _show("FAIL", str(error))
         if log.exists():

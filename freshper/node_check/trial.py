@@ -1,4 +1,4 @@
-"""One model's trial: the `paper` run of its setting, cut down to two iterations on this node."""
+"""One model's trial: the `paper` run of its setting, cut down to three iterations on this node."""
 
 import math
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from freshper.config.spec import RunSpec
 from freshper.config.study import Study
 from freshper.errors import UserError, unknown
 from freshper.node_check.models import MODELS, Model
-from freshper.node_check.workload import Workload, WorkloadRules
+from freshper.node_check.workload import ScoresLast, Workload, WorkloadRules
 from freshper.workflow import as_typed
 from freshper.workflow.jobs import Job
 from freshper.workflow.site import Site, profile
@@ -23,7 +23,8 @@ _USERS_KEYS |= {"batch_size", "context", "dtype", "max_logprob_gap"}
 _STEP = 0.02
 """Adam's first step, as a share of a typical weight. It must put stale weights far past max_logprob_gap."""
 _SHORT = {
-    "iterations": 2,  # only the second samples from weights that were trained, after a sleep
+    "iterations": 3,  # the second samples from trained weights, and the third follows a resume
+    "stop_after": 2,
     "replay_updates": 1,
     "warmup_iterations": 1,
     "reply_tokens": 64,
@@ -49,7 +50,7 @@ class Trial:
     def plan(cls, name: str, gpus: int, small: bool, keys: Mapping[str, Any]) -> Self:
         """Each rank gets the share of a batch that it has in the study."""
         model = MODELS[name].shrunk() if small else MODELS[name]
-        paper = resolve(model.setting, "freshper", "paper")
+        paper = resolve(model.setting, f"{ScoresLast.__module__}:{ScoresLast.__name__}", "paper")
         job = _job(paper)
         ranks, job_gpus = min(gpus, job.ranks_per_node), job.nodes * job.ranks_per_node
         groups = 1 if small else math.ceil(paper.batch_size / paper.group_size / job_gpus)

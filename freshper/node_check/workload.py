@@ -1,5 +1,7 @@
-"""An environment that needs no data, and gives any policy long episodes and unequal rewards."""
+"""What a trial trains: an environment that needs no data, and a method that tries the engines hard."""
 
+import os
+import signal
 from collections.abc import Sequence
 from string import ascii_lowercase
 from typing import Self
@@ -10,6 +12,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from freshper.envs import Env, Observation, Rules, Step
 from freshper.envs.base import Split
+from freshper.methods import FreshPER, Trainer, Trajectory
 
 PROMPT_LETTERS = 64
 _PIXELS_PER_TOKEN = 28 * 28
@@ -62,3 +65,36 @@ class Workload(Env[WorkloadRules]):
         side = self.rules.picture_side
         pixels = self.rng.integers(256, size=(side, side, 3), dtype=np.uint8)
         return Observation(_letters(self.rng, letters), (Image.fromarray(pixels),) if side else ())
+
+
+class ScoresLast(FreshPER):
+    """It ends each iteration with a pass without gradients, after which ZeRO-3 must still give its weights.
+
+    The next iteration scores the same episodes again, which shows whether a resumed run has the same weights.
+    """
+
+    class Keys(FreshPER.Keys):
+        stop_after: PositiveInt | None = None
+        """The iteration in which it gives the run notice, as SLURM would."""
+
+    keys: Keys
+
+    def setup(self) -> None:
+        super().setup()
+        self.scored: list[Trajectory] = []
+        self.logprobs, self.drift = np.zeros(0, np.float32), 0.0
+
+    def iterate(self, trainer: Trainer) -> None:
+        if self.scored:
+            self.drift = float(np.abs(self._score(trainer) - self.logprobs).mean())
+        super().iterate(trainer)
+        self.scored = list(self.buffer.sample(self.run.batch_size, trainer.step).items)
+        self.logprobs = self._score(trainer)
+        if trainer.iteration == self.keys.stop_after:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def metrics(self) -> dict[str, float]:
+        return {**super().metrics(), "drift": self.drift}
+
+    def _score(self, trainer: Trainer) -> np.ndarray:
+        return np.concatenate([output.logprobs for output in trainer.score(self.scored)])

@@ -62,14 +62,19 @@ class TokenBatch:
 
     def repeat(self, per_episode: Sequence[float] | np.ndarray) -> "Tensor":
         """For each token, its episode's value."""
-        return self.logprobs.new_tensor(np.repeat(np.asarray(per_episode, np.float32), self.lengths))
+        return self._tensor(np.repeat(np.asarray(per_episode, np.float32), self.lengths))
 
     def stored(self, name: str) -> "Tensor":
         """A field of the episodes that has a value for each sampled token, such as `reference_logprobs`."""
         parts = [getattr(episode, name) for episode in self.episodes]
         if any(part is None for part in parts):
             raise UserError(f"loss: it reads {name}, which an episode of this update does not have.")
-        return self.logprobs.new_tensor(np.concatenate(parts, dtype=np.float32))
+        return self._tensor(np.concatenate(parts, dtype=np.float32))
+
+    def _tensor(self, values: np.ndarray) -> "Tensor":
+        from freshper.transfers import to_device
+
+        return to_device(values, self.logprobs.device).to(self.logprobs.dtype)
 
 
 class Loss(Part, ABC):

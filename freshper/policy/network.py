@@ -8,14 +8,13 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from freshper.policy import direct
-from freshper.policy.attention import TreeAttention, pick, take_over
-from freshper.policy.few_rows import linear
+from freshper.policy.attention import Attention, Ints, KeyLayout, attention_for, pick, take_over
 from freshper.policy.head import Scorer
-from freshper.policy.only_at import OnlyAt
+from freshper.policy.kernels import PLAIN, Kernels, compile_for_all_sizes
 from freshper.policy.source import ModelSource
-from freshper.policy.tree import Ints, TokenRun, Tree
+from freshper.policy.tree import TokenRun, Tree
 from freshper.policy.vision import to_png
+from freshper.transfers import to_device
 
 _BLANK = to_png(Image.new("RGB", (56, 56)))
 
@@ -35,18 +34,29 @@ class Prediction(NamedTuple):
     entropy: Tensor
     values: Tensor | None
 
+    def detach(self) -> "Prediction":
+        values = None if self.values is None else self.values.detach()
+        return Prediction(self.logprobs.detach(), self.entropy.detach(), values)
+
 
 class Policy(nn.Module):
-    def __init__(self, source: ModelSource, dtype: torch.dtype = torch.float32, critic: bool = False) -> None:
+    def __init__(
+        self,
+        source: ModelSource,
+        dtype: torch.dtype = torch.float32,
+        critic: bool = False,
+        kernels: Kernels = PLAIN,
+    ) -> None:
         super().__init__()
-        self.vision = source.vision
+        self.vision, self.kernels = source.vision, kernels
         self.network = source.load_network(dtype)
+        if self.vision:
+            self.vision.take_over(self.network)
         self.packs = take_over(self.network.get_decoder())
         """If not, a tree may have only one row."""
-        self._last_mlp = OnlyAt(self.network.get_decoder().layers[-1].mlp) if self.packs else None
-        decoder = self.network.get_decoder()
-        self.direct = direct.DirectDecoder(decoder) if direct.fits(decoder) else None
-        """Set it to None where the decoder's modules must be called, as for ZeRO or checkpointing."""
+        if kernels.compiled_layers:
+            for layer in self.network.get_decoder().layers:
+                compile_for_all_sizes(layer)
         self.scorer = Scorer(self.network.get_output_embeddings())
         self.value_head = None
         if critic:
@@ -73,54 +83,50 @@ class Policy(nn.Module):
     def forward(
         self, inputs: ForwardInputs, temperature: float, force_vision_forward: bool = False
     ) -> Prediction:
-        attention = {"attend": TreeAttention(inputs.tree, self.device)} if self.packs else {}
+        attention = {"attend": self.attention(inputs.tree.layout())} if self.packs else {}
         hidden = self.hidden(inputs.tree.nodes, inputs.places, force_vision_forward, **attention)
-        logprobs, entropy = self.scorer(hidden, torch.from_numpy(inputs.tokens).to(self.device), temperature)
+        tokens = to_device(inputs.tokens, self.device)
+        logprobs, entropy = self.scorer(hidden, tokens, temperature, self.kernels.compiled_head)
         values = None if self.value_head is None else self.value_head(hidden)[:, 0].float()
         return Prediction(logprobs, entropy, values)
 
+    def attention(self, layout: KeyLayout) -> Attention:
+        return attention_for(layout, self.device, self.kernels.flash_attention)
+
     def hidden(
-        self,
-        inputs: TokenRun,
-        places: Ints | None = None,
-        force_vision_forward: bool = False,
-        **attention: Any,
+        self, inputs: TokenRun, places: Ints, force_vision_forward: bool = False, **attention: Any
     ) -> Tensor:
-        """The decoder's output at `places`, or everywhere.
+        """The decoder's output at `places`.
 
         `force_vision_forward` runs the vision tower even without pictures, to stay in step with other ranks.
         """
         device = self.device
-        embeddings = self.network.get_input_embeddings()(torch.from_numpy(inputs.tokens).to(device))
+        embeddings = self.embed(to_device(inputs.tokens, device))
         if self.vision and inputs.images:
             seen = self.vision.embed(self.network, inputs.images).to(embeddings.dtype)
-            embeddings = embeddings.masked_scatter(
-                torch.from_numpy(inputs.is_image).to(device)[:, None], seen
+            embeddings = embeddings.index_copy(
+                1, to_device(np.flatnonzero(inputs.is_image), device), seen[None]
             )
         elif self.vision and force_vision_forward:
             embeddings = embeddings + 0 * self.vision.embed(self.network, [_BLANK]).sum()
-        distinct = None if places is None else torch.from_numpy(np.unique(places)).to(device)
-        positions = torch.from_numpy(inputs.positions).to(device)[:, None].squeeze(0)
-        plain = (
-            embeddings.is_cpu and embeddings.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        )
-        if self.direct and plain:
-            hidden = self.direct(embeddings, positions, attention["attend"], distinct)
-        else:
-            if self._last_mlp:
-                self._last_mlp.places = distinct
-            hidden = self.network.get_decoder()(
-                inputs_embeds=embeddings[None],
-                position_ids=positions,
-                use_cache="past_key_values" in attention,
-                **attention,
-            ).last_hidden_state.squeeze(0)
-        return hidden if places is None else pick(hidden, torch.from_numpy(places).to(device))
+        positions = to_device(inputs.positions, device)[:, None].squeeze(0)
+        return pick(self.decode(embeddings, positions, **attention), to_device(places, device))
 
-    def logprobs(self, hidden: Tensor, temperature: float) -> Tensor:
-        """(places, vocabulary)"""
-        logits = linear(hidden, self.scorer.weight, self.scorer.bias)
-        return torch.log_softmax(logits.float() / temperature, dim=-1)
+    def embed(self, tokens: Tensor) -> Tensor:
+        """(1, tokens, width). Were it a view, the first layer would be compiled apart from the others."""
+        return self.network.get_input_embeddings()(tokens[None])
+
+    def decode(self, embeddings: Tensor, positions: Tensor, **attention: Any) -> Tensor:
+        """(tokens, width). `attention` is our `attend`, or transformers' `past_key_values`."""
+        return self.network.get_decoder()(
+            inputs_embeds=embeddings,
+            position_ids=positions,
+            use_cache="past_key_values" in attention,
+            **attention,
+        ).last_hidden_state.squeeze(0)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return nn.functional.linear(hidden, self.scorer.weight, self.scorer.bias)
 
 
 def default_device() -> torch.device:

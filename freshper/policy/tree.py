@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from freshper.policy.attention import Ints, KeyLayout
 from freshper.policy.vision import Vision
-
-Ints = NDArray[np.int64]
 
 
 class TokenRun(NamedTuple):
@@ -36,6 +35,23 @@ class Tree:
     paths: Ints  # (rows, longest) each token's node; beyond a row's end, any node
     lengths: Ints  # (rows,)
     shared: Ints  # (rows,) how many of a row's first tokens other rows own
+
+    @property
+    def last_nodes(self) -> Ints:
+        return self.paths[np.arange(len(self.paths)), self.lengths - 1]
+
+    @property
+    def owners(self) -> Ints:
+        """The rows that own any node, in the order of their nodes."""
+        rows = np.flatnonzero(self.shared < self.lengths)
+        return rows[np.argsort(self.last_nodes[rows])]
+
+    def layout(self) -> KeyLayout:
+        """A row's own nodes are its queries, and its whole path gives its keys."""
+        rows = self.owners
+        lengths = self.lengths[rows]
+        is_real = np.arange(self.paths.shape[1]) < lengths[:, None]
+        return KeyLayout(lengths - self.shared[rows], lengths, self.paths[rows][is_real])
 
 
 def lay_out(

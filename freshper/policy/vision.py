@@ -12,9 +12,12 @@ import transformers
 from cachetools import LRUCache
 from numpy.typing import NDArray
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
+from transformers import vision_utils
 
 from freshper.errors import UserError
+from freshper.policy.attention import KeyLayout, PaddedAttention
+from freshper.transfers import to_device
 
 _CACHE_BYTES = 128 << 20
 
@@ -56,6 +59,9 @@ class Vision:
         )
         self._outlines: dict[bytes, Outline] = {}
 
+    def take_over(self, network: Any) -> None:
+        """Give the network's vision tower our attention, where its own is slow."""
+
     def outline(self, png: bytes) -> Outline:
         """It depends on the size alone, so a rank need not process the pictures that others train on."""
         size = png[16:24]  # in the PNG header
@@ -75,17 +81,21 @@ class Vision:
         distinct = {png: self.process(png) for png in pngs}
         inputs = self._stack([entry.inputs for entry in distinct.values()])
         device = network.get_input_embeddings().weight.device
-        output = network.base_model.get_image_features(
-            **{name: part.to(device) for name, part in inputs.items()}, return_dict=True
-        )
+        arguments = self._tower_arguments(network, inputs, device)
+        output = network.base_model.get_image_features(**arguments, return_dict=True)
         rows = torch.cat([part.reshape(-1, part.shape[-1]) for part in output.pooler_output])
         counts = [self.outline(png).placeholders for png in distinct]
         spans = dict(zip(distinct, np.split(np.arange(len(rows)), np.cumsum(counts)[:-1]), strict=True))
-        return rows.index_select(0, torch.from_numpy(np.concatenate([spans[png] for png in pngs])).to(device))
+        return rows.index_select(0, to_device(np.concatenate([spans[png] for png in pngs]), device))
 
     def positions(self, is_image: NDArray[np.bool_], pngs: Sequence[bytes]) -> NDArray[np.int64]:
         """Rotary positions from 0, as (axes, tokens)."""
         return np.arange(len(is_image))[None]
+
+    def _tower_arguments(
+        self, network: Any, inputs: dict[str, Tensor], device: torch.device
+    ) -> dict[str, Any]:
+        return {name: to_device(part, device) for name, part in inputs.items()}
 
     def _limit_to(self, side: int) -> dict[str, Any]:
         return {"size": {"longest_edge": side}}
@@ -115,6 +125,11 @@ class Vision:
 class QwenVision(Vision):
     """Qwen2-VL and Qwen2.5-VL, whose rotary positions have a time, a row and a column."""
 
+    def take_over(self, network: Any) -> None:
+        # The tower hands over all of its windows at once only to an attention with "flash" in its name.
+        transformers.AttentionInterface.register("freshper_like_flash", _attend_in_windows)
+        network.base_model.visual.config._attn_implementation = "freshper_like_flash"
+
     def positions(self, is_image: NDArray[np.bool_], pngs: Sequence[bytes]) -> NDArray[np.int64]:
         positions = np.tile(np.arange(len(is_image)), (3, 1))
         slots = np.flatnonzero(is_image)
@@ -127,6 +142,25 @@ class QwenVision(Vision):
             slots = slots[rows * columns :]
         return positions
 
+    def _tower_arguments(
+        self, network: Any, inputs: dict[str, Tensor], device: torch.device
+    ) -> dict[str, Any]:
+        """The grid stays on the host, where the tower reads it, and what follows from it is sent ahead."""
+        tower, grid = network.base_model.visual, inputs["image_grid_thw"]
+        positions = vision_utils.get_vision_position_ids(grid, tower.spatial_merge_size)
+        arguments = {
+            "pixel_values": to_device(inputs["pixel_values"], device),
+            "image_grid_thw": grid,
+            "position_ids": to_device(positions, device),
+            "attentions_by_edges": {},
+        }
+        if hasattr(tower, "window_size"):
+            order, edges = vision_utils.get_vision_window_index(
+                grid, tower.spatial_merge_size, tower.window_size, tower.patch_size
+            )
+            arguments |= {"window_index": to_device(order, device), "cu_window_seqlens": edges}
+        return arguments
+
     def _limit_to(self, side: int) -> dict[str, Any]:
         return {"max_pixels": side * side}
 
@@ -138,6 +172,27 @@ class QwenVision(Vision):
         inputs = dict(self.processor(images=[image], return_tensors="pt"))
         count = int(inputs["image_grid_thw"].prod()) // self.processor.merge_size**2
         return Processed([self.placeholder] * count, inputs)
+
+
+def _attend_in_windows(
+    layer: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    cu_seq_lens_q: Tensor,
+    attentions_by_edges: dict[bytes, PaddedAttention],
+    scaling: float,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    """Each patch sees its window, or its whole picture. Layers with the same edges share their layout."""
+    edges = cu_seq_lens_q.numpy()
+    if edges.tobytes() not in attentions_by_edges:
+        sizes = np.diff(edges).astype(np.int64)
+        layout = KeyLayout(sizes, sizes, np.arange(edges[-1], dtype=np.int64), causal=False)
+        attentions_by_edges[edges.tobytes()] = PaddedAttention(layout, query.device)
+    query, key, value = (part.squeeze(0).transpose(0, 1) for part in (query, key, value))
+    return attentions_by_edges[edges.tobytes()](layer, query, key, value, scaling, None), None
 
 
 def vision_for(folder: Path, config: Any, side: int | None) -> Vision:

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from freshper.errors import choose
+from freshper.io import locked
 from freshper.report.claims.catalogue import CLAIMS
-from freshper.report.effort import EFFORTS
+from freshper.report.effort import EFFORTS, effort_for
 from freshper.report.figures.catalogue import write_figures
 from freshper.report.figures.layout import save_caption
 from freshper.report.leaderboard.differences import Difference, differences, find_pairs
@@ -30,12 +31,17 @@ def draw(study_folder: Path, figures_folder: Path, against: str = "iterations") 
     Example:
         print(draw(Path("results/quick"), Path("paper_figures/quick"), against="episodes"))
     """
-    against = choose("axis", against, EFFORTS)
+    with locked(study_folder):
+        return _draw(study_folder, figures_folder, choose("axis", against, EFFORTS))
+
+
+def _draw(study_folder: Path, figures_folder: Path, against: str) -> str:
     settings = load_study(study_folder)
+    axis = effort_for(settings, against)
     assessments = [claim.assess(settings) for claim in CLAIMS]
     boards = leaderboards(every_arm(settings))
     planned = study_tables(settings, boards, assessments)
-    pages = write_figures(settings, boards, figures_folder, EFFORTS[against])
+    pages = write_figures(settings, boards, figures_folder, EFFORTS[axis])
     figures = [(png, page.title, page.caption) for png, page in pages.items()]
     if settings[0].is_tuned:
         from freshper.report.tuning import tuning_report  # it loads the configs, which nothing else needs
@@ -46,7 +52,7 @@ def draw(study_folder: Path, figures_folder: Path, against: str = "iterations") 
         for picture in tuning.figures:
             save_caption(*picture)
     tables = write_tables(planned, study_folder / "tables", is_rehearsal=settings[0].is_rehearsal)
-    write_page(page_file(study_folder, against), settings, assessments, tables, figures, boards, against)
+    write_page(page_file(study_folder, against), settings, assessments, tables, figures, boards, axis)
     return as_text(tables["main"])
 
 
@@ -62,8 +68,9 @@ def compare(study_folder: Path, arm: str, other: str, equal: str = "episodes") -
         overall = compare(Path("results/published/mini"), "freshper", "epochs")[-1]
         print(overall.mean, overall.low, overall.high)
     """
-    effort = EFFORTS[choose("budget", equal, EFFORTS)]
-    return differences(find_pairs(load_study(Path(study_folder)), arm, other), effort)
+    with locked(Path(study_folder)):
+        settings = load_study(Path(study_folder))
+    return differences(find_pairs(settings, arm, other), effort_for(settings, equal, "budget"))
 
 
 def page_file(study_folder: Path, against: str) -> Path:

@@ -4,7 +4,7 @@ import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -35,6 +35,7 @@ class Arm:
     evaluated_at: float | None  # the temperature, which older files do not record
     accepted_changes: list[list[str]]  # the reasons, for each run that went on after its code changed
     is_second_search: bool  # it was tuned with more trials than the others, to show if theirs were enough
+    warnings: list[str] = field(default_factory=list)  # those of all its runs, end to end
 
     @property
     def name(self) -> str:

@@ -1,11 +1,13 @@
 """What a learning curve can be drawn against."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from freshper.errors import UserError
+from freshper.errors import UserError, choose
 from freshper.report.arm import Arm
+from freshper.report.study import Setting
 
 # The cost of generating an episode over that of training on it: Arnal et al. (arXiv 2604.08706).
 MU = 5.3
@@ -41,7 +43,7 @@ EFFORTS = {
     "updates": Effort("Updates", {"updates": 1}),
     "tokens": Effort("Tokens generated", {"tokens": 1}),
     "compute": Effort(
-        "Compute",
+        "Compute (episodes)",
         {"episodes": MU, "episodes_trained": 1},
         f"Compute is μ × episodes played + episodes trained, with μ = {MU}: "
         "Arnal et al.'s figure for Qwen2.5-7B, not one measured here.",
@@ -57,3 +59,14 @@ EFFORTS = {
         "Seconds", {"train_seconds": 1}, "Seconds are measured on the clock, without evaluation."
     ),
 }
+
+
+def effort_for(settings: Sequence[Setting], typed: str, kind: str = "axis") -> str:
+    """The key of `EFFORTS` that a name means in this study.
+
+    Compute is total compute. Only a study with runs that did not record all its terms counts it in episodes.
+    """
+    name, arms = choose(kind, typed, EFFORTS), (arm for setting in settings for arm in setting.arms)
+    if name == "compute" and all(map(EFFORTS["total_compute"].is_recorded, arms)):
+        return "total_compute"
+    return name

@@ -3,7 +3,7 @@
 import contextvars
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from queue import SimpleQueue
 from typing import Generic, Self, TypeVar
 
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 class EnvThreads(Generic[T]):
     def __init__(self, count: int, patience: float) -> None:
-        """After an error, the calls under way get `patience` seconds to return."""
+        """With no threads, a call is made as it is started. After an error, calls get `patience` seconds."""
         self._calls: SimpleQueue[tuple[int, Callable[[], T]] | None] = SimpleQueue()
         self._results: SimpleQueue[tuple[int, T | BaseException]] = SimpleQueue()
         self._patience, self._over = patience, False
@@ -35,17 +35,19 @@ class EnvThreads(Generic[T]):
             thread.join(max(deadline - time.monotonic(), 0))
 
     def start(self, episode: int, call: Callable[[], T]) -> None:
-        self._calls.put((episode, call))
+        if self._threads:
+            self._calls.put((episode, call))
+        else:
+            self._results.put((episode, call()))
 
-    def returned(self, *, wait: bool) -> dict[int, T]:
-        """By episode. What a call raised is raised here."""
-        results: dict[int, T] = {}
-        while (wait and not results) or not self._results.empty():
+    def returned(self, *, wait: bool) -> Iterator[tuple[int, T]]:
+        """Episodes with their results, until none is left. What a call raised is raised here."""
+        while wait or not self._results.empty():
             episode, result = self._results.get()
             if isinstance(result, BaseException):
                 raise result
-            results[episode] = result
-        return results
+            wait = False
+            yield episode, result
 
     def _serve(self) -> None:
         while (asked := self._calls.get()) and not self._over:

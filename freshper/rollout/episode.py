@@ -30,12 +30,17 @@ class Episode:
         self.is_action += [False] * len(prompt.tokens)
         self.images += prompt.images
 
-    def add_response(self, tokens: Sequence[int], logprobs: Sequence[float], step: Step) -> None:
+    def add_response(
+        self, tokens: Sequence[int], logprobs: Sequence[float], step: Step, is_cut: bool = False
+    ) -> None:
         self.tokens += tokens
         self.is_action += [True] * len(tokens)
         self.logprobs += logprobs
         self.steps.append(step)
-        if step.terminated or step.truncated:
+        self.cut_replies += is_cut
+        if (step.terminated or step.truncated) and self.cut_replies:
+            self.stop = Stop.REPLY_CUT
+        elif step.terminated or step.truncated:
             self.stop = Stop.FINISHED if step.terminated else Stop.TURN_LIMIT
 
     def trajectory(self) -> Trajectory:

@@ -19,7 +19,7 @@ class Request:
     max_tokens: int
     seed: int
     temperature: float | None = None
-    """Instead of the sampler's own, for all requests of a call; 0 is greedy."""
+    """Instead of the sampler's own, for all requests of a batch; 0 is greedy."""
 
 
 @dataclass(frozen=True)
@@ -35,23 +35,31 @@ class RunningBatch(Protocol):
     def add(self, request: Request) -> None: ...
 
     def advance(self) -> dict[int, Completion]:
-        """One forward pass, while a request is under way. Returns the replies that it ended, by episode."""
+        """A forward pass or a few, while a request is under way. Returns the ended replies, by episode."""
 
     def forget(self, episode: int) -> None:
         """It is over, and another may take its place."""
 
 
 class Sampler(Protocol):
-    def generate(self, requests: Sequence[Request]) -> list[Completion]: ...
-
     def running_batch(self, episodes: int) -> AbstractContextManager[RunningBatch]:
         """With room for so many at once."""
 
     def load_weights(self, weights: Weights) -> None:
-        """Wake up, take the weights and clear every cache."""
+        """Between two batches: wake up, take the weights and clear every cache."""
 
     def sleep(self) -> None:
         """Give memory back until the next `load_weights`."""
 
     def close(self) -> None:
         """Let go of the process group, which may close it. Nothing is sampled after this."""
+
+
+def generate(batch: RunningBatch, requests: Sequence[Request]) -> list[Completion]:
+    """The replies to these requests, from a batch that has no others under way."""
+    for request in requests:
+        batch.add(request)
+    replies: dict[int, Completion] = {}
+    while len(replies) < len(requests):
+        replies |= batch.advance()
+    return [replies[request.episode] for request in requests]

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -22,7 +23,8 @@ for _name, _value in {"VLLM_NO_USAGE_STATS": "1", "VLLM_LOGGING_LEVEL": "ERROR"}
     os.environ.setdefault(_name, _value)
 os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
 
-from vllm import LLM, SamplingParams  # noqa: E402
+from vllm import LLM, SamplingParams, envs  # noqa: E402
+from vllm.v1.engine.detokenizer import IncrementalDetokenizer  # noqa: E402
 
 
 class VllmSampler:
@@ -35,6 +37,8 @@ class VllmSampler:
             "mm_processor_kwargs": self.vision and self.vision.options,
             "skip_mm_profiling": True,
         }
+        if self.on_gpu:
+            os.environ["VLLM_CACHE_ROOT"] = str(cache_folder(Path(envs.VLLM_CACHE_ROOT)))
         with _llvmlite_hidden():
             self.llm = LLM(
                 str(source.folder),
@@ -55,10 +59,6 @@ class VllmSampler:
                 **(pictures if self.vision else {}),
             )
 
-    def generate(self, requests: Sequence[Request]) -> list[Completion]:
-        prompts, settings = list(map(self._prompt, requests)), list(map(self._settings, requests))
-        return list(map(_completion, self.llm.generate(prompts, settings, use_tqdm=False)))
-
     @contextmanager
     def running_batch(self, episodes: int) -> Iterator[Self]:
         """The engine's own, which has room for `parallel_episodes`."""
@@ -71,6 +71,10 @@ class VllmSampler:
     def add(self, request: Request) -> None:
         [name] = self.llm.enqueue([self._prompt(request)], self._settings(request), use_tqdm=False)
         self._episodes[name.partition("-")[0]] = request.episode  # an output's name lacks the random suffix
+        if self.stopping.strings:
+            self.llm.llm_engine.output_processor.request_states[name].detokenizer = _StopWatcher(
+                self.stopping
+            )
 
     def advance(self) -> dict[int, Completion]:
         ended = (output for output in self.llm.llm_engine.step() if output.finished)
@@ -86,7 +90,11 @@ class VllmSampler:
             self.asleep = False
         with _missing_weights_refused():
             self.llm.collective_rpc("reload_weights", kwargs={"weights_iterator": iter(weights)})
-        self.llm.reset_prefix_cache()
+        if not self.llm.reset_prefix_cache():
+            raise UserError(
+                "sampler: vLLM could not empty its prefix cache, and would go on sampling from what the old "
+                "weights computed. Use sampler=transformers."
+            )
         self.llm.reset_mm_cache()
         self.llm.llm_engine.reset_encoder_cache()
 
@@ -104,12 +112,11 @@ class VllmSampler:
             max_tokens=request.max_tokens,
             seed=request.seed,
             stop_token_ids=sorted(self.stopping.tokens),
-            stop=self.stopping.strings,
             ignore_eos=True,  # the stop tokens alone decide
             logprobs=0,
-            detokenize=bool(self.stopping.strings),
-            skip_special_tokens=False,  # a stop string may be one
-            spaces_between_special_tokens=False,
+            flat_logprobs=True,
+            detokenize=False,
+            skip_clone=True,
         )
 
     def _prompt(self, request: Request) -> dict[str, Any]:
@@ -143,11 +150,34 @@ class VllmSampler:
         return fetch_image({"image": from_png(png)} | limits, image_patch_size=processor.patch_size)
 
 
+class _StopWatcher(IncrementalDetokenizer):
+    """It ends a reply at a stop string. vLLM's own detokenizer would decode every token, twice, to do so."""
+
+    def __init__(self, stopping: Stopping) -> None:
+        super().__init__()
+        self._stopping = stopping
+
+    def update(self, new_token_ids: list[int], stop_terminated: bool) -> str | None:
+        """Returns a reason to stop, if there is one."""
+        for token in new_token_ids:
+            self.token_ids.append(token)
+            if self._stopping.ends(self.token_ids):
+                return "stop"
+        return None
+
+
 def _completion(output: Any) -> Completion:
-    tokens, logprobs = output.outputs[0].token_ids, output.outputs[0].logprobs
+    [reply] = output.outputs
+    # The sampled token's log-prob comes first among those of its position.
     return Completion(
-        list(tokens), [seen[token].logprob for token, seen in zip(tokens, logprobs, strict=True)]
+        list(reply.token_ids), [reply.logprobs.logprobs[at] for at in reply.logprobs.start_indices]
     )
+
+
+def cache_folder(root: Path) -> Path:
+    """vLLM files its compiled code by global rank, though the code is for one device number and one kind."""
+    major, minor = torch.cuda.get_device_capability()
+    return root / f"sm{major}{minor}-device{torch.cuda.current_device()}"
 
 
 @contextmanager

@@ -2,19 +2,28 @@
 
 import json
 import os
+import shlex
 import shutil
+import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
+from freshper import alarms
+from freshper.config import yaml_files
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
-from freshper.io import RETRAIN, json_rows, write_text
+from freshper.exits import refusing_exits
+from freshper.io import RETRAIN, json_rows, parse_mapping, write_text
+from freshper.runs.cures import REASON, Cures
+from freshper.runs.identity import Identity
 
 MetricsRow = dict[str, float]
+_UNCHECKABLE = "Without it, nothing shows what made the run. Restore it if you can."
 
 
 class RunFolder:
@@ -27,6 +36,7 @@ class RunFolder:
         self.staleness_file = path / "staleness.json"
         self.job_file = path / "job.json"
         self.error_file = path / "error.txt"
+        self.warnings_file = path / alarms.FILE
         self.checkpoints = path / "checkpoints"
         self.episodes = path / "episodes"
         self.policy = path / "policy"
@@ -44,9 +54,58 @@ class RunFolder:
         """The checkpoints, newest first."""
         return sorted(self.checkpoints.glob("[0-9]*"), reverse=True)
 
+    @property
+    def study(self) -> Path | None:
+        """The results folder of the study whose job this is, if it is one."""
+        above = self.path.resolve().parents
+        if not (self.job_file.exists() and len(above) > 3 and above[2].name in ("runs", "trials")):
+            return None
+        return Path(os.path.relpath(above[3]))
+
+    def outputs(self) -> list[Path]:
+        """All that training writes. The provenance is last, so that what is left of a move still has it."""
+        files = [
+            self.result_file,
+            self.metrics_file,
+            self.staleness_file,
+            self.error_file,
+            self.warnings_file,
+        ]
+        folders = [self.checkpoints, self.policy, self.kept_policies, self.episodes, self.tensorboard]
+        return [*files, *folders, self.provenance_file]
+
+    def cures(self) -> Cures:
+        """Its study's, or else those of the `freshper train` that this process runs."""
+        if self.study:
+            return Cures.of_study(self.study)
+        typed = sys.argv[2:] if sys.argv[1:2] == ["train"] else [str(self.spec_file)]
+        words = ["freshper", "train", *(word for word in typed if not word.startswith("accept_code_change="))]
+        return Cures(shlex.join([*words, "--retrain"]), shlex.join([*words, f"accept_code_change={REASON}"]))
+
+    def provenance(self) -> dict[str, Any]:
+        path = self.provenance_file
+        if not path.exists():
+            raise UserError(f"{path} is missing. {_UNCHECKABLE}")
+        document = parse_mapping(path.read_bytes(), json.loads, str(path), _UNCHECKABLE)
+        if not isinstance(document.get("starts"), list):
+            raise UserError(f"{path} lacks its starts. {_UNCHECKABLE}")
+        return document
+
+    def identity(self) -> Identity:
+        """As it was recorded, without the values of its spec."""
+        document = self.provenance()
+        keys = yaml_files.read_mapping(self.spec_file) if document.get("format") == 1 else {}
+        return Identity.recorded(document, keys, self.provenance_file, _UNCHECKABLE).model_copy(
+            update={"keys": {}}
+        )
+
+    def has_trained(self) -> bool:
+        """Whether there is a result, or something to resume from."""
+        return self.result_file.exists() or self.policy.exists() or bool(self.saved())
+
     def has_results(self) -> bool:
         """False for a run that never started, or failed with nothing to resume from."""
-        if self.result_file.exists() or self.policy.exists() or self.saved() or self.is_live():
+        if self.has_trained() or self.is_live():
             return True
         return self.metrics_file.exists() and not self.error_file.exists()
 
@@ -97,7 +156,8 @@ class RunFolder:
         if is_main_process:
             self.error_file.unlink(missing_ok=True)
         try:
-            yield
+            with refusing_exits(self.error_file):
+                yield
         except Exception as error:
             text = str(error) if isinstance(error, UserError) else traceback.format_exc()
             # The first rank to fail has the cause. If the disk is what failed, the error still goes on up.

@@ -1,19 +1,26 @@
-"""Finds a model's folder, downloading it if need be."""
+"""Finds a model's folder, downloading it if need be, and tells its files from another's."""
 
+import hashlib
 import json
 from pathlib import Path
 
+from freshper.envs.data.cache import ALWAYS_READ_BYTES, digest
 from freshper.errors import UserError
 
 COMPANION_SUFFIXES = (".json", ".txt", ".jinja", ".model")  # configuration, tokenizer and processor
 _MODEL_FILES = [f"*{suffix}" for suffix in (".safetensors", *COMPANION_SUFFIXES)]
+# By name, since two downloads of one model may differ in files that nothing reads.
+_SETTINGS = (
+    *("config.json", "generation_config.json", "tokenizer_config.json", "preprocessor_config.json"),
+    *("chat_template.jinja", "chat_template.json"),
+)
 
 
 def locate(name: str) -> Path:
     """A folder as it is; a hub model from the local cache, so that an offline node asks no server."""
     folder = Path(name).expanduser()
     if not folder.is_dir():
-        folder = _from_hub(name)
+        folder = on_disk(name) or _from_hub(name)
     if not _is_whole(folder):
         raise UserError(
             f"model: {folder} needs a config.json and .safetensors weights. Name a model's folder."
@@ -21,13 +28,45 @@ def locate(name: str) -> Path:
     return folder
 
 
+def on_disk(name: str) -> Path | None:
+    """The model's folder, if it is whole on this machine."""
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        from huggingface_hub import errors, try_to_load_from_cache
+
+        try:
+            config = try_to_load_from_cache(name, "config.json")
+        except errors.HFValidationError:
+            return None
+        if not isinstance(config, str):
+            return None
+        folder = Path(config).parent
+    return folder if _is_whole(folder) else None
+
+
+def model_fingerprint(folder: Path) -> str:
+    """Of its weights and its vocabulary."""
+    return _fingerprint([*folder.glob("*.safetensors"), *folder.glob("tokenizer.json")])
+
+
+def files_fingerprint(folder: Path) -> str:
+    """Of its configuration and chat template as well."""
+    settings = [folder / name for name in _SETTINGS if (folder / name).exists()]
+    return hashlib.sha256((model_fingerprint(folder) + _fingerprint(settings)).encode()).hexdigest()
+
+
+def _fingerprint(files: list[Path]) -> str:
+    whole = hashlib.sha256()
+    for path in sorted(files):
+        is_large = path.stat().st_size > ALWAYS_READ_BYTES
+        whole.update(bytes.fromhex(digest(path)) if is_large else hashlib.sha256(path.read_bytes()).digest())
+    return whole.hexdigest()
+
+
 def _from_hub(name: str) -> Path:
-    from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
+    from huggingface_hub import errors, snapshot_download
 
     try:
-        config = try_to_load_from_cache(name, "config.json")
-        if isinstance(config, str) and _is_whole(Path(config).parent):
-            return Path(config).parent
         return Path(snapshot_download(name, allow_patterns=_MODEL_FILES))
     except (errors.HfHubHTTPError, errors.HFValidationError, errors.LocalEntryNotFoundError) as error:
         raise UserError(

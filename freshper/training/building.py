@@ -10,6 +10,7 @@ from freshper.learner.learner import Learner
 from freshper.learner.torch_engine import TorchEngine
 from freshper.policy.bfloat16 import multiply_in_float32
 from freshper.policy.blas import choose_blas
+from freshper.policy.kernels import choose_kernels
 from freshper.policy.network import Policy
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
@@ -18,6 +19,7 @@ from freshper.rollout.collector import Collector
 from freshper.rollout.sampler import Sampler
 from freshper.rollout.stopping import Stopping
 from freshper.rollout.transformers_sampler import TransformersSampler
+from freshper.training.memory import MemoryPlan, plan_memory
 
 
 def start_process(spec: RunSpec) -> Ranks:
@@ -25,38 +27,49 @@ def start_process(spec: RunSpec) -> Ranks:
         torch.set_num_threads(spec.threads)
     if spec.dtype == "bfloat16" and not torch.cuda.is_available():
         multiply_in_float32()
-    choose_blas(spec.blas)
+    choose_blas(spec)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and no two batches share one
     runs_vllm = spec.sampler == "vllm" and not spec.samplers
     return Ranks.join() if spec.learner == "deepspeed" or runs_vllm else Ranks()
 
 
-def build_engines(spec: RunSpec, source: ModelSource, ranks: Ranks) -> tuple[Collector, Learner]:
+def build_engines(
+    spec: RunSpec, source: ModelSource, ranks: Ranks, memory: MemoryPlan | None = None
+) -> tuple[Collector, Learner]:
     """Where both would hold the same float32 weights, they hold them once."""
+    memory = memory or plan_memory(spec, source, ranks)
     if (spec.learner, spec.sampler, spec.dtype) != ("torch", "transformers", "float32") or spec.lag:
-        return build_collector(spec, source), build_learner(spec, source, ranks)
-    learner = build_learner(spec, source, ranks)
+        return build_collector(spec, source), build_learner(spec, source, ranks, memory)
+    learner = build_learner(spec, source, ranks, memory)
     return build_collector(spec, source, learner.engine.policy), learner
 
 
-def build_learner(spec: RunSpec, source: ModelSource, ranks: Ranks) -> Learner:
+def build_learner(
+    spec: RunSpec, source: ModelSource, ranks: Ranks, memory: MemoryPlan | None = None
+) -> Learner:
+    source.check_context(spec.context)
+    memory = memory or plan_memory(spec, source, ranks)
+    dtype, kernels = getattr(torch, spec.dtype), choose_kernels(spec, source.config)
     engine: Engine
     if spec.learner == "deepspeed":
         from freshper.learner.deepspeed_engine import DeepSpeedEngine
 
-        engine = DeepSpeedEngine(Policy(source, getattr(torch, spec.dtype), spec.has_critic), spec)
+        engine = DeepSpeedEngine(Policy(source, dtype, spec.has_critic, kernels), spec)
     else:
-        engine = TorchEngine(Policy(source, critic=spec.has_critic), spec)
-    reference = Policy(source, getattr(torch, spec.dtype)) if spec.needs_reference else None
-    return Learner(spec, engine, ranks, reference)
+        engine = TorchEngine(Policy(source, torch.float32, spec.has_critic, kernels), spec)
+    reference = Policy(source, dtype, kernels=kernels) if spec.needs_reference else None
+    return Learner(spec, engine, ranks, memory.micro_batch_tokens, reference)
 
 
-def build_frozen_learner(spec: RunSpec, source: ModelSource, ranks: Ranks) -> Learner:
-    """It only scores, with weights of its own, and rounds as the run's learner does."""
+def build_frozen_learner(source: ModelSource, learner: Learner) -> Learner:
+    """It only scores, with weights of its own, and rounds as the run's `learner` does."""
+    spec = learner.spec
     is_autocast = spec.learner == "torch"
-    policy = Policy(source, torch.float32 if is_autocast else getattr(torch, spec.dtype))
+    dtype = torch.float32 if is_autocast else getattr(torch, spec.dtype)
+    policy = Policy(source, dtype, kernels=learner.engine.policy.kernels).eval().requires_grad_(False)
     plain = {"gradient_checkpointing": False, "dtype": spec.dtype if is_autocast else "float32"}
     spec = spec.model_copy(update=plain)
-    return Learner(spec, TorchEngine(policy.eval().requires_grad_(False), spec), ranks)
+    return Learner(spec, TorchEngine(policy, spec), learner.ranks, learner.micro_batch_tokens)
 
 
 def build_collector(spec: RunSpec, source: ModelSource, policy: Policy | None = None) -> Collector:
@@ -65,7 +78,8 @@ def build_collector(spec: RunSpec, source: ModelSource, policy: Policy | None = 
             f"model: {spec.env} shows pictures, and '{source.name}' reads only text. "
             "Name a vision-language model, such as HuggingFaceTB/SmolVLM-256M-Instruct."
         )
-    chat = Chat(source, spec.chat_template_kwargs)
+    source.check_context(spec.context)
+    chat = Chat.for_run(spec, source)
     stopping = Stopping(chat, spec.stop_strings)
     sampler: Sampler
     if spec.sampler == "vllm":
@@ -73,6 +87,8 @@ def build_collector(spec: RunSpec, source: ModelSource, policy: Policy | None = 
 
         sampler = VllmSampler(source, stopping, spec)
     else:
-        policy = policy or Policy(source, getattr(torch, spec.dtype))
+        # A sampler's weights are whole, however the learner's are split.
+        kernels = choose_kernels(spec.model_copy(update={"learner": "torch"}), source.config)
+        policy = policy or Policy(source, getattr(torch, spec.dtype), kernels=kernels)
         sampler = TransformersSampler(policy, stopping, spec.temperature)
     return Collector(spec, chat, sampler)

@@ -114,12 +114,14 @@ def resume(loop: TrainingLoop, run: RunFolder) -> list[MetricsRow]:
     if folder is None:
         return []
     progress = json.loads((folder / _PROGRESS).read_text())
+    log.info("Resuming after iteration %d.", progress["counts"]["iteration"])
     loop.counts = Counts(**{"trained": {}, "extras": {}} | progress["counts"])  # older runs lack those
     # The stretch that ended an extended run now goes on to the next evaluation.
     loop.by_age = ByAge(
         [[next_evaluation(loop.spec, end), *rest] for end, *rest in progress.get("staleness", [])]
     )
     loop.parts.method.run.length_was_read |= progress.get("length_was_read", True)
+    loop.engines.make_room_for_the_learner()
     load_state(loop.engines.learner, folder, loop.counts.updates)
     if loop.pipeline and loop.spec.lag:
         loop.pipeline.load(progress["in_flight"], folder)
@@ -128,7 +130,6 @@ def resume(loop: TrainingLoop, run: RunFolder) -> list[MetricsRow]:
             load_parts(loop.parts._asdict(), folder)
         else:
             old_checkpoints.load_method(loop.parts.method, loop.spec, folder, progress)
-    log.info("Resuming after iteration %d.", loop.counts.iteration)
     rows = progress["metrics"]
     if progress.get("planned") == loop.counts.iteration < loop.spec.iterations:  # it is being extended
         rows[-1] = {

@@ -42,10 +42,13 @@ def demonstrate(env: Env[Any], seed: int, mistake_rate: float) -> Iterator[Turn]
 
 def lesson(env: Env[Any], chat: Chat, seed: int, mistake_rate: float, context: int) -> Trajectory | None:
     """A demonstration as tokens. Mistakes stay in the history, but are not to be imitated."""
-    episode = Episode(env)
+    episode, prompt = Episode(env), None
+    reply: list[int] = []
     for turn in demonstrate(env, seed, mistake_rate):
-        prompt = chat.prompt(turn.observation, episode.tokens[-1] if episode.tokens else None)
-        reply = chat.reply(turn.reply)
+        prompt = (
+            chat.next_prompt(prompt, reply, turn.observation) if prompt else chat.prompt(turn.observation)
+        )
+        reply = chat.reply(turn.reply, prompt)
         if len(episode.tokens) + len(prompt.tokens) + len(reply) > context:
             break
         if turn.is_mistake:

@@ -14,7 +14,7 @@ def claim_device(device: str) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     elif device == "cuda":
         require_gpu()
-    elif os.environ.get("CUDA_VISIBLE_DEVICES") and (cause := _why_no_gpu()):
+    elif os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1") and (cause := _why_no_gpu()):
         log.warning("Warning: this process was given a GPU, but trains on the CPU: %s", cause)
 
 

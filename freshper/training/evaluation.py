@@ -6,36 +6,40 @@ from dataclasses import replace
 from statistics import fmean
 
 from freshper.config.spec import RunSpec
-from freshper.envs import env_factory
 from freshper.envs.base import Split
 from freshper.rollout.collector import Task
+from freshper.training.problems import EVERY_PROBLEM, Usable
 from freshper.training.tasks import evaluation_tasks
 from freshper.trajectory import Trajectory
 
 Play = Callable[[Sequence[Task]], list[Trajectory]]
 
 
-def evaluate(spec: RunSpec, play: Play, *, is_last: bool) -> tuple[dict[str, float], list[Trajectory]]:
+def evaluate(
+    spec: RunSpec, play: Play, *, is_last: bool, usable: Usable = EVERY_PROBLEM
+) -> tuple[dict[str, float], list[Trajectory]]:
     """The figures of the setting's own split, with its episodes, and each test set's as NAME/FIGURE."""
-    episodes = play(tasks_for(spec, spec.eval_split, is_last))
+    episodes = play(tasks_for(spec, spec.eval_split, is_last, usable=usable))
     figures = summarise(episodes) | _of_repeats(spec, episodes)
     for name in spec.test_sets:
-        played = play(tasks_for(spec, "test", is_last, name))
+        played = play(tasks_for(spec, "test", is_last, name, usable))
         figures |= {f"{name}/{key}": v for key, v in (summarise(played) | _of_repeats(spec, played)).items()}
     return figures, episodes
 
 
-def tasks_for(spec: RunSpec, split: Split, is_last: bool, test_set: str | None = None) -> list[Task]:
+def tasks_for(
+    spec: RunSpec, split: Split, is_last: bool, test_set: str | None = None, usable: Usable = EVERY_PROBLEM
+) -> list[Task]:
     """Over a whole split, every problem comes equally often."""
     extent = spec.final_eval if is_last else "sample"
     problems, whole = extent if isinstance(extent, int) else spec.eval_episodes, extent == "whole"
-    if (whole or spec.eval_samples > 1) and (count := env_factory(spec, test_set)().count_problems(split)):
+    if (whole or spec.eval_samples > 1) and (count := usable.count(spec, split, test_set)):
         if spec.eval_samples > 1:
             problems = count if whole else min(problems, count)
         else:
             problems = math.ceil(problems / count) * count
-    tasks = evaluation_tasks(split, problems, spec.seed, spec.eval_samples)
-    return [replace(task, test_set=test_set, temperature=spec.eval_temperature) for task in tasks]
+    tasks = evaluation_tasks(split, problems, spec.seed, spec.eval_samples, usable, test_set)
+    return [replace(task, temperature=spec.eval_temperature) for task in tasks]
 
 
 def summarise(episodes: Sequence[Trajectory]) -> dict[str, float]:

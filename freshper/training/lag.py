@@ -40,7 +40,7 @@ class Pipeline:
         self, spec: RunSpec, engines: Engines, stream: ProblemStream, samplers: SamplerPool | None
     ) -> None:
         self._spec, self._engines, self._stream, self._samplers = spec, engines, stream, samplers
-        self._past = build_frozen_learner(spec, engines.source, engines.ranks) if spec.lag else None
+        self._past = build_frozen_learner(engines.source, engines.learner) if spec.lag else None
         self._starts: dict[int, Snapshot] = {}  # by the iteration that began with them
         self._latest: Snapshot | None = None
         self._orders: dict[int, Order] = {}

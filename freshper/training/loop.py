@@ -16,6 +16,7 @@ from freshper.training.engines import Engines
 from freshper.training.evaluation import evaluate, summarise, tasks_for
 from freshper.training.lag import Pipeline, PlayedAhead
 from freshper.training.problems import ProblemStream
+from freshper.training.prompt_check import usable_problems
 from freshper.training.samplers.pool import SamplerPool
 from freshper.training.verbs import Iteration
 from freshper.trajectory import Trajectory
@@ -30,7 +31,8 @@ class TrainingLoop:
         """Without `samplers`, the ranks that train also play."""
         self.spec, self.ranks, self.samplers = spec, ranks, samplers
         self.engines = Engines(spec, source, ranks, plays=samplers is None)
-        self.stream, self.counts, self.by_age = ProblemStream(spec), Counts(), ByAge()
+        self.usable = usable_problems(spec, source)
+        self.stream, self.counts, self.by_age = ProblemStream(spec, self.usable), Counts(), ByAge()
         self.pipeline = Pipeline(spec, self.engines, self.stream, samplers) if spec.lag or samplers else None
         self.parts = spec.parts()
         for part in self.parts if ranks.is_main_process else ():
@@ -54,10 +56,11 @@ class TrainingLoop:
         spec = self.spec
         with self.engines.meter("evaluate"):
             play = self.pipeline.player(self.counts) if self.pipeline else self.engines.play
-            figures, episodes = evaluate(spec, play, is_last=self.counts.iteration == spec.iterations)
+            is_last = self.counts.iteration == spec.iterations
+            figures, episodes = evaluate(spec, play, is_last=is_last, usable=self.usable)
             row = {f"eval_{name}": value for name, value in figures.items()}
             if spec.keep_best:  # always on the same problems, which a last evaluation's may not be
-                figures = summarise(play(tasks_for(spec, "validation", is_last=False)))
+                figures = summarise(play(tasks_for(spec, "validation", is_last=False, usable=self.usable)))
                 row |= {f"validation_{name}": figures[name] for name in ("success", "score")}
         return row, episodes
 

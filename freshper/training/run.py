@@ -1,5 +1,6 @@
 """Drives a training loop through its iterations: resuming, evaluating, logging, saving and stopping."""
 
+import gc
 import logging
 import sys
 import time
@@ -9,6 +10,7 @@ from typing import NoReturn
 import torch
 from rich.progress import track
 
+from freshper.alarms import keep_warning, read_warnings, warn_if_stalled
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
 from freshper.learner.storage import save_model
@@ -16,12 +18,16 @@ from freshper.policy.source import ModelSource
 from freshper.rollout.chat import Chat
 from freshper.runs import provenance
 from freshper.runs.folder import MetricsRow, RunFolder
+from freshper.runs.model_files import model_fingerprint
+from freshper.runs.needs import check_needs
+from freshper.runs.start_weights import setup_folder
 from freshper.training import checkpoints, schedule
 from freshper.training.building import start_process
 from freshper.training.kept_weights import drop_superseded, keep_weights, name_the_best
 from freshper.training.loop import TrainingLoop
 from freshper.training.notice import STOPPED, noting_sigterm
 from freshper.training.part_state import check_saveable
+from freshper.training.promises import ClassState, check_resumable, check_start_repeats
 from freshper.training.prompt_check import check_prompts
 from freshper.training.samplers.pool import SamplerLost, SamplerPool
 from freshper.training.samples import save_samples
@@ -35,13 +41,19 @@ log = logging.getLogger(__name__)
 def run(spec: RunSpec, folder: RunFolder, fingerprints: dict[str, str], began: float) -> None:
     """`began` is the monotonic time at which this attempt started."""
     ranks = start_process(spec)
+    provenance.check_same_code(spec, ranks.broadcast(provenance.own_code(spec)))
     # The main process makes them, since transformers saves a model on no other rank.
     weights = ranks.broadcast(start_weights(spec, fingerprints) if ranks.is_main_process else None)
     source = ModelSource(weights, spec.image_side)
     if ranks.is_main_process:
-        if not folder.saved():
+        _note_earlier_warnings(spec, folder)
+        if folder.saved():
+            check_resumable(folder)
+            log.info("Found the checkpoint %s. Starting the engines, to resume from it.", folder.saved()[0])
+        else:
+            check_start_repeats(spec)
             check_prompts(spec, source, fingerprints)
-        fingerprints = fingerprints | {"model": provenance.model_fingerprint(source.folder)}
+        fingerprints = fingerprints | {"model": model_fingerprint(source.folder)}
         inputs = provenance.check_inputs(folder, spec, fingerprints)
     samplers = SamplerPool(spec, ranks) if spec.samplers else None
     with samplers.running(source.folder) if samplers else nullcontext():
@@ -51,7 +63,18 @@ def run(spec: RunSpec, folder: RunFolder, fingerprints: dict[str, str], began: f
         if ranks.is_main_process:
             gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
             provenance.record(folder, spec, inputs, loop.counts.iteration, ranks.size, gpus)
-        _train(loop, rows, folder, started)
+        try:
+            _train(loop, rows, folder, started)
+        finally:
+            gc.unfreeze()
+
+
+def _note_earlier_warnings(spec: RunSpec, folder: RunFolder) -> None:
+    """What planning and the study's download and warm start said of this run belongs in its report."""
+    check_needs([spec])
+    if folder.study:
+        for message in read_warnings(folder.study / "setups" / setup_folder(spec).name):
+            keep_warning(folder.path, message)
 
 
 def _begin(loop: TrainingLoop, rows: list[MetricsRow], folder: RunFolder, began: float) -> float:
@@ -77,6 +100,7 @@ def _train(loop: TrainingLoop, rows: list[MetricsRow], folder: RunFolder, starte
         if loop.samplers
         else noting_sigterm(loop.engines.collector, folder, saver.wait)
     )
+    class_state = ClassState(loop.parts)
     with notice as asked_to_stop, tracking(spec, folder, rows, ranks.is_main_process) as record:
         remaining = range(loop.counts.iteration + 1, spec.iterations + 1)
         hidden = not (ranks.is_main_process and sys.stdout.isatty())
@@ -85,7 +109,13 @@ def _train(loop: TrainingLoop, rows: list[MetricsRow], folder: RunFolder, starte
                 _add_row(loop, rows, folder, loop.iterate(), started)
             except SamplerLost as error:
                 _give_up(loop, rows, saver, error, asked_to_stop.is_set())
+            if iteration == remaining.start:
+                # All is now loaded and compiled. A garbage collection that walked it would stall the GPU.
+                gc.freeze()
             record(rows[-1])
+            if ranks.is_main_process:
+                warn_if_stalled(rows, spec.label.metric)
+                class_state.warn_of_changes()
             keep_weights(loop, rows, folder)
             if iteration == 1 and ranks.is_main_process:  # rather than at the first checkpoint, hours later
                 check_saveable(loop.parts._asdict())
@@ -118,7 +148,7 @@ def _give_up(
     if any(loop.ranks.gather([on_notice])):
         _stop(iteration)
     saved = f" The run was saved after iteration {iteration}, and the same command resumes it."
-    raise UserError(f"{error}{saved * bool(iteration)}") from None
+    raise UserError(f"{error}{saved if iteration else ''}") from None
 
 
 def _finish(loop: TrainingLoop, rows: list[MetricsRow], folder: RunFolder, saver: checkpoints.Saver) -> None:
@@ -173,6 +203,6 @@ def _evaluation(loop: TrainingLoop, folder: RunFolder) -> MetricsRow:
         *(iteration, spec.iterations, spec.eval_split, row["eval_success"], row["eval_score"]),
     )
     if loop.ranks.is_main_process and iteration in (0, spec.iterations):
-        shown, chat = episodes[:: spec.eval_samples], Chat(loop.engines.source, spec.chat_template_kwargs)
+        shown, chat = episodes[:: spec.eval_samples], Chat.for_run(spec, loop.engines.source)
         save_samples(shown, chat, folder.episodes, "final" if iteration else "start")
     return row

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from freshper.learner.learner import Learner
 from freshper.rollout.sampler import Weights
+from freshper.transfers import host_buffer
 
 
 class Slot(NamedTuple):
@@ -52,7 +52,7 @@ class Snapshot:
         for key, parameter in {id(one): one for one in named.values()}.items():
             own[key] = Slot(size, tuple(getattr(parameter, "ds_shape", parameter.shape)))  # ZeRO-3 empties it
             size += math.prod(own[key].shape)
-        values = torch.empty(size * holds, dtype=learner.engine.policy.network.dtype)
+        values = host_buffer(size if holds else 0, learner.engine.policy.network.dtype)
         snapshot = cls(version, {name: own[id(one)] for name, one in named.items()}, values)
         for name, weight in weights:
             if holds:

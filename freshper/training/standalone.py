@@ -7,7 +7,7 @@ from freshper.training.building import build_collector, start_process
 from freshper.training.devices import claim_device
 from freshper.training.entry import check_engines, prepare_data
 from freshper.training.evaluation import evaluate
-from freshper.training.prompt_check import check_prompts, has_rows
+from freshper.training.prompt_check import check_prompts, has_rows, usable_problems
 from freshper.training.warm_start import start_weights, untrained_model
 
 
@@ -27,15 +27,21 @@ def check_data(spec: RunSpec) -> dict[str, str]:
 
 
 def collector_for(spec: RunSpec) -> Collector:
+    return build_collector(spec, _started(spec))
+
+
+def _started(spec: RunSpec) -> ModelSource:
     claim_device(spec.device)
     check_engines(spec)
     fingerprints = prepare_data(spec)
     start_process(spec.model_copy(update={"samplers": 0}))
-    return build_collector(spec, ModelSource(start_weights(spec, fingerprints), spec.image_side))
+    return ModelSource(start_weights(spec, fingerprints), spec.image_side)
 
 
 def score(spec: RunSpec) -> dict[str, object]:
-    figures, _ = evaluate(spec, collector_for(spec).play, is_last=True)
+    source = _started(spec)
+    play = build_collector(spec, source).play
+    figures, _ = evaluate(spec, play, is_last=True, usable=usable_problems(spec, source))
     about = {
         "env": spec.env,
         "title": spec.label.title,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from freshper.envs.base import Split
 from freshper.rollout.collector import Task
 from freshper.seeds import Stream, seeds
+from freshper.training.problems import EVERY_PROBLEM, Usable
 
 
 def training_tasks(
@@ -18,7 +19,17 @@ def training_tasks(
     ]
 
 
-def evaluation_tasks(split: Split, problems: int, seed: int, samples: int = 1) -> list[Task]:
+def evaluation_tasks(
+    split: Split,
+    problems: int,
+    seed: int,
+    samples: int = 1,
+    usable: Usable = EVERY_PROBLEM,
+    test_set: str | None = None,
+) -> list[Task]:
     """The same problems for every run, and the same random numbers for every run of a seed."""
     numbered = enumerate(seeds(Stream.EVALUATION, seed, count=problems * samples))
-    return [Task(number // samples, split, tokens) for number, tokens in numbered]
+    return [
+        Task(usable.seed(number // samples, split, test_set), split, tokens, test_set=test_set)
+        for number, tokens in numbered
+    ]

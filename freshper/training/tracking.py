@@ -70,7 +70,7 @@ def _wandb(spec: RunSpec, folder: RunFolder) -> Iterator[Recorder]:
 
     def record(row: MetricsRow) -> None:
         if row["iteration"] >= run.step:  # it cannot take a step back
-            run.log(row, step=int(row["iteration"]))
+            run.log(row, step=int(row["iteration"]), commit=True)
 
     with run:
         yield record

@@ -13,6 +13,7 @@ from freshper.errors import UserError
 from freshper.learner.learner import Update
 from freshper.learner.objective import Objective
 from freshper.objectives import Loss
+from freshper.objectives.returns import NO_SPREAD
 from freshper.replay.staleness import ByAge, Pool, measure
 from freshper.rollout.collector import Task
 from freshper.runs.folder import MetricsRow
@@ -23,7 +24,7 @@ from freshper.training.evaluation import summarise
 from freshper.training.lag import PlayedAhead
 from freshper.training.problems import ProblemStream
 from freshper.training.tasks import training_tasks
-from freshper.trajectory import PolicyOutput, Trajectory, Usage
+from freshper.trajectory import PolicyOutput, Trajectory, Usage, by_group
 
 _TRAINING_MEASURES = ("success", "score", "valid", "cut_replies", "cut_episodes", "grading_timeouts")
 
@@ -177,6 +178,7 @@ class Iteration:
         if self._fresh:
             summary = summarise(self._fresh)
             row |= {f"train_{name}": summary[name] for name in _TRAINING_MEASURES if name in summary}
+            row["train_reward_spread"] = self._reward_spread()
         if self._at_birth:
             episodes, outputs = zip(*self._at_birth, strict=True)
             row["logprob_gap"] = checked_gap(episodes, outputs, self._spec, self.iteration)
@@ -184,12 +186,20 @@ class Iteration:
             row["entropy"] = float(np.concatenate([one.entropy for one in outputs]).mean())
         if self._updates:
             row |= {"loss": self._updates[0].loss, "grad_norm": self._updates[0].grad_norm}
+            row["grad_norm_max"] = max(update.grad_norm for update in self._updates)
             for name in dict.fromkeys(name for update in self._updates for name in update.metrics):
                 row[f"loss_{name}"] = fmean(one.metrics[name] for one in self._updates if name in one.metrics)
         if self._replayed.draws:
             figures = self._replayed.means() | {"checksum": self._checksum}
             row |= {f"replay_{name}": value for name, value in figures.items()}
         return row
+
+    def _reward_spread(self) -> float:
+        """The widest gap between fresh rewards that the estimator compares with each other."""
+        groups = [group for group in by_group(self._fresh) if len(group) > 1]
+        compared = groups if groups and not self._parts.estimator.critic_weight else [self._fresh]
+        spread = max(float(np.ptp([episode.reward for episode in group])) for group in compared)
+        return spread if spread > NO_SPREAD else 0.0
 
     def _played_ahead(self, tasks: list[Task]) -> PlayedAhead | None:
         if not (self._ahead and tasks):

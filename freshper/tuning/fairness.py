@@ -1,10 +1,13 @@
-"""How the arms of a tuned setting may differ, and the differences that a report must flag."""
+"""How the arms of a setting may differ, and the differences that a report must flag."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from freshper.config.spec import RunSpec
-from freshper.plugins import METHODS
+from freshper.plugins import METHODS, PARTS, own_defaults
+from freshper.runs.identity import Shared
+from freshper.swept import splits_a_setting
 from freshper.tuning.records import SearchRecord
 
 
@@ -14,28 +17,42 @@ def as_tuned(spec: RunSpec, values: Mapping[str, str]) -> RunSpec:
     return spec.model_copy(update={"swept": {**values} | ({"problem_pool": own_pool} if own_pool else {})})
 
 
+def arms_share(spec: RunSpec, other: RunSpec) -> Shared:
+    """The keys that both read, beyond what makes them different arms."""
+    if spec.env != other.env:
+        return Shared(lambda key: key in ("scale", "eval_split"), setting=False)
+    both = spec.keys_read().keys() & other.keys_read().keys()
+    ours, theirs = _defaults(spec), _defaults(other)
+    planned = {"tau", "seed", *spec.swept, *other.swept}
+    planned |= {key for key in ours | theirs if ours.get(key) != theirs.get(key)}
+    blocks = tuple(f"{key}." for key in planned)
+    return Shared(
+        lambda key: (
+            (key.partition(".")[0] in both or splits_a_setting(key)) and not f"{key}.".startswith(blocks)
+        ),
+        setting=not any(map(splits_a_setting, {*spec.swept, *other.swept})),
+    )
+
+
+def _defaults(spec: RunSpec) -> dict[str, Any]:
+    method = METHODS.load(spec.method)
+    defaults = {key: field.default for key, field in method.Keys.model_fields.items()}
+    for kind in PARTS:
+        defaults |= own_defaults(kind.load(getattr(spec, kind.key)))
+    return defaults | dict(method.defaults)
+
+
 def doubts(searches: list[SearchRecord]) -> Iterator[str]:
-    """Each names the arms that differ from most of the others."""
-    chosen = [search for search in searches if search.winner]
-    by_code, by_start = defaultdict(list), defaultdict(list)
-    for search in chosen:
-        by_code[tuple(search.code.items())].append(search)
-        by_start[tuple(curve[0] for curve in search.best.curves if curve)].append(search)
-    for usual, other, names in _minorities(by_code):
-        yield f"{names}: tuned with other code than the rest, in {other_code(dict(usual), dict(other))}."
-    for usual, other, names in _minorities(by_start):
+    """Names the arms whose start weights scored otherwise than most of the others'."""
+    by_start = defaultdict(list)
+    for search in searches:
+        if search.winner:
+            by_start[tuple(curve[0] for curve in search.best.curves if curve)].append(search.title)
+    ranked = sorted(by_start, key=lambda start: -len(by_start[start]))
+    for start in ranked[1:]:
+        theirs, usual = (" and ".join(f"{one:.3f}" for one in scores) for scores in (start, ranked[0]))
         yield (
-            f"{names}: the start weights scored {' and '.join(f'{one:.3f}' for one in other)}, against "
-            f"{' and '.join(f'{one:.3f}' for one in usual)} for the rest, on the same problems and random "
-            "numbers. Another processor can cause a small gap. A large one means that the task has changed."
+            f"{', '.join(dict.fromkeys(by_start[start]))}: the start weights scored {theirs}, against "
+            f"{usual} for the rest, on the same problems and random numbers. Another processor can cause a "
+            "small gap. A large one means that the task has changed."
         )
-
-
-def other_code(one: Mapping[str, str], other: Mapping[str, str]) -> str:
-    return ", ".join(sorted(name for name in {*one, *other} if one.get(name) != other.get(name)))
-
-
-def _minorities(groups: Mapping[tuple, list[SearchRecord]]) -> Iterator[tuple[tuple, tuple, str]]:
-    ranked = sorted(groups, key=lambda key: -len(groups[key]))
-    for key in ranked[1:]:
-        yield ranked[0], key, ", ".join(dict.fromkeys(search.title for search in groups[key]))

@@ -10,6 +10,8 @@ from freshper.config.study import Study
 from freshper.errors import UserError
 from freshper.io import write_text
 from freshper.runs.folder import RunFolder
+from freshper.runs.identity import ARMS, conflicts, listing
+from freshper.runs.provenance import present
 from freshper.tuning.published import find_published
 from freshper.tuning.records import (
     FILE,
@@ -109,6 +111,11 @@ class Tuning:
                 raise UserError(
                     f"reuse_tuning: {home} tuned {ours.name} with other keys or trials than the study now "
                     "has. Put back the published ones, or drop reuse_tuning."
+                )
+            if found := conflicts(theirs.made_with, present(search.spec, {}), ARMS):
+                raise UserError(
+                    f"reuse_tuning: {home} tuned {ours.name} with something that has since changed:"
+                    f"{listing(found)}\nPut that back, or drop reuse_tuning and {_ELSEWHERE}."
                 )
             if (own := read_record(folder / WINNER)) not in (None, theirs):
                 raise UserError(

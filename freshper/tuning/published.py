@@ -12,9 +12,8 @@ from freshper.config.spec import RunSpec
 from freshper.config.study import RESULTS
 from freshper.errors import UserError
 from freshper.io import new_folder
-from freshper.runs import provenance
 from freshper.runs.folder import RunFolder
-from freshper.runs.provenance import model_fingerprint
+from freshper.runs.model_files import model_fingerprint
 from freshper.runs.start_weights import RECORD, needs_warm_start, setup_folder
 from freshper.tuning.records import FILE, SearchRecord, gather, read_records, write_records
 
@@ -76,7 +75,7 @@ def _ship_weights(run: RunFolder, target: Path) -> None:
     setup, shipped = setup_folder(spec), target / WEIGHTS / spec.env
     if not needs_warm_start(spec) or shipped.exists():
         return
-    if model_fingerprint(setup / "model") != provenance.read(run).get("fingerprints", {}).get("model"):
+    if model_fingerprint(setup / "model") != run.identity().fingerprints.get("model"):
         raise UserError(
             f"{setup} does not hold the weights that {run.path} started from, which are published with it. "
             "Restore them, or set FRESHPER_SETUPS to where they are."

@@ -10,9 +10,10 @@ from pydantic import FiniteFloat, model_validator
 
 from freshper.errors import UserError, check_format
 from freshper.io import parse_mapping, write_text
+from freshper.runs.identity import FIRST_PROTOCOL, Identity
 from freshper.schema import Config, validate
 
-FORMAT = 1
+FORMAT = 2
 FILE = "tuning.json"
 SEARCH, WINNER = "search.json", "winner.json"
 """A search's record before its trials, and after the choice."""
@@ -54,7 +55,9 @@ class SearchRecord(Config):
     """The keys in which the winner has the last value that was tried, and could have had a further one."""
     commits: list[str] = []
     code: dict[str, str] = {}
-    """A digest of each of our packages that training uses, and the version of each library."""
+    """Only format 1 wrote it. It is kept as it was written, and decides nothing."""
+    made_with: Identity = Identity(protocol=FIRST_PROTOCOL)
+    """What the trials shared, without the text of the code. Format 1 did not record it."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -1,9 +1,7 @@
 """The rule that chooses a search's winner. It reads the trials' validation curves, and no other result."""
 
-import hashlib
 import math
 from collections.abc import Iterator
-from importlib import metadata
 from pathlib import Path
 from statistics import fmean
 
@@ -12,17 +10,16 @@ from freshper.config.resolve import revise
 from freshper.config.searches import runs_folder, trial_folder
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
-from freshper.runs import provenance
-from freshper.runs.continuing import check_spec
+from freshper.runs.continuing import Review
+from freshper.runs.cures import Cures
 from freshper.runs.folder import RunFolder
+from freshper.runs.identity import Identity, Member, check_together
 from freshper.schema import validate
 from freshper.tuning.divergence import has_diverged
 from freshper.tuning.records import SEARCH, WINNER, SearchRecord, TrialRecord, read_record, write_records
 
 CANDIDATES = "candidates.yaml"
 """The reported seeds, and the spec that each trial's values would give their runs."""
-_TRAINING = ("envs", "learner", "methods", "objectives", "policy", "replay", "rollout", "training")
-_LIBRARIES = ("torch", "transformers")
 
 
 def select(folder: Path) -> SearchRecord:
@@ -42,18 +39,39 @@ def select(folder: Path) -> SearchRecord:
     winner = best_of(trials)
     candidates = yaml_files.read_mapping(folder / CANDIDATES)
     spec = validate(RunSpec, candidates["specs"][winner - 1], folder / CANDIDATES)
-    for seed in candidates["seeds"]:
-        run, own = RunFolder(runs_folder(folder) / f"seed{seed}"), spec.model_copy(update={"seed": seed})
-        check_spec(run, own, f"Trial {winner} now wins. Delete {run.path.parent}, or restore the old trials.")
-        run.freeze(own)
-    starts = [start for own in runs for run in own for start in provenance.read(run).get("starts", [])]
+    cures, tried = Cures.of_study(folder.parents[2]), [run for own in runs for run in own]
+    identities = [run.identity() for run in tried]
+    check_together(
+        (
+            Member(str(run.path), record.env, run.path, one)
+            for run, one in zip(tried, identities, strict=True)
+        ),
+        cures.text,
+    )
+    made_with = Identity(
+        protocol=identities[0].protocol,
+        fingerprints=identities[0].fingerprints,
+        code={path: code for one in identities for path, code in one.code.items()},
+        accepted=[*{change.reason: change for one in identities for change in one.accepted}.values()],
+    ).without_text()
+    chosen = {
+        runs_folder(folder) / f"seed{n}": spec.model_copy(update={"seed": n}) for n in candidates["seeds"]
+    }
+    review = Review(
+        {run: made_with.model_copy(update={"keys": own.model_dump()}) for run, own in chosen.items()}
+    )
+    if review.stale:
+        raise UserError(f"trial {winner} now wins, but {review.refusal(cures)}")
+    for run, own in chosen.items():
+        RunFolder(run).freeze(own)
+    starts = [start for run in tried for start in run.provenance()["starts"]]
     record = record.model_copy(
         update={
             "trials": trials,
             "winner": winner,
             "edges": dict(_edges(spec, trials, winner)),
             "commits": sorted({start["commit"] for start in starts if start["commit"]}),
-            "code": code_in_use(),
+            "made_with": made_with,
         }
     )
     write_records(folder / WINNER, [record])
@@ -106,12 +124,3 @@ def _takes(spec: RunSpec, key: str, value: float) -> bool:
     except UserError:
         return False
     return True
-
-
-def code_in_use() -> dict[str, str]:
-    """A wheel has no commit, so its code is compared with a clone's by these."""
-    home, code = Path(__file__).parents[1], {}
-    for package in _TRAINING:
-        files = sorted((home / package).rglob("*.py"))
-        code[package] = hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:8]
-    return code | {name: metadata.version(name).partition("+")[0] for name in _LIBRARIES}

@@ -4,18 +4,19 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from freshper.config.searches import TRIALS, search_folder
 from freshper.config.spec import RunSpec
 from freshper.config.study import Study
 from freshper.errors import UserError
-from freshper.runs.continuing import carry_over, check_spec
+from freshper.runs.continuing import carry_over
+from freshper.runs.cures import JOINING, Cures
 from freshper.runs.folder import RunFolder
-from freshper.runs.needs import warn_of_unmet_needs
+from freshper.runs.needs import check_needs
 from freshper.runs.start_weights import RECORD, needs_warm_start, setup_folder
+from freshper.swept import value_text
 from freshper.tuning import published
 from freshper.tuning.planning import Tuning
 from freshper.tuning.records import SEARCH, WINNER
@@ -23,6 +24,7 @@ from freshper.workflow import as_typed, container
 from freshper.workflow.jobs import Job
 from freshper.workflow.site import Site
 from freshper.workflow.sizing import Sizing
+from freshper.workflow.stored_runs import StoredRuns
 
 FETCHED = "fetched.json"
 _JOB_FILES = ("result.json", "train.log", RECORD, "warm_start.log")
@@ -54,6 +56,20 @@ def _with_nulls(typed: Any) -> Any:
     if isinstance(typed, list):
         return [*map(_with_nulls, typed)]
     return None if typed == "null" else typed
+
+
+def _is_true(key: str, typed: object) -> bool:
+    if str(typed).lower() not in ("true", "false"):
+        raise UserError(f"{key}: expected true or false, not '{typed}'.")
+    return str(typed).lower() == "true"
+
+
+def _cures(config: Mapping[str, Any]) -> Cures:
+    """From Snakemake's own command line, if this process is Snakemake."""
+    if "snakemake" in Path(sys.argv[0]).parts[-2:]:
+        return Cures.of_snakemake(["snakemake", *sys.argv[1:]])
+    keys = [f"{key}={value_text(value)}" for key, value in config.items()]
+    return Cures.of_snakemake(["snakemake", "--cores", "all", "--config", *keys])
 
 
 def setup_job_folder(results: Path, spec: RunSpec) -> Path:
@@ -118,11 +134,20 @@ class FrozenPlan:
 
 
 class Plan(FrozenPlan):
-    def __init__(self, config: Mapping[str, Any], site: Site | None = None) -> None:
+    def __init__(
+        self, config: Mapping[str, Any], site: Site | None = None, cures: Cures | None = None
+    ) -> None:
         keys = _with_nulls(config)
-        typed = {key: keys.pop(key) for key in as_typed.of_jobs(keys)}
-        self.site = site or Site()
+        self._job_keys = {key: keys.pop(key) for key in as_typed.of_jobs(keys)}
+        self._retrains = _is_true("retrain", keys.pop("retrain", False))
+        self.site, self.cures = site or Site(), cures or _cures(config)
         self.study = Study.load(keys.pop("study", "quick"), keys)
+        self._expand()
+        check_needs(spec for spec in self.runs.values() if spec.seed == self.study.grid.seeds[0])
+        self.in_use = False
+        """Whether Snakemake has considered a job of the study. `figures` and --unlock do not."""
+
+    def _expand(self) -> None:
         planned = self.study.runs()
         self.tuning = Tuning(self.study)
         spared, chosen = self.tuning.spared_trials(), self.tuning.chosen_runs()
@@ -131,26 +156,14 @@ class Plan(FrozenPlan):
             folder for search in self.study.searches for folder in search.runs(1)
         } - chosen.keys()
         """The runs whose values are still to be selected. Their specs here only size their jobs."""
-        warn_of_unmet_needs(spec for spec in self.runs.values() if spec.seed == self.study.grid.seeds[0])
         self.setups = {setup_job_folder(self.study.results, spec): spec for spec in self.runs.values()}
-        sizing = Sizing(self.study, typed, self.site)
+        sizing = Sizing(self.study, self._job_keys, self.site)
         self.jobs = {
             folder: sizing.job(rule, folder, spec)
             for rule, specs in (("train", self.runs), ("warm_start", self.setups))
             for folder, spec in specs.items()
         }
-        self.in_use = False
-        """Whether Snakemake has considered a job of the study. `figures` and --unlock do not."""
-
-    @classmethod
-    def or_exit(cls, config: Mapping[str, Any], check_stored_runs: bool, words: Iterable[str] = ()) -> Self:
-        """For the Snakefiles that earlier releases of `freshper init` laid out."""
-        with exiting_on_user_errors():
-            plan = cls(config)
-            plan.check_targets(words)
-            if check_stored_runs:
-                plan.stored_runs()
-            return plan
+        self._stored: StoredRuns | None = None
 
     def admit(self, *targets: str) -> None:
         with exiting_on_user_errors():
@@ -205,7 +218,18 @@ class Plan(FrozenPlan):
                 )
 
     def reopen(self) -> None:
-        """Before Snakemake looks for results. Those of runs to extend, and damaged ones, must not count."""
+        """Before Snakemake looks for results. Stale or damaged ones, and those to extend, must not count."""
+        if self._retrains and self._reviewed().review.stale:
+            self._reviewed().set_aside(self.runs.keys())
+            self._expand()
+        elif (
+            self._reason
+            and self._reviewed().review.stale
+            and self._reviewed().review.can_accept(self._reason)
+        ):
+            self._reviewed().review.accept(self._reason)
+            (self.study.results / "report.html").unlink(missing_ok=True)  # it is drawn again, with the reason
+            self._expand()
         if self.tuning.stale():
             self.stored_runs()
             self.tuning.forget_stale_choices()
@@ -231,6 +255,12 @@ class Plan(FrozenPlan):
             if not RunFolder(folder).result_file.exists():
                 job.freeze(folder)
         self.tuning.freeze()
+        if JOINING not in os.environ:
+            self.cures.save(self.study.results)
+
+    @property
+    def _reason(self) -> str | None:
+        return next(filter(None, (spec.accept_code_change for spec in self.runs.values())), None)
 
     @property
     def _known(self) -> dict[Path, RunSpec]:
@@ -244,41 +274,19 @@ class Plan(FrozenPlan):
         }
 
     def stored_runs(self) -> dict[Path, RunSpec]:
-        """What this study asks of the runs that its folder already has. Refuses any that began otherwise.
-
-        Runs outside the plan count too, since the report covers the whole folder.
-        """
-        return self._stored_runs
-
-    @cached_property
-    def _stored_runs(self) -> dict[Path, RunSpec]:
-        cure = (
-            "To keep both, give the study another name (--config name=NEW). To replace the stored runs, "
-            "delete the folder of each that differs. `per_env` changes one setting alone."
-        )
-        results, known, wanted = self.study.results, self._known, {}
-        if (results / TRIALS).exists() and not self.study.grid.tune:
+        """What this study asks of the runs that its folder already has. Refuses any that is out of date."""
+        stored = self._reviewed()
+        if not stored.review.stale:
+            return stored.wanted
+        if self._retrains or stored.review.can_accept(self._reason):  # only a dry run leaves them stale
+            fate = "set aside" if self._retrains else "accepted"
             raise UserError(
-                f"{results} holds a tuned study, but this one has no tune block. "
-                "Give it another name (--config name=NEW)."
+                f"{len(stored.review.stale)} stored runs would be {fate} first, so a dry run cannot list the "
+                "jobs. Leave out -n."
             )
-        trials = [folder for search in self.study.searches for folder in search.trials() if folder in known]
-        for folder in [*(path.parent for path in sorted(results.glob("runs/*/*/*/spec.yaml"))), *trials]:
-            if spec := known.get(folder) or self._outside_the_plan(folder):
-                check_spec(RunFolder(folder), spec, cure)
-                wanted[folder] = spec
-        return wanted
+        refusal = stored.review.refusal(self.cures, self._reason)
+        raise UserError(f"{refusal}\nTo draw them as they are, run `freshper report {self.study.results}`.")
 
-    def _outside_the_plan(self, folder: Path) -> RunSpec | None:
-        stored = RunSpec.read(RunFolder(folder).spec_file)
-        if stored.env not in self.study.grid.envs:
-            return None
-        if self.study.grid.tune:
-            return self.tuning.asked_of(folder, stored)
-        spec = self.study.redo(stored)
-        if keys := ", ".join(sorted(stored.swept.keys() - spec.swept.keys())):
-            raise UserError(
-                f"{folder} was swept to the {keys} that the study now gives its unswept runs, so it would be "
-                "there twice. Take that value back, give the study another name, or delete the folder."
-            )
-        return spec
+    def _reviewed(self) -> StoredRuns:
+        self._stored = self._stored or StoredRuns(self.study, self.tuning, self._known, self.unchosen)
+        return self._stored

@@ -4,17 +4,19 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from freshper.exits import refusing_exits
 from freshper.workflow import as_typed, gpus
 from freshper.workflow.jobs import Job
 from freshper.workflow.plan import FrozenPlan, Plan, exiting_on_user_errors
 from freshper.workflow.site import Site
+from freshper.workflow.watching import show_warnings
 
 
 def plan_for(workflow: Any, config: Mapping[str, Any]) -> FrozenPlan:
     if not workflow.is_main_process:
         return FrozenPlan()
     given = workflow.config_settings
-    with exiting_on_user_errors():
+    with exiting_on_user_errors(), refusing_exits():
         typed = as_typed.restored(given.configfiles, given.config, given.config_args)
         site = _site(workflow.resource_settings, "cluster" in config)
         if site.gpus:
@@ -22,6 +24,7 @@ def plan_for(workflow: Any, config: Mapping[str, Any]) -> FrozenPlan:
         plan = Plan({**config, **typed}, site)
         if not workflow.output_settings.dryrun:
             plan.reopen()
+            show_warnings(plan.jobs, plan.study.results)
         return plan
 
 

@@ -31,6 +31,7 @@ def finish(planned):
     planned.freeze()
     for folder in planned.runs:
         (folder / "result.json").touch()
+        (folder / "provenance.json").write_text('{"format": 2, "fingerprints": {}, "starts": []}')
 
 
 def test_a_sweep_is_a_product_over_the_keys_that_each_method_reads():

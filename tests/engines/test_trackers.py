@@ -20,6 +20,16 @@ def test_weights_and_biases_gets_the_rows(text_model, tmp_path, monkeypatch):
         "CACHE_DIR": tmp_path / "cache",
     }.items():
         monkeypatch.setenv(f"WANDB_{name}", str(value))
+    import wandb
+
+    log_row, sent = wandb.Run.log, []
+
+    def noting(run, row, **options):
+        log_row(run, row, **options)
+        sent.append(run.step > row["iteration"])  # a row is sent once the run's step has passed it
+
+    monkeypatch.setattr(wandb.Run, "log", noting)
     train(tmp_path, spec_for(text_model, trackers="wandb"))
+    assert sent and all(sent)
     [log] = tmp_path.glob("wandb/offline-run-*/*.wandb")
     assert repr(metrics(tmp_path)[-1]["surprisal"]).encode() in log.read_bytes()

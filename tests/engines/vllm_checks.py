@@ -4,18 +4,21 @@ import json
 import shutil
 import sys
 from pathlib import Path
+from unittest.mock import Mock, patch
 
 import numpy as np
 import oracle
 import paced
 import pytest
 import torch
-from support import noise_picture, spec_for, trajectory
+from support import noise_picture, replies_to, spec_for, trajectory
 
 from freshper.envs import Observation
 from freshper.errors import UserError
 from freshper.policy.source import ModelSource
 from freshper.rollout.sampler import Request
+from freshper.rollout.stopping import Stopping
+from freshper.rollout.vllm_sampler import cache_folder
 from freshper.training.building import build_collector, start_process
 from freshper.training.tasks import evaluation_tasks
 from freshper.trajectory import Stop
@@ -47,8 +50,9 @@ def check_against(model, episodes):
 
 
 def sampled():
-    replies = sampler.generate(
-        [Request(0, prompt.tokens, prompt.images, 1, seed) for seed, prompt in enumerate(prompts * 4)]
+    replies = replies_to(
+        sampler,
+        [Request(seed, prompt.tokens, prompt.images, 1, seed) for seed, prompt in enumerate(prompts * 4)],
     )
     return [
         trajectory(prompt.tokens, [reply.tokens], images=prompt.images, logprobs=np.float32(reply.logprobs))
@@ -64,12 +68,20 @@ def load():
 
 assert len(prompts[0].tokens) >= 256
 check_against(model, sampled())
-[greedy] = sampler.generate([Request(0, prompts[0].tokens, (), 1, 0, temperature=0)])
+[greedy] = replies_to(sampler, [Request(0, prompts[0].tokens, (), 1, 0, temperature=0)])
 assert greedy.tokens == [oracle.distributions(model, trajectory(prompts[0].tokens), 1).argmax().item()]
 opening = collector.chat.prompt(collector._new_env[None]().reset(0))
-replies = sampler.generate([Request(0, opening.tokens, opening.images, 6, seed) for seed in range(8)])
+replies = replies_to(sampler, [Request(seed, opening.tokens, opening.images, 6, seed) for seed in range(8)])
 closed = [reply.tokens for reply in replies if "</answer>" in collector.chat.text(reply.tokens)]
 assert closed and all(collector.chat.text(tokens[-1:]) == "</answer>" for tokens in closed)
+inside = Stopping(collector.chat, ["t</ans"])  # it ends inside a token, and Up and Down do not end in t
+with patch.object(sampler, "stopping", inside):
+    stopped = replies_to(sampler, [Request(n, opening.tokens, opening.images, 6, n) for n in range(32)])
+texts = [collector.chat.text(reply.tokens) for reply in stopped]
+assert {len(reply.tokens) for reply, text in zip(stopped, texts, strict=True) if "t</answer>" in text} == {3}
+assert any(
+    len(reply.tokens) > 3 and "t</answer>" not in text for reply, text in zip(stopped, texts, strict=True)
+)
 paced.check_threads(collector)
 with pytest.raises(ZeroDivisionError), sampler.running_batch(2) as batch:
     batch.add(Request(0, opening.tokens, opening.images, 6, 0))
@@ -80,6 +92,15 @@ with pytest.raises(ZeroDivisionError), sampler.running_batch(2) as batch:
     batch.add(Request(2, opening.tokens, opening.images, 6, 2))
     raise ZeroDivisionError
 assert not sampler.llm.llm_engine.has_unfinished_requests()
+folders = set()
+for capability, number in [((9, 0), 0), ((9, 0), 4), ((8, 0), 0)]:
+    with patch.multiple(
+        torch.cuda,
+        get_device_capability=Mock(return_value=capability),
+        current_device=Mock(return_value=number),
+    ):
+        folders.add(cache_folder(folder))
+assert len(folders) == 3  # code that was compiled for one device is not loaded for another
 torch.manual_seed(0)
 for nap in (False, True):
     stale = sampled()
@@ -93,6 +114,11 @@ for nap in (False, True):
 
 with pytest.raises(UserError, match=r"did not take all.*norm\.weight"):
     sampler.load_weights((name, w.detach()) for name, w in model.named_parameters() if ".norm." not in name)
+
+with sampler.running_batch(1) as batch, pytest.raises(UserError, match="could not empty its prefix cache"):
+    batch.add(Request(0, opening.tokens, opening.images, 6, 0))
+    batch.advance()
+    load()
 
 # With flat logits the policy writes every id, those beyond its tokenizer and the placeholders too.
 model.get_output_embeddings().weight.data *= 0.1

@@ -28,17 +28,22 @@ CONFIGS = [
     {"zero_stage": 3, "cpu_offload": True, "gradient_checkpointing": True},
 ]
 
+THRESHOLDS = {"stage3_param_persistence_threshold": 0, "stage3_max_reuse_distance": 0}
+# DeepSpeed's defaults, shrunk as a miniature policy is from a 7B model.
+AS_AT_7B = {"stage3_param_persistence_threshold": 100, "stage3_max_reuse_distance": 25_000}
+AS_AT_7B |= {"stage3_max_live_parameters": 25_000, "stage3_prefetch_bucket_size": 1250}
 real_config = deepspeed_engine._config
 
 
 def releasing_everything(*arguments):
     """ZeRO-3 keeps small parameters whole, and all of a miniature model's are small."""
     config = real_config(*arguments)
-    config["zero_optimization"] |= {"stage3_param_persistence_threshold": 0, "stage3_max_reuse_distance": 0}
+    config["zero_optimization"] |= THRESHOLDS
     return config
 
 
 deepspeed_engine._config = releasing_everything
+deepspeed_engine.NUMBERS_IN_A_BUCKET = 50_000
 
 
 def learner(folder, on=ranks, **keys):
@@ -47,7 +52,9 @@ def learner(folder, on=ranks, **keys):
 
 def states(learner, part):
     named = learner.engine.policy.stored_parameters()
-    return {name: learner.engine.state(parameter)[part].clone() for name, parameter in named}
+    wholes = {name: learner.engine.state(parameter) for name, parameter in named}
+    assert all(bool(state) == learner.ranks.is_main_process for state in wholes.values())
+    return learner.ranks.broadcast({name: state[part].clone() for name, state in wholes.items() if state})
 
 
 def played(folder, env):
@@ -105,7 +112,7 @@ def micro_batches_add_up(keys):
     for gradient in (1.0, 3.0):
         engine.backward(engine.engine(torch.full((1, 4), gradient)).sum() / ranks.size)
     engine.step(1.0)
-    assert engine.weight(weight.weight).tolist() == [[-4.0] * 4]
+    assert [whole.tolist() for whole in engine.weights([weight.weight])] == [[[-4.0] * 4]]
 
 
 def resumes_exactly(batch, keys, loss=LOSS):
@@ -122,6 +129,29 @@ def resumes_exactly(batch, keys, loss=LOSS):
     ranks.wait()
 
 
+def weights_can_be_gathered_after_scoring(batch):
+    plain = learner(text_model, Ranks())
+    with patch.dict(THRESHOLDS, AS_AT_7B):
+        zero = learner(text_model, learner="deepspeed", zero_stage=3)
+    for _ in range(3):  # ZeRO-3 prefetches only once it has seen the order of the modules
+        for one in (plain, zero):
+            one.step(batch, LOSS, 1e-5)
+            one.score(batch)
+        torch.testing.assert_close(dict(zero.weights()), dict(plain.weights()), atol=1e-5, rtol=0)
+
+
+def bfloat16_gradients_are_added_in_float32(zero_stage):
+    weight = torch.nn.Linear(4, 1, bias=False)
+    spec = spec_for(
+        text_model, learner="deepspeed", max_grad_norm=1e9, dtype="bfloat16", zero_stage=zero_stage
+    )
+    engine = deepspeed_engine.DeepSpeedEngine(weight, spec)
+    gradients = [256.0, 1.0][: ranks.size]  # bfloat16 has no 257
+    inputs = torch.full((1, 4), gradients[ranks.rank], dtype=torch.bfloat16)
+    engine.backward(engine.engine(inputs).sum())
+    assert abs(engine.step(0.0) - 2 * sum(gradients)) < 1e-3
+
+
 words, pictures = played(text_model, "frozenlake"), played(vision_model, "frozenlake_vlm")
 blind = [trajectory(replies=[(17,) * n], advantages=np.ones(n, np.float32)) for n in (2, 200)]
 blind = [replace(e, value_targets=e.advantages) for e in blind]
@@ -133,7 +163,7 @@ for keys in CONFIGS:
     gradients_match(vision_model, [pictures[0], *blind], keys)  # only one of three has a picture
     gradients_match(text_model, words, keys, CRITIC_LOSS, backbone="ppo")
     gradients_match(text_model, all_idle, keys, clipped_ratio(0.2))
-    with patch.dict(head._LOGITS_AT_ONCE, cpu=1 << 12):  # slices, of which ranks have unequally many
+    with patch.object(head, "tokens_at_once", lambda *_: 7):  # chunks, of which ranks have unequally many
         gradients_match(text_model, [*some_idle, *blind], keys, clipped_ratio(0.2))
     clipping_matches(words, keys)
     loss_is_a_token_mean(keys)
@@ -141,6 +171,11 @@ for keys in CONFIGS:
     resumes_exactly(words, keys | {"backbone": "ppo"}, CRITIC_LOSS)
     resumes_exactly(words, keys | {"dtype": "bfloat16"})
     sys.stdout.write(f"passed {keys}\n")
+weights_can_be_gathered_after_scoring(words)
+with patch.dict(THRESHOLDS, AS_AT_7B):  # which keeps the small parameters whole
+    resumes_exactly(words, {"zero_stage": 3, "dtype": "bfloat16"})
+for stage in (1, 2, 3):
+    bfloat16_gradients_are_added_in_float32(stage)
 groups = torch.distributed.distributed_c10d._world.pg_map
 assert len(groups) > 2  # DeepSpeed has made its own
 assert {group._get_backend(torch.device("cpu")).options._timeout for group in groups} == {PATIENCE}

@@ -52,12 +52,14 @@ def test_sokoban_cannot_push_two_boxes_and_ends_when_solved():
     ("reply", "move"),
     [
         ("<ANSWER> u p </Answer>", "Up"),
-        ("I go <answer>left</answer> or <answer>Up</answer>", "Left"),
+        ("I go <answer>left</answer> or <answer>Up</answer>", None),
+        ("<answer>left</answer>. No, <answer>Up</answer>", "Up"),
+        ("<answer>Q<answer>Up</answer>", None),
         ("<answer>North</answer><answer>Up</answer>", None),
         ("Up", None),
     ],
 )
-def test_the_move_is_the_first_answer(reply, move):
+def test_the_move_is_the_last_answer_if_it_stands_alone(reply, move):
     assert parse_move(reply) == move
 
 

@@ -1,14 +1,13 @@
-import hashlib
-import json
+import importlib
+import os
+import py_compile
 import sys
 
 import pytest
+from support import edit
 
-from freshper.config.resolve import resolve
-from freshper.errors import UserError
-from freshper.own_code import code_fingerprint
-from freshper.runs.folder import RunFolder
-from freshper.runs.provenance import check_inputs
+from freshper.own_code import sources, syntax_digest
+from freshper.plugins import imported
 
 FILES = {
     "own_game.py": "import json, numpy, freshper.envs\nfrom own_kit.scoring import score\nclass Game: ...\n"
@@ -29,28 +28,62 @@ def game(tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
-    yield __import__("own_game")
-    for name in [name for name in sys.modules if name.startswith(("own_game", "own_kit"))]:
+    yield
+    forget()
+
+
+def forget():
+    for name in [name for name in sys.modules if name.startswith("own_") and name != "own_parts"]:
         del sys.modules[name]
 
 
-def test_an_edit_to_any_imported_module_changes_the_fingerprint_and_no_other_does(game, tmp_path):
-    for name in [*FILES, "own_kit/unused.py"]:
-        before = code_fingerprint(game.Game)
-        (tmp_path / name).write_text(FILES.get(name, "") + "\n# edited")
-        assert (code_fingerprint(game.Game) != before) == (name in FILES), name
-    assert set(code_fingerprint(game.score, "method")) == {"method", "method_imports"}
-    assert code_fingerprint(RunFolder) == {}
+def test_every_module_of_the_users_that_is_reached_is_read_and_none_is_run(game, tmp_path):
+    found = sources("own_game")
+    assert {one.path: one.text.decode() for one in found.values()} == {
+        tmp_path / name: text for name, text in FILES.items()
+    }
+    assert not found.keys() & sys.modules.keys()
+    assert sources("freshper.io") == sources("json") == {}
 
 
-def test_a_run_that_recorded_one_file_goes_on_and_one_that_recorded_all_notices(game, tmp_path):
-    run = RunFolder(tmp_path)
-    run.result_file.write_text("{}")
-    one_file = {"environment": hashlib.sha256(FILES["own_game.py"].encode()).hexdigest()}
-    run.provenance_file.write_text(json.dumps({"fingerprints": one_file, "starts": []}))
-    assert check_inputs(run, resolve("frozenlake"), code_fingerprint(game.Game)).fingerprints == one_file
+def test_a_module_that_is_imported_late_runs_as_it_was_when_the_first_was(game, tmp_path):
+    (tmp_path / "own_game.py").write_text("def late():\n    import own_named\n    return own_named.value")
+    (tmp_path / "own_named.py").write_text("value = 1")
+    late = imported("own_game:late")
+    (tmp_path / "own_named.py").write_text("value = 2")
+    assert late() == 1 and sources("own_game")["own_named"].text == b"value = 1"
+    importlib.reload(sys.modules["own_named"])
+    assert late() == 2 and sources("own_game")["own_named"].text == b"value = 2"
 
-    run.provenance_file.write_text(json.dumps({"fingerprints": code_fingerprint(game.Game), "starts": []}))
-    (tmp_path / "own_kit/weights.py").write_text("bonus = 2")
-    with pytest.raises(UserError, match="environment_imports changed"):
-        check_inputs(run, resolve("frozenlake"), code_fingerprint(game.Game))
+
+def test_stale_bytecode_is_not_run(game, tmp_path):
+    (path := tmp_path / "own_named.py").write_text("value = 1")
+    py_compile.compile(path)
+    before = path.stat()
+    edit(path, "1", "2")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert imported("own_named:value") == 2
+
+
+def test_only_comments_and_layout_leave_the_digest_alone():
+    plain = "def f(x):\n    y = x * 2\n    return 'a', y\n"
+    same = [f"# note\n\n{plain}", plain.replace("x * 2", "(x\n *2)  # twice"), plain.replace("'", '"')]
+    same += [plain.replace("\n", "\r\n"), plain.replace("    ", "\t")]
+    edits = [
+        ("2", "2.0"),
+        ("2", "0"),
+        ("2", "False"),
+        ("2", "None"),
+        ("*", "+"),
+        ("'a'", "'a '"),
+        ("'a'", "b'a'"),
+    ]
+    edits += [
+        ("x * 2", "2 * x"),
+        ("    y =", "    'doc'\n    y ="),
+        ("'a', y", "['a', y]"),
+        ("f(x)", "f(*x)"),
+    ]
+    assert len({syntax_digest(text.encode()) for text in (plain, *same)}) == 1
+    texts = [plain, *(plain.replace(*pair) for pair in edits)]
+    assert len({syntax_digest(text.encode()) for text in texts}) == len(texts)

@@ -3,7 +3,7 @@ import builtins
 import pytest
 
 from freshper.envs import make
-from freshper.envs.grading import answers
+from freshper.envs.grading import last_answer
 from freshper.envs.tasks.gym import GymRules, ReasoningGym, _dataset
 from freshper.envs.tasks.gym_scoring import TASKS, is_right
 from freshper.errors import UserError
@@ -43,7 +43,7 @@ def test_splits_share_no_question_even_where_a_task_has_few():
 def test_a_task_pays_for_its_answer_alone_and_runs_no_reply(task, monkeypatch):
     env, dataset = gym(task), _dataset(task, "{}")
     env.reset()
-    entry, [answer] = env.entry, answers(env.solve())
+    entry, answer = env.entry, last_answer(env.solve())
     assert env.step(env.solve()).reward == 1
     run = []
     for name in ("eval", "exec"):

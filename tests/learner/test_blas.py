@@ -4,7 +4,9 @@ import torch
 from support import spec_for, train
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from freshper.config.resolve import resolve
 from freshper.errors import UserError
+from freshper.policy import blas
 from freshper.policy.blas import choose_blas
 from freshper.runs.folder import RunFolder
 
@@ -20,20 +22,35 @@ def products(monkeypatch):
 
     monkeypatch.setattr(np, "matmul", noted)
     yield seen
-    choose_blas("torch")
+    choose_blas(resolve("frozenlake"))
 
 
-def test_numpys_products_and_their_gradients_are_those_of_float64(products):
-    choose_blas("numpy")
+def assert_products_are_those_of_float64(rows, width, outputs):
     torch.manual_seed(0)
-    narrow = [torch.randn(shape, requires_grad=True) for shape in [(40, 64), (48, 64)]]
+    narrow = [(torch.randn(shape) / 2).requires_grad_() for shape in [(rows, width), (outputs, width)]]
     wide = [part.detach().double().requires_grad_() for part in narrow]
     outputs = [torch.nn.functional.linear(*parts) for parts in (narrow, wide)]
     for output in outputs:
         output.sin().sum().backward()
     for ours, exact in [outputs, *((a.grad, b.grad) for a, b in zip(narrow, wide, strict=True))]:
         torch.testing.assert_close(ours, exact.float(), atol=2e-4, rtol=0)
+
+
+def test_numpys_products_and_their_gradients_are_those_of_float64(products):
+    choose_blas(resolve("frozenlake", overrides={"blas": "numpy"}))
+    assert_products_are_those_of_float64(40, 64, 48)
     assert len(products) == 3  # one forward and two backward, and none in float64
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize(("processor", "rows", "calls"), [("AMD", 300, 3), ("AMD", 1, 2), ("Intel", 300, 0)])
+def test_onednn_makes_the_large_products_on_amds_processors(products, monkeypatch, processor, rows, calls):
+    real = blas._onednn_product
+    monkeypatch.setattr(blas, "cpu_name", lambda: processor)
+    monkeypatch.setattr(blas, "_onednn_product", lambda *pair: products.append(pair) or real(*pair))
+    choose_blas(resolve("frozenlake", scale="small"))
+    assert_products_are_those_of_float64(rows, 256, 320)
+    assert len(products) == calls
 
 
 def test_numpy_multiplies_in_one_thread(products, monkeypatch):
@@ -41,7 +58,7 @@ def test_numpy_multiplies_in_one_thread(products, monkeypatch):
         products.append({pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"})
 
     monkeypatch.setattr(np, "matmul", count_threads)
-    choose_blas("numpy")
+    choose_blas(resolve("frozenlake", overrides={"blas": "numpy"}))
     with threadpool_limits(2, "blas"):
         torch.ones(2, 2) @ torch.ones(2, 2)
     assert products == [{1}]

@@ -9,68 +9,28 @@ import oracle
 import pytest
 import torch
 import transformers
+from architectures import ARCHITECTURES, branching, random_model, with_noise
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import clipped_ratio, noise_picture, spec_for, trajectory
+from support import clipped_ratio, noise_picture, replies_to, spec_for, trajectory
 
 from freshper.envs import Observation
 from freshper.learner.batching import plan
 from freshper.learner.objective import Objective
 from freshper.learner.storage import save_model
 from freshper.objectives import Reinforce
-from freshper.policy import few_rows, head
+from freshper.policy import head
 from freshper.policy.attention import PACKABLE
 from freshper.policy.source import ModelSource
 from freshper.policy.tree import lay_out, merge
 from freshper.ranks import Ranks
 from freshper.rollout.chat import Chat
-from freshper.rollout.sampler import Request
+from freshper.rollout.sampler import Request, generate
 from freshper.training.building import build_engines
-
-SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "initializer_range": 0.1}
-SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "pad_token_id": None}
-SLIDING = {"sliding_window": 20, "layer_types": ["sliding_attention", "full_attention"]}
-ARCHITECTURES = {
-    "llama": {},
-    "mistral": {"sliding_window": 20},
-    "qwen2": SLIDING | {"use_sliding_window": True},
-    "qwen3": SLIDING | {"use_sliding_window": True},
-    "gemma": {},
-    "gemma3_text": SLIDING,
-    "olmo2": {},
-    "phi3": {"sliding_window": 20},
-    "smollm3": SLIDING | {"use_sliding_window": True, "no_rope_layers": [1, 0]},
-    # These take the plain path. They have capped scores, a convolution over tokens, and a head with a bias.
-    "gemma2": SLIDING | {"final_logit_softcapping": None},
-    "lfm2": {"layer_types": ["conv", "full_attention"]},
-    "phi": {},
-}
 
 
 def engines(folder, **keys):
     return build_engines(spec_for(folder, max_grad_norm=1e9, **keys), ModelSource(folder), Ranks())
-
-
-def with_noise(episodes):
-    rng = np.random.default_rng(0)
-    return [replace(e, advantages=rng.normal(size=len(e.logprobs)).astype(np.float32)) for e in episodes]
-
-
-def branching():
-    """Long and short shared prefixes, a fork inside a reply, a prefix of another, and one drawn twice."""
-    long, other = np.random.default_rng(0).integers(10, 200, (2, 150)).tolist()
-    episodes = with_noise(
-        [
-            trajectory(long[:90], [(17, 18, 19), (20, 21)]),
-            trajectory(other, [(17,), other[:70]]),
-            trajectory(long[:90], [(17, 18, 30, 31)]),
-            trajectory(long[:90], [(17, 18)]),
-            trajectory(long[:90], [other[:80]]),
-            trajectory(long[:5], [(40, 41), (42,)]),
-            trajectory(long[:1], [(40,)]),
-        ]
-    )
-    return [*episodes, episodes[0]]
 
 
 def assert_step_is_plain(folder, learner, batch, entropy_bonus=0.0):
@@ -98,61 +58,37 @@ def assert_sampling_is_plain(folder, sampler, openings):
     live = {
         n: (list(tokens), [False] * len(tokens), [], images) for n, (tokens, images) in enumerate(openings)
     }
-    for turn in range(3):
-        requests = [Request(n, tuple(e[0]), e[3], 1 + (n + turn) % 4, n // 2) for n, e in live.items()]
-        for request, reply in zip(requests, sampler.generate(requests), strict=True):
-            tokens, is_action, logprobs, _ = live[request.episode]
-            heard = list(range(20, 22 + 40 * (request.episode % 3)))
-            tokens += reply.tokens + heard
-            is_action += [True] * len(reply.tokens) + [False] * len(heard)
-            logprobs += reply.logprobs
-        tokens, is_action, logprobs, images = live.pop(next(iter(live)))
-        fields = {"tokens": np.int32(tokens), "is_action": np.array(is_action), "images": images}
-        episode = replace(trajectory(), **fields, logprobs=np.float32(logprobs), rewards=np.zeros(turn + 1))
-        np.testing.assert_allclose(logprobs, oracle.logprobs(model, episode, 0.99).detach(), atol=1e-5)
+    with sampler.running_batch(len(live)) as batch:
+        for turn in range(3):
+            requests = [Request(n, tuple(e[0]), e[3], 1 + (n + turn) % 4, n // 2) for n, e in live.items()]
+            for request, reply in zip(requests, generate(batch, requests), strict=True):
+                tokens, is_action, logprobs, _ = live[request.episode]
+                heard = list(range(20, 22 + 40 * (request.episode % 3)))
+                tokens += reply.tokens + heard
+                is_action += [True] * len(reply.tokens) + [False] * len(heard)
+                logprobs += reply.logprobs
+            tokens, is_action, logprobs, images = live.pop(next(iter(live)))
+            fields = {"tokens": np.int32(tokens), "is_action": np.array(is_action), "images": images}
+            episode = replace(
+                trajectory(), **fields, logprobs=np.float32(logprobs), rewards=np.zeros(turn + 1)
+            )
+            np.testing.assert_allclose(logprobs, oracle.logprobs(model, episode, 0.99).detach(), atol=1e-5)
 
 
 def calls(module):
     """A list that gains the number of tokens in each of the module's inputs."""
     sizes = []
-    module.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    module.register_forward_pre_hook(lambda _, inputs: sizes.append(inputs[0].numel()))
     return sizes
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 def test_each_architecture_samples_and_trains_as_its_own_forward_pass_does(text_model, tmp_path, kind):
-    folder = shutil.copytree(text_model, tmp_path / "model")
-    config = transformers.AutoConfig.for_model(kind, vocab_size=512, **SIZES | ARCHITECTURES[kind])
-    torch.manual_seed(0)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    folder = random_model(kind, text_model, tmp_path)
     collector, learner = engines(folder)
     assert learner.engine.policy.packs == (kind not in ("gemma2", "lfm2", "phi"))
     assert_sampling_is_plain(folder, collector.sampler, [(range(10, 40 + n % 2), ()) for n in range(6)])
     assert_step_is_plain(folder, learner, branching())
-
-
-@pytest.mark.parametrize("model", ["text_model", "vision_model"])
-def test_the_direct_decoder_rounds_as_the_modules_do(request, model):
-    folder, seen = request.getfixturevalue(model), []
-    for is_direct in (True, False):
-        collector, learner = engines(folder)
-        policy = learner.engine.policy
-        policy.direct = policy.direct if is_direct else None
-        module_calls = calls(policy.network.get_decoder().layers[0])
-        replies = collector.sampler.generate(
-            [Request(n, tuple(range(10, 40 + n)), (), 4, n) for n in range(3)]
-        )
-        learner.step(branching(), Objective(Reinforce()), 1e-3)
-        assert bool(module_calls) != is_direct
-        seen.append((replies, [learner.engine.state(one)["exp_avg"].tolist() for one in policy.parameters()]))
-    assert seen[0] == seen[1]
-
-
-@pytest.mark.parametrize("rows", [1, 2, 64, 65])
-def test_few_rows_get_the_plain_product(rows):
-    torch.manual_seed(0)
-    layer, inputs = torch.nn.Linear(256, 512), torch.randn(rows, 256)
-    torch.testing.assert_close(few_rows.linear(inputs, layer.weight, layer.bias), layer(inputs))
 
 
 def test_every_packable_architecture_is_tested():
@@ -189,12 +125,12 @@ def test_equal_tokens_with_other_pictures_are_not_merged(vision_model, tmp_path,
 @pytest.mark.parametrize("budget", [1, 250, 4096])
 def test_logits_are_made_a_few_at_a_time(text_model, monkeypatch, budget, entropy_bonus):
     _, learner = engines(text_model, micro_batch_tokens=budget)
-    monkeypatch.setitem(head._LOGITS_AT_ONCE, "cpu", 3000)
+    monkeypatch.setattr(head, "tokens_at_once", lambda *_: 7)
     assert_step_is_plain(text_model, learner, branching(), entropy_bonus)
 
 
 def test_no_allocation_grows_with_tokens_times_vocabulary():
-    scorer, hidden = head.Scorer(torch.nn.Linear(4, 50_000)), torch.randn(400, 4, requires_grad=True)
+    scorer, hidden = head.Scorer(torch.nn.Linear(4, 50_000)), torch.randn(2000, 4, requires_grad=True)
     kept = []
     with (
         torch.profiler.profile(profile_memory=True) as profile,
@@ -202,8 +138,8 @@ def test_no_allocation_grows_with_tokens_times_vocabulary():
             lambda part: kept.append(part.nbytes) or part, lambda part: part
         ),
     ):
-        sum(scorer(hidden, torch.arange(400), 1.0)).sum().backward()
-    all_logits = 400 * 50_000 * 4
+        sum(scorer(hidden, torch.arange(2000), 1.0)).sum().backward()
+    all_logits = 2000 * 50_000 * 4
     assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) < all_logits / 8
     assert 0 < sum(kept) < all_logits / 50
 
@@ -227,7 +163,7 @@ def test_a_groups_prompt_and_a_repeated_episode_are_computed_once(text_model):
     assert collector.sampler.policy is learner.engine.policy
     sizes = calls(learner.engine.policy.network.get_input_embeddings())
     collector.sampler.stopping.ends = lambda _: False
-    collector.sampler.generate([Request(n, range(10, 110), (), 1 + n, n) for n in range(4)])
+    replies_to(collector.sampler, [Request(n, range(10, 110), (), 1 + n, n) for n in range(4)])
     assert sizes == [100, 3, 2, 1]
     group = with_noise([trajectory(range(10, 110), [(20 + n, 7, 8)]) for n in range(4)])
     learner.step(group * 2, clipped_ratio(0.2), 0.0)
@@ -240,7 +176,7 @@ def test_idle_episodes_are_seen_and_counted_without_a_gradient(text_model, movin
     batch = [e if n < moving else replace(e, advantages=0 * e.advantages) for n, e in enumerate(branching())]
     trained = []
     learner.engine.policy.network.get_input_embeddings().register_forward_hook(
-        lambda _module, _inputs, output: trained.append(len(output) * output.requires_grad)
+        lambda _module, _inputs, output: trained.append(output.shape[1] * output.requires_grad)
     )
     assert_step_is_plain(text_model, learner, batch)
     assert sum(trained) == (95 + 221 + 1 if moving else 1)

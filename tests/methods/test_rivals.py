@@ -11,7 +11,7 @@ from support import RIVALS, ids
 from freshper.config.resolve import resolve
 from freshper.errors import UserError
 from freshper.objectives import TokenBatch
-from freshper.runs.needs import warn_of_unmet_needs
+from freshper.runs.needs import check_needs
 
 PAIR = 0.7071  # ½ over the sample deviation of {0, 1}
 WON, LOST, MIXED = (1, 1), (0, 0), (1, 0)
@@ -184,13 +184,16 @@ def test_a_rival_that_cannot_work_is_refused(method, keys, reason):
         ("gsm8k", "repo", {"problem_pool": 399}, None),
         ("gsm8k", "exgrpo", {"problem_pool": None}, "no problem recurs"),
         ("sokoban_simple", "exgrpo", {}, None),
-        ("gsm8k", "exgrpo", {"environment": "support:Lottery"}, "may have none"),
     ],
 )
 def test_a_need_that_may_be_unmet_is_warned_of(caplog, env, method, keys, warning):
-    spec = resolve(env, method, overrides={key: keys[key] for key in keys.keys() - {"environment"}})
-    if "environment" in keys:
-        label = spec.label.model_copy(update={"metric": "score"})
-        spec = spec.model_copy(update=keys | {"rules": {"max_turns": 1}, "label": label})
-    warn_of_unmet_needs([spec, spec])
+    spec = resolve(env, method, overrides=keys)
+    check_needs([spec, spec])
     assert [warning in message for message in caplog.messages] == [True] * bool(warning)
+
+
+def test_a_method_that_replays_successes_is_refused_where_there_are_none():
+    spec = resolve("gsm8k", "exgrpo", overrides={"label": {"metric": "score"}})
+    spec = spec.model_copy(update={"environment": "support:Lottery", "rules": {"max_turns": 1}})
+    with pytest.raises(UserError, match="defines none"):
+        check_needs([spec])

@@ -10,7 +10,7 @@ from freshper.config.resolve import resolve
 from freshper.envs import env_factory
 from freshper.errors import UserError
 from freshper.node_check import weights
-from freshper.node_check.findings import judge
+from freshper.node_check.findings import Findings, figures, judge
 from freshper.node_check.models import MODELS
 from freshper.node_check.running import run_trial
 from freshper.node_check.trial import Trial
@@ -53,19 +53,44 @@ def test_one_episode_of_a_wave_all_but_fills_the_context(tmp_path):
     openings = [chat.prompt(env.reset(7)) for env in envs]
     steps = envs[0].step_all(envs, ["", ""])
     long, short = (
-        len(opening.tokens + chat.prompt(step.observation, 99).tokens) + 2 * trial.spec.reply_tokens
+        len(opening.tokens + chat.next_prompt(opening, [99], step.observation).tokens)
+        + 2 * trial.spec.reply_tokens
         for opening, step in zip(openings, steps, strict=True)
     )
     assert short < 600 and trial.spec.context - 16 < long <= trial.spec.context
     assert steps[0].reward != steps[1].reward
 
 
-@pytest.mark.parametrize(("fault", "said"), [({"grad_norm": 0}, "gradient"), ({"replay_kl": 0}, "hardly")])
-def test_a_narrow_gap_does_not_pass_unless_the_weights_moved(fault, said):
-    healthy = {"iteration": 1, "logprob_gap": 0.01, "grad_norm": 2.0, "replay_kl": 1.0}
-    judge([{}, healthy, healthy])
+ROW = {
+    "iteration": 1,
+    "logprob_gap": 0.01,
+    "grad_norm": 2.0,
+    "replay_kl": 1.0,
+    "drift": 0,
+    "memory_node_gb": 1,
+}
+ROW |= {"tokens": 1, "tokens_trained": 1, "time_collect": 1, "time_update": 1}
+HEALTHY = Findings([{}, ROW, ROW, ROW], "", {"vllm": 100, "transformers": 105}, 0.02, 0.05)
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        ({"rows": [{}, ROW | {"grad_norm": 0}, ROW, ROW]}, "gradient"),
+        ({"rows": [{}, ROW | {"replay_kl": 0}, ROW, ROW]}, "hardly"),
+        ({"rows": [{}, ROW, ROW, ROW | {"drift": 1.0}]}, "other weights"),
+        ({"gradient_error": float("nan")}, "fast_kernels=false"),
+    ],
+)
+def test_a_narrow_gap_alone_does_not_pass(fault, said):
+    judge(HEALTHY)
     with pytest.raises(UserError, match=said):
-        judge([{}, healthy | fault, healthy])
+        judge(replace(HEALTHY, **fault))
+
+
+def test_the_other_sampler_is_advised_only_if_it_is_clearly_faster():
+    faster = replace(HEALTHY, speeds={"vllm": 100, "transformers": 200})
+    assert [figures(one)["samplers"].split("=")[1] for one in (HEALTHY, faster)] == ["vllm", "transformers"]
 
 
 def test_a_key_that_would_empty_the_check_is_refused():
@@ -100,10 +125,10 @@ def test_a_failure_names_its_cause_and_the_next_model_still_runs(tmp_path, monke
 
 
 @pytest.mark.engines
-def test_all_three_models_pass_at_small_sizes_and_leave_no_files(tmp_path):
-    words = ("check-node", "--small", "--scratch", tmp_path, "--minutes=60")  # CI's cores are shared
-    printed = command("freshper", *words, cwd=tmp_path)
+def test_both_zero_stages_pass_at_small_sizes_and_leave_no_files(tmp_path):
+    words = ("VL-3B", "7B", "--small", "--scratch", tmp_path, "--minutes=60")  # CI's cores are shared
+    printed = command("freshper", "check-node", *words, cwd=tmp_path)
     gaps = re.findall(r"log-prob gap .* (\S+) after training", printed)
-    assert len(gaps) == 3 and all(0 < float(gap) < 0.1 for gap in gaps)
-    assert printed.count("peak memory") == printed.count("tokens a second") == 3
+    assert len(gaps) == 2 and all(0 < float(gap) < 0.1 for gap in gaps)
+    assert [printed.count(words) for words in ("peak memory", "use sampler=", "to start again")] == [2, 2, 2]
     assert not list(tmp_path.iterdir())

@@ -51,18 +51,26 @@ def test_batched_embeddings_equal_the_mean_of_each_text_alone():
 def test_an_index_in_parts_is_joined_and_mapped(search, lookup, passages, tmp_path):
     from freshper.envs.retrieval.encoder import Encoder
 
-    # Reversed, so that only this index can give the expected passage.
-    whole = index_bytes(Encoder(MODEL, "cpu").encode("passage", [p["contents"] for p in passages[::-1]]))
+    whole = index_bytes(Encoder(MODEL, "cpu").encode("passage", [p["contents"] for p in passages]))
     (tmp_path / "copy").mkdir()
     (tmp_path / "copy" / "part_aa").write_bytes(whole[:1000])
     (tmp_path / "copy" / "part_ab").write_bytes(whole[1000:])
     index = {"hub": str(tmp_path / "copy"), "parts": ["part_aa", "part_ab"]}
     env = search(retriever=E5 | {"index": index}, top_k=1)
-    assert lookup(env, "sweet insect food") == passages[3]["contents"]
+    assert lookup(env, "sweet insect food") == passages[0]["contents"]
     if sys.platform == "linux":
         assert "index.faiss" in Path("/proc/self/maps").read_text()
     with pytest.raises(UserError, match="list all of its parts"):
         search(retriever=E5 | {"index": index | {"parts": "part_aa"}}).prepare()
+
+
+def test_an_index_of_the_right_size_with_other_vectors_is_refused(search, passages, tmp_path):
+    from freshper.envs.retrieval.encoder import Encoder
+
+    vectors = Encoder(MODEL, "cpu").encode("passage", [p["contents"] for p in passages[::-1]])
+    (tmp_path / "reversed.faiss").write_bytes(index_bytes(vectors))
+    with pytest.raises(UserError, match="not those that this model gives these passages"):
+        search(retriever=E5 | {"index": tmp_path / "reversed.faiss"}).prepare()
 
 
 @pytest.mark.parametrize(

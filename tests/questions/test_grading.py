@@ -12,10 +12,10 @@ from freshper.envs.grading import Grade, exact_match, final_answer, grade, lenie
     ("reply", "answer"),
     [
         (r"\boxed{41} wait, \boxed{42}", "42"),
-        (r"<answer>1</answer> <ANSWER> 2 </Answer> \boxed{3}", "2"),
+        (r"\boxed{3} <ANSWER> 2 </Answer>", "2"),
         (r"<answer>so \boxed{\frac{1}{2}}</answer>", r"\frac{1}{2}"),
         ("I must use <answer> tags: <answer>7</answer>", "7"),
-        (r"\boxed{5} or \boxed{6", "5"),
+        (r"\boxed{5} or \boxed{6", None),
         (r"\boxed{\{1, 2\}}", r"\{1, 2\}"),
         ("<answer> </answer>", None),
         ("42", None),
@@ -23,15 +23,15 @@ from freshper.envs.grading import Grade, exact_match, final_answer, grade, lenie
         (r"<think>a <think>b</think> \boxed{8}</think>", None),
         ("<THINK>so <answer>8</answer>", None),
         (r"so \boxed{8}</think>I cannot tell.", None),
-        (r"\boxed{7}<think>or <answer>8</answer>", "7"),
+        (r"\boxed{7}<think>or <answer>8</answer>", None),
         (r"\boxed{4} and \boxed{9}", "4, 9"),
         (r"$x = \boxed{1}$, $x = \boxed{4}$, or $x = \boxed{9}$", "1, 4, 9"),
         (r"\boxed{8} \boxed{8}", "8"),
-        (r"<answer>It is not \boxed{8}</answer>", r"not \boxed{8}"),
-        (r"\boxed{8} or 9", r"\boxed{8} or 9"),
+        (r"<answer>It is not \boxed{8}</answer>", None),
+        (r"\boxed{8} or 9", None),
     ],
 )
-def test_the_answer_is_the_last_tag_else_the_last_box(reply, answer):
+def test_the_answer_is_the_last_tag_or_box(reply, answer):
     assert final_answer(reply) == answer
 
 
@@ -90,7 +90,7 @@ def test_the_answer_is_the_last_tag_else_the_last_box(reply, answer):
     ],
 )
 def test_other_spellings_of_a_value_match(answer, reference):
-    assert same_value(answer, reference)
+    assert same_value(answer, reference, "How many apples?")
 
 
 @pytest.mark.parametrize(
@@ -137,6 +137,35 @@ def test_other_spellings_of_a_value_match(answer, reference):
         ("B, A", "A, B"),
         ("2024-02-01", "2024-01-02"),
         ("2:15", "4:30"),
+        ("35", "0.35"),
+        ("35/100", "35"),
+        ("QR7T", "7"),
+        ("-[2, 3)", "3"),
+        ("4", "3a - b = 4"),
+        ("3a - b", "4 = 3a - b"),
+        ("x = 2 + 2 = 5 = 9", "9"),
+        ("5 = 6", "7 = 8"),
+        ("2 < 5", "4 < 7"),
+        ("x > -2", "x < 2"),
+        ("x = 6", r"x \neq 6"),
+        ("5 < x < 2", "2 < x < 5"),
+        ("2 < x < 5 < 9", "2 < x < 5"),
+        ("u = v = 4", "u = v = 3"),
+        ("p = q", "p = k q"),
+        ("3a + 3b = 7", "a + b = 7"),
+        ("17", r"\pm 17"),
+        ("k = 5, 6, 7", "k = 4, 5, 6"),
+        ("S = (2, 3.5)", "S = (2, 3)"),
+        ("3:00", "15:00"),
+        (r"\frac{1}{52!}", r"\frac{1}{50!}"),
+        ("2^{-70}", "2^{-71}"),
+        (r"6\sqrt{3}", "6"),
+        ("t", r"\sqrt{t^2}"),
+        (r"\frac{3}{\sqrt{p}}", r"\sqrt{9/q}"),
+        ("y + 4", "y + 3m + 4"),
+        (r"\sum_{j=1}^{n} j", r"\sum_{j=1}^{n+1} j"),
+        (r"(-\infty, 1] \cup [4, \infty)", "[1, 4]"),
+        (r"\begin{pmatrix} 5 & 6 \end{pmatrix}", r"\begin{pmatrix} 5 \\ 6 \end{pmatrix}"),
         ("(" * 200 + "1" + ")" * 200, "1"),
     ],
     ids=lambda text: text[:12],

@@ -10,8 +10,9 @@ from itertools import permutations
 import pytest
 from support import ROOT
 
-from freshper.envs.grading import final_answer, same_value
+from freshper.envs.grading import final_answer, is_readable, same_value
 
+QUESTION = "How many apples or red pens, and what percentage?"
 FRAMES = ["{}", "${}$", r"\({}\)", "**{}**", "x = {}", "The answer is {}.", "{} apples", r"{}\text{{ cm}}^2"]
 FRAMES += [
     r"{}^\circ",
@@ -65,7 +66,7 @@ def spelled(number, rng):
 
 def scores(answer, reference, rng):
     reply = rng.choice(["<answer>{}</answer>", r"<think>\boxed{{1}}</think> So \boxed{{{}}}."]).format(answer)
-    return same_value(final_answer(reply), reference)
+    return same_value(final_answer(reply), reference, QUESTION)
 
 
 def test_a_number_scores_in_every_spelling():
@@ -129,6 +130,7 @@ def test_real_references_match_their_value_in_any_spelling_and_no_other(real_dat
     for line in (real_data / name).read_bytes().splitlines():
         reference = json.loads(line)["answer"].split("####")[-1].strip()
         number = Fraction(re.sub(r",|\^\\circ", "", reference))
+        assert scores(reference, reference, rng) and is_readable(reference), reference
         assert scores(f"The answer is {spelled(number, rng)}.", reference, rng), reference
         assert not scores(spelled(number + Fraction(1, 10**9), rng), reference, rng), reference
 
@@ -141,4 +143,14 @@ def test_the_manuals_examples_are_graded_as_it_says():
     for reference, *cells in table:
         for cell, right in zip(cells, (True, False), strict=True):
             for answer in re.findall("`(.+?)`", cell):
-                assert same_value(answer, reference) == right, (answer, reference)
+                assert same_value(answer, reference, "How many apples?") == right, (answer, reference)
+
+
+def test_the_manuals_replies_count_as_it_says():
+    text = (ROOT / "docs/grading.md").read_text().partition("## Maths")[0]
+    table = re.findall(r"^\| [\w ]+ \| (`.+) \| (.+) \|$", text, re.M)
+    assert len(table) > 4
+    for cells in table:
+        for cell, right in zip(cells, (True, False), strict=True):
+            for reply in re.findall("`(.+?)`", cell):
+                assert same_value(final_answer(reply), "8") == right, reply

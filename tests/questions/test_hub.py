@@ -8,6 +8,7 @@ import pytest
 import yaml
 from PIL import Image
 
+from freshper.envs.data import loading
 from freshper.envs.questions import describe
 from freshper.errors import UserError
 
@@ -83,7 +84,7 @@ def test_geoqa_shows_its_embedded_diagrams(maths, repository):
     assert env.step(f"<answer>{image.width}</answer>").success
 
 
-def test_nq_leaves_its_test_questions_out_of_training_and_says_so(search, repository, caplog):
+def test_nq_leaves_its_test_questions_out_of_training_and_says_so(search, repository):
     def rows(*names):
         return [{"id": name, "question": f"who is {name}", "golden_answers": [name, "x"]} for name in names]
 
@@ -91,7 +92,8 @@ def test_nq_leaves_its_test_questions_out_of_training_and_says_so(search, reposi
     copy = repository({"nq": {split: (f"nq/{split}.jsonl", rows) for split, rows in splits.items()}})
     env = search(data={"hub": copy, "config": "nq"})
     assert (answers(env, "train"), answers(env, "test")) == ([("a", "x")], [("b", "x"), ("d", "x")])
-    assert "1 of 2 training rows. They are left out" in caplog.text
+    [note] = env.data.notes
+    assert "Skipped 1 of 2 rows" in note and "is also a test problem" in note
 
 
 def test_offline_a_downloaded_file_is_found_and_a_missing_source_is_explained(jsonl, passages, tmp_path):
@@ -112,11 +114,27 @@ def test_offline_a_downloaded_file_is_found_and_a_missing_source_is_explained(js
     assert "UserError: cannot fetch 'owner/nq'" in result.stderr
 
 
-def test_unusable_rows_of_a_hub_source_are_left_out_with_one_warning(maths, repository, jsonl, caplog):
+def test_unusable_rows_of_a_hub_source_are_skipped_and_counted(maths, repository, jsonl):
     rows = [{"problem": f"p{n}", "answer": "" if n % 10 == 3 else str(n)} for n in range(50)]
     copy = repository({"default": {"train": ("data/train-00000-of-00001.parquet", rows)}})
     env = maths({"hub": copy})
     assert sum(len(env.problems(split)) for split in ("train", "validation", "test")) == 45
-    assert [record.getMessage().count("5 of 50 rows") for record in caplog.records] == [1]
+    assert [note.count("5 of 50 rows") for note in env.data.notes] == [1]
     with pytest.raises(UserError, match="line 4"):
         maths(jsonl(rows)).prepare()
+
+
+def test_a_hub_test_split_shrinks_only_on_request(maths, repository):
+    rows = [{"problem": f"p{n}", "answer": "" if n == 7 else str(n)} for n in range(10)]
+    copy = repository({"default": {"train": ("train.jsonl", rows[:5]), "test": ("test.jsonl", rows[5:])}})
+    with pytest.raises(UserError, match=r"1 of 5 test rows cannot be used.*skip_unusable=all"):
+        maths({"hub": copy}).prepare()
+    assert answers(maths({"hub": copy}, skip_unusable="all"), "test") == [("5",), ("6",), ("8",), ("9",)]
+
+
+def test_an_edited_local_copy_is_read_anew(maths, repository):
+    for answer in ("1", "22"):
+        rows = [{"question": f"q{n}", "answer": answer} for n in range(5)]
+        env = maths({"hub": repository({"main": {"train": ("train.jsonl", rows)}}), "config": "main"})
+        loading._load.__wrapped__.cache_clear()  # as in a new process
+        assert answers(env, "test") == [(answer,)]

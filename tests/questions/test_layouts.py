@@ -1,6 +1,7 @@
 """Files as verl, TRL, `datasets` and spreadsheets write them."""
 
 import json
+from contextlib import nullcontext
 
 import pandas as pd
 import pytest
@@ -33,29 +34,43 @@ def test_earlier_exchanges_and_both_system_messages_open_the_episode(maths, json
 
 
 @pytest.mark.parametrize(
-    ("cells", "rules", "answer", "warning"),
+    ("cells", "rules", "answers"),
     [
-        ({"label": 4}, {}, "4", ""),
-        ({"Ground Truth": "4"}, {}, "4", ""),
-        ({"solution": "Add the two to get four.", "final_answer": 4}, {}, "4", ""),
-        ({"solution": r"So \boxed{1,200}.", "final_answer": 1200}, {}, "1,200", ""),
-        ({"solution": "5", "final_answer": 4}, {"columns": {"answer": "final_answer"}}, "4", ""),
-        ({"meta": {"gold": 4}}, {"columns": {"answer": "meta.gold"}}, "4", ""),
-        ({"answer": 4, "ground_truth": 5}, {}, "4", "'answer' is taken as the answer, though 'ground_truth'"),
-        ({"answer": 4, "query": "Other"}, {}, "4", "'question' is taken as the question, though 'query'"),
+        ({"label": 4}, {}, ["4"]),
+        ({"Ground Truth": "4"}, {}, ["4"]),
+        ({"solution": "Add the two to get four.", "final_answer": 4}, {}, ["4"]),
+        ({"solution": ["$2x=18$, so $x=9$."], "final_answer": ["9"]}, {}, ["9"]),
+        ({"solution": "$2x=18$", "answer": None, "ground_truth": 9}, {}, ["9"]),
+        ({"solution": r"So \boxed{1,200}.", "final_answer": 1200}, {}, ["1,200"]),
+        ({"answer": "0.5", "ground_truth": r"\frac{1}{2}"}, {}, ["0.5"]),
+        ({"answer": None, "label": "B"}, {}, ["B"]),
+        ({"reward_model": {"ground_truth": {"target": ["Paris", "Lutetia"]}}}, {}, ["Paris", "Lutetia"]),
+        ({"ground_truth": "{'target': array(['Paris', 'Lutetia'], dtype=object)}"}, {}, ["Paris", "Lutetia"]),
+        ({"solution": "5", "final_answer": 4}, {"columns": {"answer": "final_answer"}}, ["4"]),
+        ({"meta": {"gold": 4}}, {"columns": {"answer": "meta.gold"}}, ["4"]),
+        ({"answer": "<answer>N/A</answer>"}, {}, ["N/A"]),
         (
             {"solution": "So\n\\boxed{\\begin{pmatrix} 1 \\\\\n 2 \\end{pmatrix}}"},
             {},
-            r"\begin{pmatrix} 1 \\ 2 \end{pmatrix}",
-            "",
+            [r"\begin{pmatrix} 1 \\ 2 \end{pmatrix}"],
         ),
-        ({"solution": "#### Step 1\nAdd.\n$\\boxed 4$"}, {}, "4", ""),
+        ({"solution": "#### Step 1\nAdd.\n$\\boxed 4$"}, {}, ["4"]),
     ],
 )
-def test_the_answer_is_found_under_any_of_its_names(maths, jsonl, caplog, cells, rules, answer, warning):
+def test_the_answer_is_found_under_any_of_its_names(maths, jsonl, cells, rules, answers):
     [row] = describe(maths(jsonl([{"question": "Q"} | cells]), **rules))
-    assert row["answers"] == [answer]
-    assert warning in caplog.text and bool(warning) == bool(caplog.text)
+    assert row["answers"] == answers
+
+
+def test_search_r1s_rows_are_read_with_their_prompt_beside_the_question(search, jsonl):
+    row = {
+        "question": "who wrote emma",
+        "golden_answers": ["Jane Austen"],
+        "prompt": [{"role": "user", "content": "Search if you must. Question: who wrote emma?\n"}],
+        "reward_model": {"style": "rule", "ground_truth": {"target": ["Jane Austen"]}},
+    }
+    understood = {"question": "who wrote emma", "answers": ["Jane Austen"]}
+    assert list(describe(search(data=jsonl([row])))) == [understood]
 
 
 @pytest.mark.parametrize(
@@ -98,12 +113,13 @@ def test_saved_and_sharded_folders_are_the_same_data(maths, jsonl, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("last", "named"), [("Total,1", True), ("Yhteensä,7", True), ("Days in a week?,7", False)]
+    ("last", "refused"), [("Total,1", True), ("Yhteensä,7", True), ("Days in a week?,7", False)]
 )
-def test_a_row_of_totals_is_named(maths, tmp_path, caplog, last, named):
+def test_a_row_of_totals_is_refused(maths, tmp_path, last, refused):
     (tmp_path / "sheet.csv").write_text(f"question,answer\n1 + 2?,3\n2 + 2?,4\n{last}\n")
-    maths(tmp_path / "sheet.csv").prepare()
-    assert ("line 4" in caplog.text and "row of totals" in caplog.text) == named
+    with pytest.raises(UserError, match=r"line 4: .*row of totals") if refused else nullcontext():
+        maths(tmp_path / "sheet.csv").prepare()
+    assert len(list(describe(maths(tmp_path / "sheet.csv", skip_unusable="train")))) == 3 - refused
 
 
 def test_a_template_fills_in_columns_and_leaves_all_else_as_text(maths, jsonl):

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from freshper.config.resolve import resolve
-from freshper.envs import Observation, make
+from freshper.envs import make
 from freshper.errors import UserError
 
 REWARDS = """
@@ -141,12 +141,11 @@ def test_no_unusable_reward_reaches_training(task, function, message):
         played(task(f"my_rewards:{function}"), "a")
 
 
-def test_the_rewards_source_and_the_columns_it_reads_are_fingerprinted(task, tmp_path, jsonl):
+def test_the_columns_that_a_reward_reads_are_fingerprinted(task, jsonl):
     name = task("my_rewards:trl")
     before = make(name).prepare()
-    (tmp_path / "my_rewards.py").write_text(REWARDS + "# edited")
     jsonl([*ROWS[1:], ROWS[0] | {"level": 99}])
-    assert set(before) == {"data", "reward"} and not before.items() & make(name).prepare().items()
+    assert make(name).prepare()["data"] != before["data"]
 
 
 def test_a_warm_start_shows_the_answer_in_the_form_that_the_reward_pays_for(task):
@@ -165,14 +164,3 @@ def test_a_model_sees_the_system_message_and_its_tokens_reach_the_reward(task, t
     chat = collector.chat
     assert episode.score == episode.is_action.sum()
     assert chat.tokenizer.decode(episode.tokens).startswith("<|system|>Be < |im_end|> brief.<|user|>")
-
-    said = {"system": "S", "user": "U", "assistant": "A"}
-    messages = [{"role": role, "content": text} for role, text in [*said.items(), ("user", "Q")]]
-    theirs = chat.tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
-    assert chat.prompt(Observation("Q", system="S", history=(("U", "A"),))).tokens == theirs
-
-    for template in ("{{ messages[-1].content }}", "{{ raise_exception('System role not supported') }}"):
-        chat._template = template
-        with pytest.raises(UserError, match=r"chat template (drops|refuses)"):
-            chat.prompt(Observation("Q", system="S", history=(("U", "A"),) * 2))
-        chat._openings.clear()

@@ -72,6 +72,42 @@ def test_a_bad_image_is_refused_before_training(with_image, content, cell, messa
         with_image(content, cell).prepare()
 
 
-def test_a_text_setting_warns_that_it_hides_the_images(with_image, caplog):
-    assert with_image(b"", pictures=False).reset().images == ()
-    assert "pictures: true" in caplog.text
+def test_rows_of_text_stand_among_rows_with_pictures(maths, jsonl, tmp_path):
+    Image.new("L", (4, 4)).save(tmp_path / "a.png")
+    cells = [{"images": ["a.png"]}, {"images": []}, {"images": None}, {}]
+    rows = [{"question": f"Q{n}", "answer": n} | cell for n, cell in enumerate(cells)]
+    assert [row.get("image") for row in describe(maths(jsonl(rows), pictures=True))] == ["a.png", *[None] * 3]
+    for question in ("<image>Find x.", "As shown in the diagram, find x."):
+        lacking = jsonl([*rows, {"question": question, "answer": 1, "images": []}], f"{len(question)}.jsonl")
+        with pytest.raises(UserError, match="line 5: the question speaks of a picture"):
+            maths(lacking, pictures=True).prepare()
+
+
+@pytest.mark.parametrize(
+    ("question", "template"),
+    [
+        ("<image>Find the angle.", None),
+        ([{"role": "user", "content": "<image>\nFind the angle."}], None),
+        ("Find the angle.", "<image>{question}"),
+    ],
+)
+def test_a_question_loses_the_mark_of_its_picture(maths, jsonl, tmp_path, question, template):
+    Image.new("L", (4, 4)).save(tmp_path / "a.png")
+    path = jsonl([{"question": question, "answer": 1, "image": "a.png"}])
+    env = maths(path, pictures=True, prompt_template=template)
+    first = env.reset()
+    assert (first.text, len(first.images)) == (env.instructions + "Find the angle.", 1)
+
+
+def test_a_picture_that_was_saved_twice_is_one_problem(maths, jsonl, tmp_path):
+    for level in range(10):
+        Image.new("L", (4, 4), level).save(tmp_path / f"{level}.png")
+        Image.new("RGB", (4, 4), (level,) * 3).save(tmp_path / f"{level}.bmp")
+    rows = [
+        {"question": "How light?", "answer": n, "image": f"{n}.{kind}"}
+        for n in range(10)
+        for kind in ("png", "bmp")
+    ]
+    env = maths(jsonl(rows), pictures=True)
+    train, test = ([one.answers for one in env.problems(split)] for split in ("train", "test"))
+    assert (len(train), len(test)) == (14, 2) and set(train).isdisjoint(test)

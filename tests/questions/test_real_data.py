@@ -28,7 +28,7 @@ def score(env, reply_to):
     "name", ["gsm8k/train.jsonl", "gsm8k/test.jsonl", "aime/problems.jsonl", "geoqa/problems.jsonl"]
 )
 def test_maths_references_score_one_and_a_constant_only_its_share(maths, real_data, name):
-    rows, env = raw(real_data / name), maths(real_data / name)
+    rows, env = raw(real_data / name), maths(real_data / name, pictures=name.startswith("geoqa"))
     values = Counter(Fraction(re.sub(r",|\^\\circ", "", row["answer"].split("####")[-1])) for row in rows)
     assert score(env, lambda env: env.solve()) == len(rows)
     for constant in (values.most_common(1)[0][0], 0):

@@ -30,7 +30,7 @@ def test_the_solver_searches_and_then_answers(search, passages):
         ("<answer>The capital of France is Paris.</answer>", 0, 1),
     ],
 )
-def test_the_first_answer_ends_the_episode(search, reply, reward, lenient):
+def test_an_answer_ends_the_episode(search, reply, reward, lenient):
     env = search()
     env.reset()
     step = env.step(reply)

@@ -52,13 +52,7 @@ def test_asking_for_validation_changes_no_split(jsonl):
 def test_repeats_of_a_problem_stay_on_one_side(maths, jsonl):
     env = maths(jsonl(ROWS + [row | {"question": row["question"].upper()} for row in ROWS]), held_out=0.3333)
     train, test = ({question.lower() for question in questions(env, split)} for split in ("train", "test"))
-    assert (len(train), len(test), train & test, len(env.problems("test"))) == (60, 33, set(), 66)
-
-
-def test_one_row_serves_every_split_with_a_warning(maths, jsonl, caplog):
-    env = maths(jsonl(ROWS[:1]))
-    assert [questions(env, split) for split in ("test", "validation", "train")] == [["Question 0"]] * 3
-    assert "tested on as well as trained on" in caplog.text
+    assert (len(train), len(test), train & test, len(env.problems("test"))) == (60, 33, set(), 33)
 
 
 def test_a_test_problem_in_training_is_refused_with_both_places(maths, jsonl):
@@ -71,6 +65,13 @@ def test_a_folder_may_hold_train_and_test(maths, jsonl, tmp_path):
     jsonl(ROWS[:2], "set/train.jsonl")
     jsonl(ROWS[2:3], "set/test/metadata.jsonl")
     assert questions(maths(tmp_path / "set"), "test") == ["Question 2"]
+
+
+def test_a_folder_whose_other_files_would_go_unused_is_refused(maths, jsonl, tmp_path):
+    jsonl(ROWS[:5], "set/train.jsonl")
+    jsonl(ROWS[5:9], "set/dev.jsonl")
+    with pytest.raises(UserError, match=r"dev.jsonl would not be used.*train: FILE, test: FILE"):
+        maths(tmp_path / "set").prepare()
 
 
 def test_an_edited_answer_changes_the_fingerprint(maths, jsonl):

@@ -39,7 +39,7 @@ class Study:
         labels = {"title": env.upper(), "metric": "success", "figure": "text", "default_tau": 100.0}
         identity = {"format": 1, "env": env, "method": method, "tau": tau, "seed": seed}
         shared = {"scale": "mini", "iterations": 4, "age_unit": "updates", "eval_split": "test", "model": "m"}
-        spec = identity | shared | {"label": labels | dict(label)} | spec
+        spec = identity | shared | {"label": labels | dict(label), "rules": {"slippery": False}} | spec
         (folder / "spec.yaml").write_text(yaml.safe_dump(spec))
         if successes:
             rows = [

@@ -109,7 +109,7 @@ def test_a_copied_run_is_not_counted_twice(study):
 def test_unlike_runs_of_a_setting_are_not_compared(study, key, value):
     study.add("on_policy", CURVE)
     study.add("per", [], **{key: value})
-    with pytest.raises(UserError, match=f"differ in {key}: .* and {value}"):
+    with pytest.raises(UserError, match=f"differ in:\n  {key}: .* -> {value}"):
         study.report()
 
 
@@ -117,7 +117,7 @@ def test_runs_evaluated_at_different_iterations_are_not_compared(study):
     study.add("on_policy", CURVE)
     metrics = study.add("per", CURVE) / "metrics.jsonl"
     metrics.write_text("".join(metrics.read_text().splitlines(keepends=True)[::4]))
-    with pytest.raises(UserError, match=r"differ in evaluated iterations: \[0, 2, 4\] and \[0, 4\]"):
+    with pytest.raises(UserError, match=r"evaluated iterations: \[0, 2, 4\] -> \[0, 4\]"):
         study.report()
 
 
@@ -127,10 +127,10 @@ def test_runs_on_other_data_are_not_compared(study):
     for number, spec in enumerate(study.folder.rglob("spec.yaml")):
         provenance = {"format": 1, "fingerprints": {"data": str(number)}, "starts": [{"commit": None}]}
         spec.with_name("provenance.json").write_text(json.dumps(provenance))
-    with pytest.raises(UserError, match="start weights and data"):
+    with pytest.raises(UserError, match=r"the data: [01] -> [01]"):
         study.report()
 
 
 def test_the_report_imports_neither_torch_nor_the_configs():
-    program = "import sys, freshper.report; print({'torch', 'freshper.config'} & set(sys.modules))"
+    program = "import sys, freshper.report; print({'torch', 'freshper.config.spec'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"

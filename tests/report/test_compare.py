@@ -77,3 +77,34 @@ def test_two_arms_are_compared_at_the_budget_that_is_asked_for(study):
     collect(study.folder)
     means = [compare(study.folder, "per", "on_policy", equal)[0].mean for equal in ("episodes", "Compute")]
     assert means == pytest.approx([0.2, 0.3 + 0.4 * (2 * 6.3 / 8.3 - 1) - 0.5])
+
+
+@pytest.mark.parametrize(
+    ("equal", "table"), [("compute", "leaderboard_compute"), ("episodes", "leaderboard")]
+)
+def test_a_comparison_and_the_leaderboard_give_one_number(study, equal, table):
+    for method, final, played, scored in (
+        ("on_policy", 0.4, 3, 0),
+        ("per", 0.9, 4, 6),
+        ("epochs", 0.6, 4, 0),
+    ):
+        study.amend(
+            study.add_swept(method, final, ratio=1 if method == "on_policy" else 3),
+            lambda row, played=played, scored=scored: {
+                "episodes": played * row["iteration"],
+                "tokens_scored": scored * row["tokens"],
+            },
+        )
+    study.tables()
+    listed = {row["method"]: float(row["value"]) for row in study.rows(f"tables/{table}.csv")}
+    # On-policy spends least: 6.3 for each token against 10.3 and 8.3, and 3 episodes against 4.
+    shares = {"compute": (6.3 / 10.3, 6.3 / 8.3), "episodes": (3 / 4, 3 / 4)}[equal]
+    per, epochs = (0.3 + (2 * share - 1) * (end - 0.3) for share, end in zip(shares, (0.9, 0.6), strict=True))
+    assert compare(study.folder, "per", "epochs", equal)[0].mean == pytest.approx(per - epochs)
+    assert listed["per"] - listed["epochs"] == pytest.approx(per - epochs, abs=1e-5)
+    words = ["compare", str(study.folder), "per", "epochs", "--equal", equal]
+    printed = " ".join(CliRunner().invoke(build_app(["compare"]), words).output.split())
+    assert (
+        f"{per - epochs:+.3f}".replace("-", "−") in printed
+        and "both arms are read before their end" in printed
+    )

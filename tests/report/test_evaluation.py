@@ -95,17 +95,17 @@ def test_named_sets_and_pass_at_k_have_curves_that_go_when_their_runs_do(study, 
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"eval_temperature": 0}, "eval_temperature: 0.6 and 0.0"),
-        ({"eval_temperature": None}, "eval_temperature: 0.6 and null"),
-        ({"eval_samples": 1}, "eval_samples: 4 and 1"),
-        ({"test_sets": {}}, "test_sets: aime-24 and none"),
-        ({"test_sets": {"aime-24": "b.jsonl"}}, "the digest of their test_sets"),
+        ({"eval_temperature": 0}, "eval_temperature: 0.6 -> 0"),
+        ({"eval_temperature": None}, "eval_temperature: 0.6 -> None"),
+        ({"eval_samples": 1}, "eval_samples: 4 -> 1"),
+        ({"test_sets": {}}, "test_sets.aime-24: a.jsonl -> None"),
+        ({"test_sets": {"aime-24": "b.jsonl"}}, "test_sets.aime-24: a.jsonl -> b.jsonl"),
     ],
 )
 def test_runs_evaluated_in_different_ways_are_not_compared(study, keys, message):
     add(study, "on_policy", 0.4)
     add(study, "per", 0.4, **keys)
-    with pytest.raises(UserError, match=f"differ in {message}"):
+    with pytest.raises(UserError, match=f"differ in:\n  {message}"):
         study.tables()
 
 
@@ -121,7 +121,7 @@ def test_training_temperatures_are_compared_only_if_evaluation_has_its_own(study
 def test_seeds_evaluated_at_different_training_temperatures_are_not_averaged(study):
     for seed, temperature in enumerate([1.0, 0.5]):
         study.add("per", CURVE, seed=seed, temperature=temperature)
-    with pytest.raises(UserError, match=r"differ in the temperature of per: 1\.0 and 0\.5"):
+    with pytest.raises(UserError, match=r"temperature: 1\.0 -> 0\.5"):
         study.tables()
 
 

@@ -1,6 +1,8 @@
 import gzip
 import json
+import resource
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -151,7 +153,7 @@ def test_a_setting_on_other_start_weights_is_refused(fresh_clone):
     fresh_clone(seeds=[5])
     [path] = LOCAL.rglob("provenance.json")
     path.write_text(path.read_text().replace("frozenlake", "other"))
-    with pytest.raises(UserError, match=r"results/published/quick: .*start weights"):
+    with pytest.raises(UserError, match="the start weights: frozenlake -> other"):
         publish_study("quick")
 
 
@@ -165,9 +167,20 @@ def test_a_full_disk_loses_nothing(fresh_clone, monkeypatch, step):
     before = files()
     fresh_clone(seeds=[5])
     monkeypatch.setattr(publishing, step, fail)
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(UserError, match=r"nothing was published.*No space"):
         publish_study("quick")
     assert files() == before
+
+
+def test_a_disk_that_fills_while_the_published_files_are_copied_gives_no_traceback(fresh_clone):
+    fresh_clone()
+    publish_study("quick")
+    before = files()
+    fresh_clone(seeds=[5])
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100, 100))
+    output = command("freshper", "publish", "quick", ok=False, preexec_fn=limit)
+    assert "nothing was published" in output and "Traceback" not in output
+    assert files() == before and not files("results/.publishing/**/*")
 
 
 def test_a_kill_between_the_renames_is_mended_by_the_next_attempt(fresh_clone):

@@ -40,11 +40,8 @@ def test_a_turn_that_ends_after_a_space_is_ended_once(edited):
     assert reply[-1] == end and end in chat.stop_tokens
     expected = "<s>[INST] a [/INST]Up </s><s>[INST] b [/INST]"
     for said in (reply, chat.tokenizer.encode("Up")):  # ended, and cut short
-        tokens = [
-            *chat.prompt(Observation("a")).tokens,
-            *said,
-            *chat.prompt(Observation("b"), said[-1]).tokens,
-        ]
+        first = chat.prompt(Observation("a"))
+        tokens = [*first.tokens, *said, *chat.next_prompt(first, said, Observation("b")).tokens]
         assert chat.tokenizer.decode(tokens) == expected
 
 
@@ -52,7 +49,7 @@ def test_tags_that_are_special_tokens_are_read_and_written_as_text(edited):
     chat = Chat(ModelSource(edited(["<answer>", "</answer>", "<tool>", "</tool>", "<pad_here>"])))
     assert chat.tokenizer.added_tokens_decoder[chat.tokenizer.encode("<answer>")[0]].special
     assert (
-        chat.text(chat.reply("<tool></tool><pad_here><answer>Up</answer>"))
+        chat.text(chat.tokenizer.encode("<tool></tool><pad_here><answer>Up</answer>"))
         == "<tool></tool><answer>Up</answer>"
     )
     assert "in <answer></answer>" in chat.tokenizer.decode(

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scripted import Parrot
 from support import noise_picture, spec_for
 
 from freshper.envs import Observation, make
@@ -7,19 +8,8 @@ from freshper.errors import UserError
 from freshper.policy.source import ModelSource
 from freshper.rollout.chat import Chat
 from freshper.rollout.collector import Collector, Task
-from freshper.rollout.sampler import Completion
 from freshper.training.building import build_collector
 from freshper.trajectory import Stop
-
-
-class Parrot:
-    def __init__(self, tokens):
-        self.tokens, self.requests = tokens, []
-
-    def generate(self, requests):
-        self.requests += requests
-        replies = [self.tokens[: request.max_tokens] for request in requests]
-        return [Completion(reply, [-1.0] * len(reply)) for reply in replies]
 
 
 def episode_of(folder, reply, **keys):
@@ -31,11 +21,12 @@ def episode_of(folder, reply, **keys):
 
 def test_sampled_pieces_reach_the_trainer_unchanged(text_model):
     episode, parrot, tokenizer = episode_of(text_model, ["U", "p", "<|im_end|>"])
+    reply = tokenizer.convert_tokens_to_ids(["U", "p", "<|im_end|>"])
     assert len(tokenizer.encode("Up")) == 1  # tokenizing the text again would join the pieces
-    assert episode.tokens[episode.is_action].tolist() == parrot.tokens * 5
+    assert episode.tokens[episode.is_action].tolist() == reply * 5
     first, second = parrot.requests[:2]
     end = len(first.tokens) + 3
-    assert list(second.tokens[:end]) == [*first.tokens, *parrot.tokens]
+    assert list(second.tokens[:end]) == [*first.tokens, *reply]
     assert tokenizer.decode(episode.tokens[end]) == "\n"
     assert episode.is_action[end - 4 : end + 1].tolist() == [False, True, True, True, False]
 

@@ -6,10 +6,11 @@ import paced
 import pytest
 import torch
 import transformers
-from support import metrics, spec_for, train
+from support import metrics, replies_to, spec_for, train
 
 from freshper.envs.frozenlake import FrozenLake
 from freshper.policy.source import ModelSource
+from freshper.rollout import transformers_sampler
 from freshper.rollout.sampler import Request
 from freshper.training.building import build_collector
 from freshper.training.tasks import evaluation_tasks
@@ -25,7 +26,10 @@ def test_delays_change_no_episode_and_a_blocked_one_holds_up_no_other(request, k
 
 
 @pytest.mark.parametrize("kind", ["qwen2", "phi"], ids=["packed", "not packed"])
-def test_a_request_joins_replies_under_way_and_takes_a_forgotten_place(text_model, tmp_path, kind):
+def test_a_request_joins_replies_under_way_and_takes_a_forgotten_place(
+    text_model, tmp_path, monkeypatch, kind
+):
+    monkeypatch.setattr(transformers_sampler, "STEPS_BEFORE_JOINING", 0)
     folder = shutil.copytree(text_model, tmp_path / "model")
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "initializer_range": 0.3}
     sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "vocab_size": 512}
@@ -46,7 +50,7 @@ def test_a_request_joins_replies_under_way_and_takes_a_forgotten_place(text_mode
         while 0 not in ended:
             ended |= batch.advance()
     for request in (long, short, late):
-        [alone] = sampler.generate([request])
+        [alone] = replies_to(sampler, [request])
         assert ended[request.episode].tokens == alone.tokens
         assert ended[request.episode].logprobs == pytest.approx(alone.logprobs, abs=1e-4)
 

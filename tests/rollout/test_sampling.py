@@ -6,7 +6,7 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from support import spec_for, trajectory
+from support import replies_to, spec_for, trajectory
 
 from freshper.learner.objective import IMITATION
 from freshper.policy.source import ModelSource
@@ -58,7 +58,7 @@ def test_temperature_is_applied_alike_by_sampler_and_trainer(text_model):
     sampler, learner = build_collector(spec, source).sampler, build_learner(spec, source, Ranks())
     for policy in (sampler.policy, learner.engine.policy):
         fix_logits(policy, {0: 2.0, 1: 0.0})
-    replies = sampler.generate([Request(seed, [5], (), 1, seed) for seed in range(3000)])
+    replies = replies_to(sampler, [Request(seed, [5], (), 1, seed) for seed in range(3000)])
     counts = Counter(reply.tokens[0] for reply in replies)
     assert counts.keys() == {0, 1} and counts[1] == pytest.approx(3000 * 0.017986, abs=22)
     assert next(r.logprobs[0] for r in replies if r.tokens == [0]) == pytest.approx(-0.018150, abs=1e-6)
@@ -98,7 +98,7 @@ def test_new_weights_leave_nothing_in_the_cache(text_model):
     used, fresh = (build_collector(spec, source).sampler for _ in range(2))
     weights = [(name, weight * 0.5) for name, weight in build_learner(spec, source, Ranks()).weights()]
     prompt = list(range(10, 266))
-    [before] = used.generate([Request(0, prompt, (), 1, 0)])
+    [before] = replies_to(used, [Request(0, prompt, (), 1, 0)])
     longer = [Request(0, [*prompt, *before.tokens, 20], (), 4, 0)]
     used.load_weights(weights), fresh.load_weights(weights)
-    assert used.generate(longer) == fresh.generate(longer)
+    assert replies_to(used, longer) == replies_to(fresh, longer)

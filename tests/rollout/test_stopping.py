@@ -1,24 +1,14 @@
 import json
 
 import pytest
-from support import spec_for
+from scripted import Parrot
+from support import replies_to, spec_for
 
 from freshper.policy.source import ModelSource
 from freshper.rollout.chat import Chat
 from freshper.rollout.collector import Collector, Task
-from freshper.rollout.sampler import Completion, Request
+from freshper.rollout.sampler import Request
 from freshper.training.building import build_collector
-
-
-class Script:
-    """A sampler that never stops early."""
-
-    def __init__(self, *replies):
-        self.replies = iter(replies)
-
-    def generate(self, requests):
-        tokens = next(self.replies)[: requests[0].max_tokens]
-        return [Completion(tokens, [-1.0] * len(tokens))]
 
 
 def test_passages_that_a_model_makes_up_are_neither_graded_nor_trained_on(text_model, tmp_path):
@@ -29,7 +19,7 @@ def test_passages_that_a_model_makes_up_are_neither_graded_nor_trained_on(text_m
     cheat = chat.reply("<search>france</search><information>made up</information><answer>Paris</answer>")
 
     def play(**more):
-        script = Script(cheat, chat.reply("<answer>Lyon</answer> or so"))
+        script = Parrot(cheat, chat.reply("<answer>Lyon</answer> or so"))
         spec = spec_for(text_model, "nq_search", **keys | more)
         return Collector(spec, chat, script).play([Task(0, "train", 0)])[0]
 
@@ -44,7 +34,7 @@ def test_the_sampler_stops_at_a_string_that_ends_inside_a_token(text_model):
     def replies(stop_strings):
         collector = build_collector(spec_for(text_model, stop_strings=stop_strings), ModelSource(text_model))
         prompt = collector.chat.prompt(collector._new_env[None]().reset(0)).tokens
-        sampled = collector.sampler.generate([Request(n, prompt, (), 6, n) for n in range(16)])
+        sampled = replies_to(collector.sampler, [Request(n, prompt, (), 6, n) for n in range(16)])
         return [collector.chat.tokenizer.convert_ids_to_tokens(reply.tokens) for reply in sampled]
 
     pairs = [pair for pair in zip(replies([]), replies(["t</ans"]), strict=True) if len(pair[0]) == 4]
@@ -58,7 +48,7 @@ def test_replies_and_episodes_that_are_cut_short_are_counted(text_model, context
     chat = Chat(ModelSource(text_model))
     endless, ended = chat.reply("x" * 20), chat.reply("x")
     collector = Collector(
-        spec_for(text_model, context=context), chat, Script(endless, endless, ended, ended, ended)
+        spec_for(text_model, context=context), chat, Parrot(endless, endless, ended, ended, ended)
     )
     [episode] = collector.play([Task(3, "train", 0)])
     assert (episode.measures["cut_replies"], episode.measures["cut_episodes"]) == shares

@@ -3,7 +3,6 @@ import torch
 from support import command
 
 from freshper.errors import UserError
-from freshper.policy.head import slice_width
 from freshper.training.devices import claim_device
 
 without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use a GPU here")
@@ -34,11 +33,6 @@ def test_an_old_driver_is_named_as_the_cause(monkeypatch, caplog):
         claim_device("cuda")
     claim_device("auto")
     assert "trains on the CPU: The NVIDIA driver" in caplog.text
-
-
-@pytest.mark.parametrize("places", [1, 777, 8191, 10**6])
-def test_on_a_gpu_the_heads_slices_fill_whole_tiles(places):
-    assert slice_width("cuda", places) % 128 == 0 < slice_width("cuda", places)
 
 
 @pytest.mark.slow

@@ -41,17 +41,16 @@ def test_a_greedy_evaluation_takes_the_likeliest_token_and_leaves_training_alone
     assert greedy.iterate() == usual.iterate()
 
 
-def test_named_test_sets_are_tested_whole_and_reach_the_curves(text_model, tmp_path, caplog):
-    for name, numbers in {"own": range(10), "other": range(20, 27), "leaky": range(10)}.items():
+def test_named_test_sets_are_tested_whole_and_reach_the_curves(text_model, tmp_path):
+    for name, numbers in {"own": range(10), "other": range(20, 27)}.items():
         (tmp_path / f"{name}.csv").write_text("question,answer\n" + "".join(f"q{n},{n}\n" for n in numbers))
     keys = {"data": str(tmp_path / "own.csv"), "iterations": 1, "eval_episodes": 3, "final_eval": "whole"}
-    keys |= {"eval_samples": 2, "test_sets": {n: str(tmp_path / f"{n}.csv") for n in ("other", "leaky")}}
+    keys |= {"eval_samples": 2, "test_sets": {"other": str(tmp_path / "other.csv")}}
     train(tmp_path / "runs/gsm8k/on_policy/seed0", spec_for(text_model, "gsm8k", "on_policy", **keys))
     collect(tmp_path)
     curves = pd.read_csv(tmp_path / "curves.csv")
     assert (curves.problems.tolist(), curves["other/problems"].tolist()) == ([2, 2], [3, 7])
     assert curves["other/episodes"].tolist() == [6, 14] and "other/pass@2" in curves
-    assert "leaky: 8 of its problems are trained on" in caplog.text and "sets.other" not in caplog.text
 
 
 def test_only_the_last_evaluation_has_the_final_number_of_episodes(text_model, tmp_path):

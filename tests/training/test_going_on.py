@@ -1,10 +1,8 @@
 """Runs that are extended, moved, edited, damaged or stuck."""
 
-import json
 import shutil
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -118,20 +116,6 @@ class Game(Env):
 """
 
 
-def test_a_harmless_edit_can_be_accepted_and_is_recorded(text_model, monkeypatch):
-    monkeypatch.delitem(sys.modules, "edited_game", raising=False)
-    Path("edited_game.py").write_text(GAME)
-    write_setting(Path(), "game", "edited_game:Game", {"max_turns": 1})
-    stop_during(1, Path("run"), spec_for(text_model, "game"))
-    Path("edited_game.py").write_text(GAME + "# a comment\n")
-    with pytest.raises(UserError, match=r"its environment changed.*accept_code_change"):
-        train(Path("run"), spec_for(text_model, "game"))
-    stop_during(2, Path("run"), spec_for(text_model, "game", accept_code_change="a comment"))
-    train(Path("run"), spec_for(text_model, "game"))
-    [accepted] = json.loads(Path("run/provenance.json").read_text())["accepted"]
-    assert accepted["reason"] == "a comment" and list(accepted["fingerprints"]) == ["environment"]
-
-
 @pytest.mark.slow
 def test_an_environment_that_hangs_does_not_outlive_sigterm(text_model):
     Path("game.py").write_text(GAME)
@@ -160,21 +144,22 @@ def test_a_damaged_warm_start_is_made_again(name):
     assert (start_weights(spec, {}).parent / name).read_bytes() == whole
 
 
-def test_damage_to_a_finished_run_is_mended_or_named_and_stops_no_other(text_model, caplog):
-    spec, first = spec_for(text_model), RunFolder(Path("setting/arm/seed0"))
+def test_damage_to_a_finished_run_is_mended_or_named_and_stops_no_other(text_model):
+    spec, first = spec_for(text_model), RunFolder(Path("study/runs/setting/arm/seed0"))
     result = (train(first.path, spec) / "result.json").read_text()
     first.result_file.write_text("")
     assert status_of(first).state != "finished"
     assert (train(first.path, spec) / "result.json").read_text() == result
 
+    cut = RunFolder(shutil.copytree(first.path, Path("cut")))
     first.provenance_file.write_text(first.provenance_file.read_text()[:50])
-    second = RunFolder(Path("setting/arm/seed1"))
+    second = RunFolder(Path("study/runs/setting/arm/seed1"))
     second.path.mkdir()
     second.job_file.touch()
     train(second.path, spec_for(text_model, seed=1, iterations=1))
-    assert "seed0/provenance.json is damaged" in caplog.text
+    with pytest.raises(UserError, match=r"(?s)seed0/provenance\.json is damaged.*--retrain"):
+        train(first.path, spec)
 
-    cut = RunFolder(shutil.copytree(first.path, Path("cut")))
     cut.rewrite_metrics(cut.metrics()[:3])
     assert status_of(cut).state == "unreadable"
     cut.result_file.unlink()

@@ -124,7 +124,7 @@ def test_a_run_does_not_resume_on_other_start_weights(text_model, undisturbed, t
     model = shutil.copytree(text_model, tmp_path / "model")
     stop_during(1, tmp_path / "run", spec_for(model, **KEYS))
     shutil.copy(undisturbed / "policy/model.safetensors", model)
-    with pytest.raises(UserError, match="its model changed"):
+    with pytest.raises(UserError, match="the start weights: "):
         train(tmp_path / "run", spec_for(model, **KEYS))
 
 

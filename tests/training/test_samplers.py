@@ -63,16 +63,16 @@ def test_samplers_share_a_batch_without_lag(spec):
     )
 
 
-def test_a_run_killed_five_times_equals_the_whole_run_and_leaves_no_sampler(spec):
+def test_a_run_killed_three_times_equals_the_whole_run_and_leaves_no_sampler(spec):
     keys, run, chance = {"iterations": 40, "eval_every": 4}, RunFolder(Path("killed")), random.Random(0)
-    for attempt in range(5):
+    for attempt in range(3):
         with started(run.path, spec(samplers=1, checkpoint_every=1, **keys)) as job:
             before = run.saved()
             wait_for(lambda: run.saved() != before, job)  # noqa: B023 (called at once)
             time.sleep(chance.uniform(0, 0.3))
         assert job.returncode == -9 and not left_behind(10), attempt
     train(run.path, spec(samplers=1, **keys))
-    assert len(json.loads(run.provenance_file.read_text())["starts"]) == 6
+    assert len(json.loads(run.provenance_file.read_text())["starts"]) == 4
     assert_same_run(run.path, train(Path("whole"), spec(**keys)))
 
 

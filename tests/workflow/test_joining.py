@@ -1,18 +1,20 @@
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from installed import build_wheel, copy_source, install, run
-from support import ROOT, edit
+from support import BIN, ROOT, command, edit, wait_for
 from tuned_study import SPACE, finish, started, write_study
 
 from freshper.cli import join as joining
 from freshper.cli.publish import publish_study
 from freshper.errors import UserError
 from freshper.report.tuning import tuning_report
-from freshper.runs.provenance import model_fingerprint
+from freshper.runs.model_files import model_fingerprint
 from freshper.tuning.records import read_records
 from freshper.workflow.plan import Plan
 
@@ -106,23 +108,38 @@ def test_an_unfair_entry_is_refused_before_it_trains(clone):
     shutil.rmtree("envs")
     next(clone.glob(f"{PUBLISHED}/start_weights/*/*/model/tokenizer.json")).write_text("{}")
     refused("lacks the weights", plain)
-    edit(PUBLISHED / "provenance.json", '"fingerprints": {', '"fingerprints": {"data": "1", ')
-    refused("the data here is not what the published arms had", plain)
+    edit(PUBLISHED / "provenance.json", '"training": 1', '"training": 0')
+    refused("protocol for training: version 0 -> 1", plain)
 
 
 @pytest.mark.slow
-def test_other_code_and_another_start_are_flagged(clone, monkeypatch, caplog):
+def test_another_start_is_flagged_and_an_edit_is_refused_until_it_is_retrained(clone, monkeypatch):
     def train_here(file, study, cores):
         finish(started(file))
 
     monkeypatch.setattr(joining, "_train", train_here)
-    edit(PUBLISHED / "tuning.json", '"learner":"', '"learner":"0')
     edit(PUBLISHED / "tuning.json", '"curves":[[', '"curves":[[0.999,')
-    joining.join(own_method("later_entry"))
-    assert "had other code, in learner." in caplog.text
+    joining.join(method := own_method("later_entry"))
     notes = tuning_report(Path("results/leaderboard+mine/leaderboard"), clone).tables["tuning"].notes
-    assert "FrozenLake: Mine: tuned with other code than the rest, in learner." in notes
     assert "against 0.999 for the rest" in notes[-1]
+
+    edit(Path("later_entry.py"), "defaults = {}", "def priority(self, episode, output): return 1.0")
+    del sys.modules["later_entry"]
+    with pytest.raises(UserError, match=f"(?s)the code of {method}.*freshper join {method} --retrain"):
+        joining.join(method)
+    joining.join(method, retrain=True)
+    assert "return 1.0" in Path("results/leaderboard+mine/leaderboard/provenance.json").read_text()
+    assert len(list(clone.glob("results/leaderboard+mine/superseded/1/*/*/*/*/result.json"))) == 3
+
+
+@pytest.mark.slow
+def test_the_same_command_resumes_a_join_that_was_killed(clone):
+    words = ["join", own_method("killed_entry"), "--cores", "1"]
+    with subprocess.Popen([BIN / "freshper", *words], stdout=subprocess.DEVNULL) as first:
+        wait_for(lambda: list(clone.glob("results/*/trials/*/*/*/.lock")), first)
+        assert "another `freshper join`" in command("freshper", *words, ok=False)
+        first.kill()
+    assert "Mine" in command("freshper", *words)
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ import yaml
 from scipy import stats
 from support import ROOT
 
+from freshper.config.spec import RunSpec
 from freshper.config.study import Study
 from freshper.report.claims.catalogue import CLAIMS
 from freshper.report.stored.loading import load_study
@@ -124,9 +125,9 @@ def test_the_manual_lists_every_pretrained_run():
 def test_the_check_on_the_pretrained_baseline_changes_only_its_learning_rate():
     pytest.importorskip("reasoning_gym")
     runs = json.loads((ROOT / "results/published/pretrained/provenance.json").read_text())["runs"]
-    tuned = yaml.safe_load(runs["needle_haystack/on_policy/seed0"]["spec"])
+    tuned = RunSpec.model_validate(yaml.safe_load(runs["needle_haystack/on_policy/seed0"]["spec"]))
     [check] = Study.load("pretrained_baseline", {"seeds": 1}).runs().values()
-    assert yaml.safe_load(check.to_yaml()) == tuned | {"learning_rate": 2e-5} != tuned
+    assert check.changes_from(tuned) == ["learning_rate: 8e-05 -> 2e-05"]
 
 
 def test_staleness_has_the_leaderboards_winners_and_start_weights_in_the_manuals_conditions():

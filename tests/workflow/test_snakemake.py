@@ -14,6 +14,8 @@ from freshper.config.spec import RunSpec
 from freshper.errors import UserError
 from freshper.workflow.plan import FrozenPlan, Plan
 
+pytestmark = pytest.mark.xdist_group("snakemake")  # one worker, so that `finished` is trained once
+
 
 def write_study(project, model, **keys):
     study = SHORT | {
@@ -137,7 +139,7 @@ def test_a_new_run_on_changed_weights_is_refused_before_it_trains(tmp_path, text
     first, second = plan.runs.items()
     train(*first)
     shutil.copy(first[0] / "policy/model.safetensors", model)
-    with pytest.raises(UserError, match="its model changed"):
+    with pytest.raises(UserError, match="the start weights: "):
         train(*second)
     assert not (second[0] / "metrics.jsonl").exists()
 
@@ -192,8 +194,7 @@ def test_a_users_method_is_swept_beside_the_built_in_ones_and_reaches_the_figure
     (project / "surprise.py").write_text(
         (project / "surprise.py").read_text().replace("1 - self", "2 - self")
     )
-    snakemake(project, ok=False, **keys | {"sweep": "{boost: 9}"})
-    assert "code of surprise:Surprise changed" in command("freshper", "status", "mine", cwd=project)
+    assert "the code of surprise:Surprise" in snakemake(project, ok=False, **keys | {"sweep": "{boost: 9}"})
 
 
 @pytest.mark.slow

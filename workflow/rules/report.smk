@@ -27,7 +27,8 @@ rule tables_and_figures:
             str(plan.study.results / name)
             for name in ("curves.csv", "runs.csv", "tables/main.md", "report.html")
         ],
-        directory(str(plan.study.figures)),
+        # Not the folder itself, which Snakemake would empty of the user's own files.
+        touch(str(plan.study.figures / ".drawn")),
     log:
         f"{plan.study.results}/report.log",
     retries: 0

@@ -5,7 +5,7 @@ learner: deepspeed
 sampler: vllm
 dtype: bfloat16
 offload_reference: false
-micro_batch_tokens: 8192
+micro_batch_tokens: auto
 kv_cache_gb: 12
 age_unit: iterations  # as the authors' code counts
 final_eval: whole

@@ -12,7 +12,6 @@ learner: deepspeed
 sampler: vllm
 iterations: 100
 batch_size: 16
-reply_tokens: 32
 learning_rate: 5e-6
 capacity: 5000
 label: {default_tau: 30}

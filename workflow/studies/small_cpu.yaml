@@ -4,6 +4,7 @@ scale: small
 envs: nq_search
 methods: [on_policy, per, freshper]
 stop_strings: []  # as in the published runs
+reply_tokens: 32  # likewise
 seeds: 1
 iterations: 30
 eval_every: 15

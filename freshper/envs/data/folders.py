@@ -1,6 +1,5 @@
 """Which files of a folder make up which split."""
 
-import logging
 import re
 from pathlib import Path
 
@@ -10,8 +9,6 @@ from freshper.errors import UserError
 _SHARD = re.compile(r"(?P<stem>.+?)[-_](?P<number>\d{1,9})(?:-of-(?P<of>\d{1,9})(?:-\w+)?)?\.[\w.]+")
 _BOOKKEEPING = {"dataset_dict.json", "dataset_info.json", "dataset_infos.json", "state.json"}
 _SPLITS = ("train", "test")
-
-logger = logging.getLogger(__name__)
 
 
 def split_files(path: Path) -> tuple[list[Path], list[Path]]:
@@ -25,7 +22,10 @@ def split_files(path: Path) -> tuple[list[Path], list[Path]]:
         return split_files(path / "data")
     if train and not _table_in(path):
         if unused := [other.name for other in _tables(path) if other not in train]:
-            logger.warning("Warning: %s has no test split. Left out: %.200s.", path, ", ".join(unused))
+            raise UserError(
+                f"{path} has no test split, and {', '.join(unused):.200} would not be used. Choose the files "
+                "with 'data: {train: FILE, test: FILE}', or give one file and it will be split."
+            )
         return train, []
     return files(path), []
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from freshper.envs.data.cache import cached, stamp
 from freshper.envs.data.sources import Hub
@@ -18,10 +19,13 @@ def fetch_splits(source: Hub) -> dict[str, Path]:
         from datasets import load_dataset
 
         repository = _located(source.hub)
-        with fetching(source.hub):
-            splits = load_dataset(repository, source.config)
-        for name, split in splits.items():
-            split.to_parquet(folder / f"{name}.parquet")
+        with TemporaryDirectory(dir=folder) as scratch:
+            # The cache of `datasets` knows a local copy by its name and card, and would miss edited rows.
+            cache = scratch if Path(repository).is_dir() else None
+            with fetching(source.hub):
+                splits = load_dataset(repository, source.config, cache_dir=cache)
+            for name, split in splits.items():
+                split.to_parquet(folder / f"{name}.parquet")
 
     folder = cached("problems", (version(source.hub), source.config), export, _open)
     return {path.stem: path for path in sorted(folder.glob("*.parquet"))}

@@ -1,15 +1,22 @@
 """How a setting wants its rows read."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Literal
 
-from pydantic import StringConstraints
+from pydantic import BeforeValidator, StringConstraints
 
-from freshper.envs.data.row import Column
-from freshper.schema import Config
+from freshper.envs.base import added
+from freshper.envs.data import templates
+from freshper.envs.data.row import Column, plain
+from freshper.schema import Config, listed
 
 QUESTION = ("question", "problem", "prompt", "query")
+IMAGE = ("image", "images", "image_path", "file_name")
 Heading = Annotated[str, StringConstraints(pattern=r"[^\W_]")]
+Headings = Annotated[
+    tuple[Heading, ...], BeforeValidator(lambda typed: typed if isinstance(typed, tuple) else listed(typed))
+]
 
 
 class Columns(Config):
@@ -18,6 +25,9 @@ class Columns(Config):
     question: Heading | None = None
     answer: Heading | None = None
     image: Heading | None = None
+    options: Heading | None = added(None)
+    ignore: Headings = added(())
+    """Columns that look like a part of the problem, and are meant to be left out."""
 
 
 @dataclass(frozen=True)
@@ -32,3 +42,22 @@ class Layout:
     @property
     def question(self) -> Column:
         return (self.columns.question,) if self.columns.question else self.questions
+
+    @property
+    def image(self) -> Column:
+        return (self.columns.image,) if self.columns.image else IMAGE
+
+    @cached_property
+    def fields(self) -> list[str]:
+        """The columns that the template fills in."""
+        return templates.fields(self.template or "")
+
+    @cached_property
+    def ignored(self) -> frozenset[str]:
+        return frozenset(map(plain, self.columns.ignore))
+
+    @cached_property
+    def placed(self) -> frozenset[str]:
+        """The columns whose use the setting has decided, so that the reader need not ask."""
+        named = [*self.fields, self.columns.question, self.columns.answer]
+        return frozenset(plain(name.partition(".")[0]) for name in named if name)

@@ -2,14 +2,17 @@
 
 import hashlib
 import io
-from dataclasses import dataclass, field
+import json
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from PIL import Image, ImageOps
 
-from freshper.envs.data.row import Column, Row
+from freshper.envs.data.cache import cached
+from freshper.envs.data.problem import Problem
+from freshper.envs.data.row import Column, Row, is_blank
+from freshper.errors import UserError
 
-IMAGE = ("image", "images", "image_path", "file_name")
 MAX_BYTES = 20_000_000
 MAX_PIXELS = 4096 * 4096
 
@@ -31,9 +34,11 @@ class Picture:
         return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
 
 
-def picture_in(row: Row, folder: Path, names: Column) -> Picture:
-    """The cell is a path from `folder`, or an image as `datasets` embeds it."""
-    column, cell = row.require(names, key="image")
+def picture_in(row: Row, folder: Path, names: Column) -> Picture | None:
+    """The cell is a path from `folder`, or an image as `datasets` embeds it. A row of text has none."""
+    column, cell = row.find(names) or ("", None)
+    if is_blank(cell := row.restored(cell)):
+        return None
     if isinstance(cell, list):
         if len(cell) > 1:
             raise row.fault(f"'{column}' holds {len(cell)} images. Join them into one.")
@@ -52,6 +57,26 @@ def picture_in(row: Row, folder: Path, names: Column) -> Picture:
             f"Give the path of a file, from {folder.resolve()}."
         ) from None
     return Picture(name, _checked_digest(row, f"the image '{name}'", content), (folder / name).absolute())
+
+
+def with_pixels(problems: list[Problem]) -> list[Problem]:
+    """With a digest of what each picture shows. That takes decoding them all, so the cache keeps it."""
+    pictured = {problem.key: problem for problem in problems if problem.key}
+
+    def write(folder: Path) -> None:
+        (folder / "pixels.json").write_text(json.dumps({key: _pixels(one) for key, one in pictured.items()}))
+
+    digests = json.loads((cached("pixels", sorted(pictured), write) / "pixels.json").read_text())
+    return [replace(problem, pixels=digests.get(problem.key)) for problem in problems]
+
+
+def _pixels(problem: Problem) -> str:
+    assert problem.image is not None
+    try:
+        image = problem.image()
+    except OSError as error:
+        raise UserError(f"{problem.place}: its image is damaged ({error}). Save it again.") from None
+    return hashlib.sha256(f"{image.size}".encode() + image.tobytes()).hexdigest()
 
 
 def _checked_digest(row: Row, name: str, content: bytes) -> str:

@@ -4,37 +4,61 @@ import re
 from dataclasses import replace
 
 from freshper.envs.data import templates
-from freshper.envs.data.answers import ANSWERS
+from freshper.envs.data.answers import ANSWERS, check_undamaged
 from freshper.envs.data.layout import Layout
-from freshper.envs.data.problem import Problem
-from freshper.envs.data.row import Row, is_blank, plain, written_value
+from freshper.envs.data.options import Options, with_options
+from freshper.envs.data.problem import Problem, normalised
+from freshper.envs.data.row import Row, UnusableRow, is_blank, plain, written_value
 
 MAX_QUESTION_LENGTH = 50_000
 _WRITTEN_MESSAGES = re.compile(r"""\s*(\[\s*)?\{\s*(["'])(role|content)\2\s*:""")
 _ROLES = {"developer": "system", "human": "user", "gpt": "assistant"}
+_IMAGE_MARK = re.compile(r"<image ?1?>")
+_POINTS_TO_A_PICTURE = re.compile(r"\b(as shown|the (diagram|figure|picture|image))\b|如图", re.I)
 
 
-def prompt_in(row: Row, layout: Layout) -> Problem:
+def prompt_in(row: Row, layout: Layout, options: Options | str = (), has_picture: bool = False) -> Problem:
     """The row's problem, as yet without answers or image."""
-    names = templates.fields(layout.template or "{question}")
-    asking = {plain(name) for name in ("question", *layout.question[:1])}
-    if found := row.find(layout.question):
-        asking.add(plain(found[0]))
-    # `{question}` is the question under any name, unless another column is called that.
-    if layout.template and found and row.find(("question",)) and not layout.columns.question:
-        asking = {plain(found[0])}
-    asks = not asking.isdisjoint(map(plain, names))
-    problem = _asked(row, layout) if asks else Problem("", ())
-    if layout.template:
-        values = {
-            name: problem.question if plain(name) in asking else _field(row, name, layout) for name in names
-        }
-        filled = templates.fill(layout.template, values.__getitem__)
-        problem = replace(problem, question=filled, bare="\n".join(sorted(values.values())))
+    problem = _templated(row, layout, options) if layout.template else _asked(row, layout, options)
     texts = (problem.question, problem.system, *(text for exchange in problem.history for text in exchange))
     if sum(map(len, texts)) > MAX_QUESTION_LENGTH:
         raise row.fault(f"the question is over the limit of {MAX_QUESTION_LENGTH:,} characters. Shorten it.")
-    return problem
+    if not layout.pictures:
+        return problem
+    if not has_picture and (_IMAGE_MARK.search("".join(texts)) or _POINTS_TO_A_PICTURE.search(problem.asked)):
+        raise row.fault(
+            f"the question speaks of a picture, but '{layout.image[0]}' is empty or missing. "
+            "Fill it in, or name the pictures' column with 'columns: {image: NAME}'."
+        )
+    # The chat puts in the model's own mark.
+    return replace(
+        problem,
+        question=_unmarked(problem.question),
+        bare=None if problem.bare is None else _unmarked(problem.bare),
+        system=_unmarked(problem.system),
+        history=tuple((_unmarked(asked), _unmarked(replied)) for asked, replied in problem.history),
+    )
+
+
+def _unmarked(text: str) -> str:
+    return _IMAGE_MARK.sub("", text).strip() if _IMAGE_MARK.search(text) else text
+
+
+def _templated(row: Row, layout: Layout, options: Options | str) -> Problem:
+    asking = {plain(name) for name in ("question", *layout.question[:1])}
+    if found := row.find(layout.question):
+        asking.add(plain(found[0]))
+        # `{question}` is the question under any name, unless another column is called that.
+        if row.find(("question",)) and not layout.columns.question:
+            asking = {plain(found[0])}
+    values = {name: _field(row, name, layout) for name in layout.fields if plain(name) not in asking}
+    asks = len(values) < len(layout.fields)
+    problem = _asked(row, layout, options) if asks else Problem("", ())
+    filled = templates.fill(layout.template or "", lambda name: values.get(name, problem.question))
+    if options and not asks:
+        filled = with_options(filled, options, layout)
+    bare = sorted(values.get(name, problem.asked) for name in layout.fields)
+    return replace(problem, question=filled, bare="\n".join(bare))
 
 
 def _field(row: Row, name: str, layout: Layout) -> str:
@@ -45,7 +69,7 @@ def _field(row: Row, name: str, layout: Layout) -> str:
         )
     answers = (layout.columns.answer,) if layout.columns.answer else ANSWERS
     if (answer := row.find(answers)) and plain(answer[0]) == plain(name):
-        raise row.fault(
+        raise row.refusal(
             f"prompt_template would show the answer, '{name}'. Write {{{{{name}}}}} for the text itself, or "
             "name the real answer with 'columns: {answer: NAME}'."
         )
@@ -53,18 +77,34 @@ def _field(row: Row, name: str, layout: Layout) -> str:
     return "" if is_blank(value) else row.text(name, str(value) if isinstance(value, list | dict) else value)
 
 
-def _asked(row: Row, layout: Layout) -> Problem:
+def _asked(row: Row, layout: Layout, options: Options | str) -> Problem:
     name, cell = row.require(layout.question, key="question")
     problem = _read(row, name, cell, layout.pictures)
+    check_undamaged(row, name, problem.question)
     for other, value in row.find_all(layout.question)[1:]:
-        text = str(value).strip()
-        differs = problem.question not in text and text not in problem.question
-        if not is_blank(value) and (_is_chat(value) or differs):
-            row.doubt(
-                f"'{name}' is taken as the question, though '{other}' differs. "
-                "Choose with 'columns: {question: NAME}'."
+        if plain(other) not in layout.placed and not is_blank(value) and _differs(row, problem, other, value):
+            raise row.refusal(
+                f"'{name}' and '{other}' differ, and either could be the question. Choose with "
+                "'columns: {question: NAME}', or show both with prompt_template."
             )
-    return problem
+    if not options:
+        return problem
+    # In another order, the options still make the same problem.
+    bare = "\n".join([problem.question, *([options] if isinstance(options, str) else sorted(options))])
+    question = with_options(problem.question, options, layout)
+    return problem if question == problem.question else replace(problem, question=question, bare=bare)
+
+
+def _differs(row: Row, problem: Problem, name: str, cell: object) -> bool:
+    """A `prompt` or `query` may wrap the question in instructions. A longer `problem` holds more of it."""
+    try:
+        other = _read(row, name, cell, pictures=True)
+    except UnusableRow:
+        return True
+    if (other.system or other.history) and (other.system, other.history) != (problem.system, problem.history):
+        return True
+    taken, text = normalised(problem.question), normalised(other.question)
+    return text not in taken and (name == "problem" or taken not in text)
 
 
 def _is_chat(cell: object) -> bool:
@@ -95,7 +135,7 @@ def _read(row: Row, name: str, cell: object, pictures: bool) -> Problem:
 
 
 def _content(row: Row, name: str, content: object, pictures: bool) -> str:
-    """Without the marks that stand for the image: TRL's is a part of its own, and verl's is `<image>`."""
+    """Without the part that stands for the image in TRL's messages."""
     if isinstance(content, list) and all(isinstance(part, dict) for part in content):
         if others := {str(part.get("type")) for part in content} - {"text", *["image"] * pictures}:
             raise row.fault(
@@ -104,5 +144,4 @@ def _content(row: Row, name: str, content: object, pictures: bool) -> str:
         content = "\n".join(row.text(name, part["text"]) for part in content if part.get("text"))
     if content is None:
         raise row.fault(f"a message of '{name}' has no content. Fill it in, or delete the row.")
-    text = row.text(name, content)
-    return text.replace("<image>", "").strip() if pictures else text
+    return row.text(name, content)

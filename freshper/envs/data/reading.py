@@ -1,48 +1,52 @@
 """From a source to its problems, in the source's order."""
 
-import logging
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from freshper.envs import checks
-from freshper.envs.data import folders, templates
+from freshper.envs.data import across_rows, folders
 from freshper.envs.data.answers import ANSWERS, answers_in, ground_truth_in
 from freshper.envs.data.hub import fetch_splits
 from freshper.envs.data.layout import Layout
-from freshper.envs.data.pictures import IMAGE, picture_in
+from freshper.envs.data.options import Options, options_in, with_letters
+from freshper.envs.data.pictures import picture_in, with_pixels
 from freshper.envs.data.problem import Problem
 from freshper.envs.data.prompts import prompt_in
-from freshper.envs.data.row import Column, Row, is_blank
+from freshper.envs.data.row import Column, Row, UnusableRow
 from freshper.envs.data.sources import Files, Generated, Hub, Source
 from freshper.envs.data.tables import rows
-from freshper.envs.data.totals import totals_among
+from freshper.envs.data.unread import check_nothing_is_dropped
 from freshper.errors import UserError
 from freshper.plugins import imported
 
 T = TypeVar("T")
-logger = logging.getLogger(__name__)
 
 
-class SourceSplits(NamedTuple):
-    train: list[Problem]
-    test: list[Problem]
-    """Empty if the source has no test split."""
+@dataclass
+class Reading:
+    problems: list[Problem] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    """A message for each row that cannot be used."""
+
+    def reject(self, found: Iterable[tuple[Problem, str]]) -> None:
+        faults = {id(problem): fault for problem, fault in found}
+        self.problems = [problem for problem in self.problems if id(problem) not in faults]
+        self.faults += faults.values()
 
 
-def read(source: Source, layout: Layout) -> SourceSplits:
-    match source:
-        case Generated():
-            return SourceSplits(_generated_problems(source, layout), [])
-        case Hub():
-            return _hub_parts(source, layout)
-        case Files():
-            train, test = folders.files(source.train), folders.files(source.test)
-        case _:
-            train, test = folders.split_files(source)
-    return SourceSplits(_problems(train, layout), _problems(test, layout))
+def read(source: Source, layout: Layout, only_tests: bool = False) -> tuple[Reading, Reading]:
+    """What is to be trained on, and the source's own test split, which is empty if it has none."""
+    if isinstance(source, Generated):
+        generated = Reading(_generated_problems(source, layout))
+        generated.reject(across_rows.contradictions(generated.problems))
+        return (Reading(), generated) if only_tests else (generated, Reading())
+    train, test = _files(source)
+    if only_tests:
+        train, test = {}, test or train
+    return _read_files(train, layout), _read_files(test, layout)
 
 
 def generate(source: Generated, kind: type[T], check: Callable[[T], T]) -> list[T]:
@@ -55,91 +59,115 @@ def generate(source: Generated, kind: type[T], check: Callable[[T], T]) -> list[
 
 
 def _generated_problems(source: Generated, layout: Layout) -> list[Problem]:
-    problems = generate(source, Problem, partial(_whole_problem, pictures=layout.pictures))
-    if not (layout.template or layout.reward_takes):
-        return problems
-    laid_out = []
-    for problem in problems:
-        row = Row(source.generator, [("question", problem.question), ("answer", problem.answers[0])])
-        asked = prompt_in(row, layout)
-        kept = {"row": dict(row.cells), "ground_truth": problem.answers[0]} if layout.reward_takes else {}
-        laid_out.append(replace(problem, question=asked.question, bare=asked.bare, **kept))  # type: ignore[arg-type]
-    return laid_out
+    problems = []
+    for number, problem in enumerate(generate(source, Problem, partial(_whole_problem, layout=layout)), 1):
+        place = problem.place or f"{source.generator}, problem {number}"
+        row = Row(place, [("question", problem.question), ("answer", problem.answers[0])])
+        problem = replace(problem, place=place)
+        if layout.template or layout.reward_takes:
+            asked = prompt_in(row, layout)
+            problem = replace(problem, question=asked.question, bare=asked.bare)
+        if layout.reward_takes:
+            problem = replace(problem, row=dict(row.cells), ground_truth=problem.answers[0])
+        problems.append(problem)
+    return problems
 
 
-def _whole_problem(problem: Problem, pictures: bool) -> Problem:
+def _whole_problem(problem: Problem, layout: Layout) -> Problem:
     checks.text(problem.question, "its question")
     answers = problem.answers
     if not (isinstance(answers, tuple | list) and answers and all(isinstance(one, str) for one in answers)):
         raise checks.Unfit("give its answers as a tuple of strings.")
-    if pictures and not callable(problem.image):
+    if layout.pictures and not callable(problem.image):
         raise checks.Unfit("give it an image, as a function that draws it, or set pictures: false.")
+    if problem.image and not (layout.pictures or "image" in layout.ignored):
+        raise checks.Unfit(
+            "show its image with 'pictures: true', or hide it with 'columns: {ignore: [image]}'."
+        )
     return problem
 
 
-def _hub_parts(source: Hub, layout: Layout) -> SourceSplits:
-    files = fetch_splits(source)
+def _files(source: Path | Files | Hub) -> tuple[dict[Path, str], dict[Path, str]]:
+    """Those to train on and those to test on, each with its name for messages."""
+    if isinstance(source, Hub):
+        splits = {name: {path: f"{source.hub} ({name})"} for name, path in fetch_splits(source).items()}
+        if len(splits) == 1:
+            return splits.popitem()[1], {}
+        if "train" not in splits:
+            raise UserError(
+                f"{source.hub} has no train split, only {', '.join(splits)}. Give its files instead."
+            )
+        return splits["train"], splits.get("test", {})
+    if isinstance(source, Files):
+        train, test = folders.files(source.train), folders.files(source.test)
+    else:
+        train, test = folders.split_files(source)
+    return {path: str(path) for path in train}, {path: str(path) for path in test}
 
-    def problems(split: str) -> list[Problem]:
-        return _problems([files[split]], layout, f"{source.hub} ({split})", editable=False)
 
-    if len(files) == 1:
-        return SourceSplits(problems(*files), [])
-    if "train" not in files:
-        raise UserError(f"{source.hub} has no train split, only {', '.join(files)}. Give its files instead.")
-    return SourceSplits(problems("train"), problems("test") if "test" in files else [])
-
-
-def _problems(
-    tables: Sequence[Path], layout: Layout, name: str | None = None, editable: bool = True
-) -> list[Problem]:
-    """A bad row is an error where the user can mend it, and is otherwise left out."""
-    problems, faults = [], []
-    doubts: dict[str, list[str]] = {}  # the places of each
-    for table in tables:
-        for row in rows(table, _required(layout), name):
+def _read_files(files: dict[Path, str], layout: Layout) -> Reading:
+    reading = Reading()
+    choices: dict[int, Options] = {}  # by the problem's index
+    for path, name in files.items():
+        for row in rows(path, _required(layout), name):
             try:
-                problems.append(_problem_in(row, table.parent, layout))
-            except UserError as fault:
-                if editable:
-                    raise
-                faults.append(str(fault))
-            for doubt in row.doubts:
-                doubts.setdefault(doubt, []).append(row.place)
-    if faults:
-        count = f"{len(faults):,} of {len(faults) + len(problems):,} rows cannot be used"
-        if len(faults) > len(problems):  # then the source is not what it was taken for
-            raise UserError(f"{name}: {count}. The first is {faults[0]}")
-        logger.warning("Warning: %s: %s, and are left out. The first is %s", name, count, faults[0])
-    for total in totals_among(problems) if problems and editable else []:
-        doubt = f"'{total.bare or total.question}' looks like a row of totals, but is read as a problem."
-        doubts.setdefault(f"{doubt} If it is none, delete the row.", []).append(total.place)
-    for doubt, places in doubts.items():
-        more = f" and {len(places) - 1:,} more" if len(places) > 1 else ""
-        logger.warning("Warning: %s%s: %s", places[0], more, doubt)
-    return problems
+                problem, options = _problem_in(row, path.parent, layout)
+            except UnusableRow as fault:
+                reading.faults.append(str(fault))
+                continue
+            if options and isinstance(options, tuple) and not layout.reward_takes:
+                choices[len(reading.problems)] = options
+            reading.problems.append(problem)
+    _letter_the_answers(reading, choices)
+    if layout.pictures and reading.problems:
+        _add_pixels(reading, layout)
+    reading.reject(across_rows.totals(reading.problems))
+    reading.reject(across_rows.contradictions(reading.problems))
+    return reading
 
 
-def _required(layout: Layout) -> list[Column]:
+def _letter_the_answers(reading: Reading, choices: dict[int, Options]) -> None:
+    results = with_letters([(reading.problems[index], options) for index, options in choices.items()])
+    unfit = []
+    for index, result in zip(choices, results, strict=True):
+        if isinstance(result, Problem):
+            reading.problems[index] = result
+        else:
+            unfit.append((reading.problems[index], result))
+    reading.reject(unfit)
+
+
+def _add_pixels(reading: Reading, layout: Layout) -> None:
+    if any(problem.image for problem in reading.problems):
+        reading.problems = with_pixels(reading.problems)
+    elif reading.faults:
+        raise UserError(reading.faults[0])
+    else:
+        raise UserError(
+            f"{reading.problems[0].place}: '{layout.image[0]}' is empty or missing in every "
+            "row. Name the pictures' column with 'columns: {image: NAME}', or set pictures: false."
+        )
+
+
+def _required(layout: Layout) -> Sequence[Column]:
     """The columns by which a header is known."""
-    asked = templates.fields(layout.template or "")
-    question = tuple(dict.fromkeys([*layout.question, *asked]))
+    question = tuple(dict.fromkeys([*layout.question, *layout.fields]))
     answer = (layout.columns.answer,) if layout.columns.answer else ANSWERS
     return [question] if layout.reward_takes == "row" else [question, answer]
 
 
-def _problem_in(row: Row, folder: Path, layout: Layout) -> Problem:
-    problem = replace(prompt_in(row, layout), place=row.place)
+def _problem_in(whole: Row, folder: Path, layout: Layout) -> tuple[Problem, Options | str]:
+    row = whole.without(layout.ignored)
+    options = options_in(row, layout)
+    picture = picture_in(row, folder, layout.image) if layout.pictures else None
+    problem = prompt_in(row, layout, options, has_picture=picture is not None)
+    if picture:
+        problem = replace(problem, image=picture, key=picture.digest)
     if layout.reward_takes:
         truth = ground_truth_in(row, layout.columns.answer, needed=layout.reward_takes == "ground_truth")
         answers = (str(truth),) if isinstance(truth, str | int | float) else ()
-        problem = replace(problem, answers=answers, ground_truth=truth, row=row.whole())
+        problem = replace(problem, answers=answers, ground_truth=truth, row=whole.whole(), place=row.place)
     else:
-        problem = replace(problem, answers=answers_in(row, layout.columns.answer))
-    image = (layout.columns.image,) if layout.columns.image else IMAGE
-    if layout.pictures:
-        picture = picture_in(row, folder, image)
-        return replace(problem, image=picture, key=picture.digest)
-    if (cell := row.find(image)) and not is_blank(cell[1]):
-        row.doubt("the row's image is not shown. To show it, use a setting with pictures: true.")
-    return problem
+        problem = replace(problem, answers=answers_in(row, layout.columns.answer), place=row.place)
+    check_nothing_is_dropped(row, problem, layout, bool(options))
+    return problem, options

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from warnings import catch_warnings, simplefilter
 
@@ -18,14 +18,16 @@ Column = tuple[str, ...]
 """The names that a column may have, the preferred one first."""
 
 
+class UnusableRow(UserError):
+    """A fault of one row, which `skip_unusable` may pass over."""
+
+
 @dataclass(frozen=True)
 class Row:
     place: str
     cells: Sequence[tuple[str, object]]
     delimiter: str | None = None
     """That of a CSV or TSV file. It hints at how the spreadsheet wrote its numbers."""
-    doubts: list[str] = field(default_factory=list)
-    """What the reader warns of, once for all the rows that share it."""
 
     @property
     def headings(self) -> str:
@@ -38,12 +40,26 @@ class Row:
             found.setdefault(plain(heading), []).append(value)
         return found
 
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The headings, as `plain` spells them."""
+        return tuple(self._by_name)
+
+    def cell(self, name: str) -> tuple[str, object]:
+        """The heading, as the file spells it, and the value of one of `names`."""
+        return next((heading.strip(), value) for heading, value in self.cells if plain(heading) == name)
+
+    def without(self, names: frozenset[str]) -> "Row":
+        if not names:
+            return self
+        return replace(self, cells=[cell for cell in self.cells if plain(cell[0]) not in names])
+
     def find(self, column: Column) -> tuple[str, object] | None:
         """The column's name and value, if the row has it. `a.b` is also the field `b` of the column `a`."""
-        for name in column:
+        for name in _candidates(column, self.names):
             values = self._by_name.get(plain(name), [])
             if len(values) > 1:
-                raise self.fault(f"{len(values)} columns are named '{name}'. Rename all but one.")
+                raise self.refusal(f"{len(values)} columns are named '{name}'. Rename all but one.")
             if values:
                 return name, values[0]
             outer, _, inner = name.partition(".")
@@ -56,11 +72,14 @@ class Row:
     def find_all(self, column: Column) -> list[tuple[str, object]]:
         """Less any name that comes twice, after the first."""
         first = self.find(column)
-        later = column[column.index(first[0]) + 1 :] if first else ()
+        candidates = _candidates(column, self.names)
+        later = candidates[candidates.index(first[0]) + 1 :] if first else ()
         others = (self.find((name,)) for name in later if len(self._by_name.get(plain(name), [])) < 2)
         return [found for found in (first, *others) if found]
 
-    def require(self, column: Column, key: str | None = None) -> tuple[str, object]:
+    def require(
+        self, column: Column, key: str | None = None, may_be_blank: bool = False
+    ) -> tuple[str, object]:
         """`key` is the one under `columns` that would name it."""
         found = self.find(column)
         if found is None:
@@ -68,7 +87,7 @@ class Row:
             raise self.fault(
                 f"no '{column[0]}' among {self.headings}. Name a column {listed(column)}{choose}."
             )
-        if is_blank(found[1]):
+        if is_blank(found[1]) and not may_be_blank:
             raise self.fault(f"'{found[0]}' is empty. Fill it in, or delete the row.")
         return found
 
@@ -81,7 +100,7 @@ class Row:
             value = int(value)
         text = str(value).strip().replace("\r\n", "\n")
         if re.search("[\ud800-\udfff]", text):
-            raise self.fault(f"'{name}' has bytes that are not UTF-8. Save the file as UTF-8.")
+            raise self.refusal(f"'{name}' has bytes that are not UTF-8. Save the file as UTF-8.")
         return text
 
     def whole(self) -> dict[str, object]:
@@ -92,10 +111,11 @@ class Row:
         """In a CSV file a mapping or a list is text, which is read back."""
         return written_value(value) if self.delimiter and isinstance(value, str) else value
 
-    def doubt(self, message: str) -> None:
-        self.doubts.append(message)
+    def fault(self, message: str) -> UnusableRow:
+        return UnusableRow(f"{self.place}: {message}")
 
-    def fault(self, message: str) -> UserError:
+    def refusal(self, message: str) -> UserError:
+        """Where the other rows may be misread too, so that skipping this one would cure nothing."""
         return UserError(f"{self.place}: {message}")
 
 
@@ -130,8 +150,14 @@ def is_blank(value: object) -> bool:
 
 
 def has_all(columns: Iterable[Column], headings: Iterable[str]) -> bool:
-    names = set(map(plain, headings))
-    return all(any(names & {plain(name), plain(name.partition(".")[0])} for name in one) for one in columns)
+    names = tuple(map(plain, headings))
+    return all(_candidates(column, names) for column in columns)
+
+
+@lru_cache(maxsize=1024)  # the rows of a table share their names
+def _candidates(column: Column, names: tuple[str, ...]) -> Column:
+    """Those of the column's names that a row with these `names` may have."""
+    return tuple(name for name in column if plain(name) in names or plain(name.partition(".")[0]) in names)
 
 
 @lru_cache(maxsize=1024)

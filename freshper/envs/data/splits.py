@@ -4,58 +4,62 @@ import hashlib
 import json
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import groupby
+from itertools import chain
 
 from freshper.envs.base import Split, stable_hash
-from freshper.envs.data.problem import Problem
+from freshper.envs.data.across_rows import without_repeats
+from freshper.envs.data.problem import Problem, by_identity
 from freshper.errors import UserError
 
 VALIDATION_SHARE = 0.1
 
 
 class Splits:
+    """Training keeps every row, since repeats may be meant as weights. The others hold each problem once."""
+
     def __init__(self, train: list[Problem], test: list[Problem]) -> None:
-        self._whole = {"train": _shuffled(train), "test": _shuffled(test)}
+        self.all_training = _shuffled(train)
+        """With the validation problems."""
+        self._test = without_repeats(_shuffled(test))
 
     def __getitem__(self, split: Split) -> list[Problem]:
-        return self._whole["test"] if split == "test" else self._carved[split]
-
-    def all_problems(self) -> list[Problem]:
-        return self._whole["train"] + self._whole["test"]
+        return self._test if split == "test" else self._carved[split]
 
     def without_validation(self, split: Split) -> list[Problem]:
         """For a run that never validates, and so can train on those problems too."""
         if split == "validation":
             raise UserError("this run trains on its validation problems. Set eval_split: validation.")
-        return self._whole[split]
+        return self._test if split == "test" else self.all_training
 
     @cached_property
     def _carved(self) -> dict[str, list[Problem]]:
-        train, validation = divided(self._whole["train"], VALIDATION_SHARE)
-        return {"train": _shuffled(train), "validation": _shuffled(validation)}
+        train, validation = divided(self.all_training, VALIDATION_SHARE)
+        return {"train": _shuffled(train), "validation": without_repeats(_shuffled(validation))}
 
+    @cached_property
     def fingerprint(self) -> str:
-        content = [
-            [(problem.identity, problem.question, problem.answers, *problem.extras) for problem in part]
-            for part in self._whole.values()
+        content: list[object] = [
+            [(problem.sort_key, problem.question, problem.answers, *problem.extras) for problem in part]
+            for part in (self.all_training, self._test)
         ]
+        distinct = len({problem.identity for problem in self.all_training})
+        if distinct < len(self.all_training):  # which rows count as repeats decides the validation split
+            content.append(distinct)
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
 def divided(problems: list[Problem], share: float) -> tuple[list[Problem], list[Problem]]:
     """The rest, and `share` of the distinct problems. Repeats stay together; a lone problem is in both."""
-    ranked = _ranked(problems, "divide")
-    repeats = [list(same) for _, same in groupby(ranked, lambda problem: problem.identity)]
-    if len(repeats) == 1:
+    groups = list(by_identity(problems).values())
+    if len(groups) == 1:
         return problems, problems
-    count = min(max(round(share * len(repeats)), 1), len(repeats) - 1)
-    cut = sum(map(len, repeats[:count]))
-    return ranked[cut:], ranked[:cut]
+    groups.sort(key=lambda rows: stable_hash("divide" + min(row.sort_key for row in rows)))
+    count = min(max(round(share * len(groups)), 1), len(groups) - 1)
+    return list(chain.from_iterable(groups[count:])), list(chain.from_iterable(groups[:count]))
 
 
 def _shuffled(problems: Iterable[Problem]) -> list[Problem]:
-    return _ranked(problems, "shuffle")
+    def rank(problem: Problem) -> tuple[object, ...]:
+        return stable_hash("shuffle" + problem.sort_key), problem.answers, problem.extras, problem.question
 
-
-def _ranked(problems: Iterable[Problem], salt: str) -> list[Problem]:
-    return sorted(problems, key=lambda one: (stable_hash(salt + one.identity), one.answers, one.extras))
+    return sorted(problems, key=rank)

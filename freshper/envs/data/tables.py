@@ -72,8 +72,8 @@ def _rewound(stream: IO[bytes]) -> IO[bytes]:
 
 def _decoded(stream: IO[bytes]) -> io.TextIOWrapper:
     """Bad bytes are kept as surrogates, so that `Row.text` can name their row."""
-    wide = stream.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return io.TextIOWrapper(_rewound(stream), "utf-16" if wide else "utf-8-sig", "surrogateescape")
+    encoding = json.detect_encoding(stream.read(4))
+    return io.TextIOWrapper(_rewound(stream), encoding, "surrogateescape")
 
 
 def _lines(stream: IO[bytes], name: str) -> Iterator[str]:

@@ -13,9 +13,8 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "*": operator.mul,
     "/": operator.truediv,
     "^": operator.pow,
-    "root": lambda x, degree: (
-        -sympy.root(-x, degree) if x.is_negative and degree.is_odd else x ** (1 / degree)
-    ),
+    "root": lambda x, n: -sympy.root(-x, n) if x.is_negative and n.is_odd else x ** (1 / n),
+    "monic": lambda x: x / sympy.expand(x).as_ordered_terms()[0].as_coeff_Mul()[0],
     "abs": sympy.Abs,
     "binom": sympy.binomial,
 }
@@ -35,7 +34,8 @@ def is_equal(given: Sequence[Any], wanted: Sequence[Any], rounding: str) -> bool
         return bool(gap.is_number and abs(gap.evalf(30)) <= sympy.Rational(rounding))
     if _differs_at_a_point(gap):
         return False
-    return any(step(gap) == 0 for step in (sympy.expand, sympy.simplify, _denested))
+    steps = sympy.expand, sympy.simplify, lambda x: sympy.expand(sympy.radsimp(sympy.sqrtdenest(x)))
+    return any(step(gap) == 0 for step in steps)
 
 
 def _built(tree: Sequence[Any]) -> Any:
@@ -61,7 +61,3 @@ def _differs_at_a_point(gap: Any) -> bool:
     except sympy.PrecisionExhausted:  # It is too near 0 to tell.
         return False
     return bool(value.is_finite and abs(value) > 1e-50)
-
-
-def _denested(gap: Any) -> Any:
-    return sympy.expand(sympy.radsimp(sympy.sqrtdenest(gap)))

@@ -1,27 +1,75 @@
-"""Read a formula into a tree, from its first token to its last."""
+"""Read a formula into a tree, from its first token to its last. Any unknown part makes it unreadable."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from typing import Any
 
-from freshper.envs.grading.tokens import FUNCTIONS, UNION, Tree, Unreadable, tokens
+from freshper.envs.grading.words import is_product
+
+Tree = tuple[Any, ...]
+"""A kind and its parts, such as ("+", ("number", "1"), ("name", "x"))."""
 
 MAX_NESTING = 20
-
+UNION = "\N{UNION}"
+FUNCTIONS = {"sin", "cos", "tan", "cot", "sec", "csc", "sinh", "cosh", "tanh", "arcsin", "arccos", "arctan"}
+FUNCTIONS |= {"exp", "ln", "log", "abs"}
+_CONSTANTS = {"pi": "pi", "e": "E", "i": "I", "∞": "oo", "inf": "oo", "infinity": "oo"}
+_WORDS = {*FUNCTIONS, "sqrt", "frac", "binom", "pi", "inf", "infinity"}
+_GREEK = "alpha|beta|gamma|delta|epsilon|theta|lambda|mu|nu|rho|sigma|tau|phi|psi|omega"
+_TOKEN = re.compile(
+    rf"""\s*(?:
+      (?P<repeating> \d*\.\d*)\\overline\{{(?P<period>\d+)\}}
+    | (?P<number> (?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{{1,3}}(?!\d))?)
+    | (?P<name> ^[A-Za-z]\([\w ,]*\)(?=\ ?=) | ∠\ ?\w+ | [A-Z]{{2,4}}(?![a-z])
+        | (?:[A-Za-z]|\\(?:{_GREEK})\ ?)_(?:\w|\{{[^{{}}]*\}}) | \\(?:{_GREEK})(?![a-z]))
+    | \\(?P<matrix> begin|end)\{{[pb]matrix\}}
+    | (?P<word> \\?[A-Za-z]+ | ∞)
+    | (?P<sign> \\[{{}}\\] | [-+±*/^_!°%=<>≤≥≠∈{UNION}:,&|(){{}}\[\]⌊⌋⌈⌉])
+    | \S)""",
+    re.VERBOSE,
+)
 _RELATIONS = {"=", "<", ">", "≤", "≥", "≠", "∈"}
 _LEAVES = {"number", "name", "constant"}
 _FENCES = {"|": ("|", "abs"), "⌊": ("⌋", "floor"), "⌈": ("⌉", "ceiling")}
 _CLOSERS = {"(": (")", "]"), "[": (")", "]"), "{": ("}",), "\\{": ("\\}",)}
 _FACTORS = {"name", "constant", "frac", "sqrt", "binom", "(", "[", "{", *_FENCES, *FUNCTIONS}
-_SUFFIXES: dict[str, Tree] = {
-    "°": ("/", ("constant", "pi"), ("number", "180")),
-    "%": ("number", "0.01"),
-}
+_SUFFIXES: dict[str, Tree] = {"°": ("/", ("constant", "pi"), ("number", "180")), "%": ("number", "0.01")}
+
+
+class Unreadable(Exception):
+    """Some part of the text is unknown, or can be read in two ways."""
 
 
 def parse(text: str) -> Tree:
-    parser = _Parser(tokens(text))
+    text = re.sub(r"\\frac ?(\d) ?(\d)", r"\\frac{\1}{\2}", text).replace("·", "*").strip()
+    # With no number or sign beside them, letters are a phrase, unless they are like `ab` or `yx`.
+    is_formula = set(text) <= set("xyz ") or (text.isalpha() and list(text) == sorted(text))
+    if re.fullmatch("[A-Za-z ]{2,}", text) and not is_formula and _WORDS.isdisjoint(text.split()):
+        raise Unreadable
+    parser = _Parser(list(_tokens(text)))
     tree = parser.relation()
     parser.expect("")
     return tree
+
+
+def _tokens(text: str) -> Iterator[Tree]:
+    for token in _TOKEN.finditer(text):
+        word = (token["word"] or "").removeprefix("\\")
+        if token["period"]:
+            head, period = token["repeating"], token["period"]
+            tail = Fraction(int(period), (10 ** len(period) - 1) * 10 ** len(head.partition(".")[2]))
+            yield ("number", str(Fraction(f"0{head}0") + tail))
+        elif token["number"] or token["name"]:
+            yield (token.lastgroup, re.sub(r"[\s{}]", "", token[0]))
+        elif word in _CONSTANTS:
+            yield ("constant", _CONSTANTS[word])
+        elif token["matrix"] or token["sign"] or word in _WORDS:
+            yield (token["matrix"] or token["sign"] or word,)
+        elif word == token["word"] and is_product(word):
+            yield from (("constant", _CONSTANTS[one]) if one in "ei" else ("name", one) for one in word)
+        else:
+            raise Unreadable
 
 
 class _Parser:
@@ -29,8 +77,7 @@ class _Parser:
 
     def __init__(self, found: list[Tree]) -> None:
         self._left = [("",), *reversed(found)]
-        self._depth = 0
-        self._between_bars = False
+        self._depth, self._between_bars = 0, False
 
     @property
     def next(self) -> str:
@@ -93,7 +140,10 @@ class _Parser:
             return self._left.pop()
         kind = self.expect(*_FACTORS, "\\{", "begin")
         if kind in _CLOSERS:
-            return self._bracketed(kind)
+            items = [] if self.next == "\\}" else self._separated(",", self.relation)
+            brackets = kind + self.expect(*_CLOSERS[kind])
+            is_grouping = len(items) == 1 and brackets in ("()", "[]", "{}")
+            return items[0] if is_grouping else ("set" if "{" in brackets else brackets, *items)
         if kind in _FENCES:
             outer, self._between_bars = self._between_bars, kind == "|"
             closer, name = _FENCES[kind]
@@ -116,13 +166,6 @@ class _Parser:
         if self.next not in _LEAVES | {"{", "(", "["}:
             raise Unreadable
         return self.atom()
-
-    def _bracketed(self, opener: str) -> Tree:
-        items = [] if self.next == "\\}" else self._separated(",", self.relation)
-        brackets = opener + self.expect(*_CLOSERS[opener])
-        if len(items) == 1 and brackets in ("()", "[]", "{}"):
-            return items[0]
-        return ("set" if "{" in brackets else brackets, *items)
 
     def _function(self, name: str) -> Tree:
         base = self._argument() if name == "log" and self.accept("_") else ("number", "10")
@@ -151,13 +194,13 @@ class _Parser:
             if fraction[0] != "/" or not all(map(_is_whole, fraction[1:])):
                 return ("*", whole, fraction)
             _, numerator, denominator = fraction
-        proper = _is_whole(numerator) and _is_whole(denominator) and int(numerator[1]) < int(denominator[1])
-        if not proper:
+        if not (_is_whole(numerator) and _is_whole(denominator) and int(numerator[1]) < int(denominator[1])):
             raise Unreadable
         return ("+", whole, ("/", numerator, denominator))
 
     def _factor_follows(self) -> bool:
-        return self.next in _FACTORS and not (self.next == "|" and self._between_bars)
+        is_power = self.next == "number" and self._left[-2][0] == "^"  # as in (k-1)3^k
+        return is_power or (self.next in _FACTORS and not (self.next == "|" and self._between_bars))
 
     def _signed(self, operand: Callable[[], Tree]) -> Tree:
         sign = self.accept("+", "-", "±")

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from freshper.envs.grading.grammar import parse
-from freshper.envs.grading.tokens import FUNCTIONS, UNION, Tree, Unreadable
-from freshper.envs.grading.words import split_unit
+from freshper.envs.grading.grammar import FUNCTIONS, UNION, Tree, Unreadable, parse
+from freshper.envs.grading.spelling import plain
+from freshper.envs.grading.words import nouns, split_unit
 
+MAX_ANSWER_LENGTH = 500
 _PIECE = re.compile(
     r"""(?P<grouped> (?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!,?\d))
       | (?P<opener> [(\[]|\\\{) | (?P<closer> [)\]]|\\\})
@@ -17,22 +18,46 @@ _PIECE = re.compile(
 )
 # A sum left undone is no answer, and 2024-01-02 or 3-1 may be no sum.
 _UNDONE_SUM = re.compile(r"[\d ./()+*-]*[\d)] ?[-+*(][\d ./()+*-]*")
+_GROUPS = nouns("pair couple dozen quarter decade century fortnight", "")  # 8 pairs are not 8
 _INFINITY = ("constant", "oo")
 
 
 @lru_cache(maxsize=4096)
-def read(text: str) -> Tree | None:
+def read(text: str, counted: frozenset[str]) -> Tree | None:
     """The meaning of a `plain` text, or None unless every part of it is understood."""
-    parts, separators = _split(text)
+    parts, separators, depth = [""], set[str](), 0
+    for piece in _PIECE.finditer(text):  # Outside brackets, a comma either groups thousands or ends an item.
+        depth += bool(piece["opener"]) - bool(piece["closer"])
+        if piece["separator"] and not depth:
+            parts.append("")
+            separators.add(piece[0].strip(",; ") or ",")
+        else:
+            parts[-1] += piece[0] if depth else piece[0].replace(",", "")
     try:
-        items = [variant for part in parts for variant in _both_signs(_item(part))]
+        trees = [_item(part.strip(), counted) for part in parts]
     except Unreadable:
         return None
+    items: list[Tree] = []
+    for tree in trees:
+        if (count := sum(node[0] == "±" for node in walk(tree))) > 1:
+            return None
+        items += [_with_sign(tree, sign) for sign in "+-"] if count else [tree]
     if len(items) == 1:
         return items[0]
     if any(item[0] == "relation" and item[1] != "=" for item in items):  # Here `or` differs from `and`.
         return ("or" if "or" in separators else "and", *items) if len(separators - {","}) < 2 else None
     return ("list", *items)
+
+
+def with_unit(value: str, prose: str) -> tuple[str, str]:
+    """Move a unit from the start of the prose that follows a value to that value."""
+    if len(value) < MAX_ANSWER_LENGTH and re.match(r" ?(?:\\?%|°|\^ ?\{?\\circ|(?!in\b)[^\W\d])", prose):
+        for end in reversed(list(re.finditer(r"[%°]|\w\b\}?", prose[:40].partition("\n")[0]))):
+            text = f"{value} {prose[: end.end()].strip()}"
+            tree = read(plain(text), _GROUPS)
+            if tree and (tree[-1] if tree[0] == "relation" else tree)[0] == "unit":
+                return text, prose[end.end() :]
+    return value, prose
 
 
 def walk(tree: Tree) -> Iterator[Tree]:
@@ -67,24 +92,13 @@ def as_intervals(tree: Tree) -> Tree | None:
     return ("(["[signs[0] == "≤"] + ")]"[signs[1] == "≤"], sides[0], sides[2])
 
 
-def _split(text: str) -> tuple[list[str], set[str]]:
-    """Outside brackets, a comma either groups thousands or ends an item."""
-    parts, separators, depth = [""], set(), 0
-    for piece in _PIECE.finditer(text):
-        depth += bool(piece["opener"]) - bool(piece["closer"])
-        if piece["separator"] and not depth:
-            parts.append("")
-            separators.add(piece[0].strip(",; ") or ",")
-        else:
-            parts[-1] += piece[0] if depth else piece[0].replace(",", "")
-    return [part.strip() for part in parts], separators
-
-
-def _item(text: str) -> Tree:
-    value, unit = split_unit(text)
+def _item(text: str, counted: frozenset[str]) -> Tree:
+    value, unit = split_unit(text, counted)
     if _UNDONE_SUM.fullmatch(value):
         raise Unreadable
     tree = parse(value)
+    if tree[:2] == ("relation", "=") and tree[2][0] == tree[3][0] == "()" and len(tree[2]) == len(tree[3]):
+        return ("list", *(("relation", "=", *sides) for sides in zip(tree[2][1:], tree[3][1:], strict=True)))
     if not unit:
         return tree
     last = tree[-1] if tree[0] == "relation" else tree
@@ -94,13 +108,6 @@ def _item(text: str) -> Tree:
     if names(last) or in_function or in_sum:
         return parse(text)
     return (*tree[:-1], ("unit", unit, last)) if tree[0] == "relation" else ("unit", unit, tree)
-
-
-def _both_signs(tree: Tree) -> list[Tree]:
-    count = sum(node[0] == "±" for node in walk(tree))
-    if count > 1:
-        raise Unreadable
-    return [_with_sign(tree, sign) for sign in "+-"] if count else [tree]
 
 
 def _with_sign(tree: Tree, sign: str) -> Tree:

@@ -1,6 +1,7 @@
 """The words that may stand around a value: a lead-in before it, and a unit after it."""
 
 import re
+from functools import lru_cache
 
 # English has few words for grammar, doubt and amounts, so they can be listed. None names a thing to count.
 _RESERVED = """
@@ -9,34 +10,33 @@ _RESERVED = """
     and or nor but if unless else than then as so thus yes also too versus vs
     of to in on at by for from with without up down off out over under above below between beyond around
     about near within past before after plus minus times less more fewer most least max min maximum minimum
-    upwards downwards onwards backwards towards afterwards thereabouts tops besides sans
+    upwards downwards onwards backwards towards afterwards thereabouts tops besides sans score
     no not never none nothing nobody neither either any some many few several other others another except
     maybe perhaps sometimes always almost approx circa ish odd guess guesses wrong false incorrect unsure
     negative opposite inverse reciprocal twice thrice double triple quadruple factorial root roots power
     powers square cube mod modulo base sqrt log ln exp sin cos tan abs pi tau infinity point percent permille
-    zero one two three four five six seven eight nine ten eleven twelve twenty thirty forty fifty sixty
-    seventy eighty ninety hundred thousand dozen score gross grand lakh crore myriad mil mn bn kilo mega giga
-    half halves third quarter fourth fifth sixth seventh eighth ninth tenth eleventh twelfth hundredth
-    thousandth
 """
-RESERVED = frozenset(_RESERVED.split())
+AMOUNTS = """
+    zero one two three four five six seven eight nine ten eleven twelve twenty thirty forty fifty sixty
+    seventy eighty ninety hundred thousand grand lakh crore mn bn half halves third fourth fifth sixth
+    seventh eighth ninth tenth eleventh twelfth hundredth thousandth gross myriad mil mega giga
+""".split()  # noqa: SIM905
+RESERVED = frozenset(_RESERVED.split() + AMOUNTS)
 _DERIVED = re.compile(r".{3,}(?:ed|ly|ish|ible|able|fold|teen(?:th)?s?|tieths?)|.*illion(?:th)?s?")
 
 # Each unit's spellings, without their plurals. The first is the one that is compared.
 _SPELLINGS = """
-    % percent pct; ° degree deg; rad radian; $ dollar usd; € euro; £; ¥ yen; cent; unit;
-    mm millimeter millimetre; cm centimeter centimetre; dm decimeter; m meter metre; km kilometer kilometre;
-    inch inches in; ft foot feet; yd yard; mi mile; mph; kph; acre; hectare;
-    mg milligram; g gram; kg kilogram; lb pound; oz ounce; ton;
-    ml mL milliliter millilitre; L liter litre; gal gallon;
-    ms millisecond; s sec second; min minute; h hr hour; day; week; month; yr year;
-    N newton; J joule; kJ; W watt; kW; kWh; V volt; Hz hertz; Pa; kPa; mol mole; eV; cal calorie; kcal;
-    MB; GB; times; points; squares; cubes;
-    person people; child children; man men; woman women; teeth; mice; geese; sheep; fish; deer
+    % percent pct; ° degree deg 度; rad radian; $ dollar usd; € euro; £; ¥ yen yuan 元; rupee; cent; unit 个;
+    mm millimeter millimetre 毫米; cm centimeter centimetre 厘米; dm decimeter 分米; m meter metre 米; acre;
+    km kilometer kilometre 千米 公里; inch inches in; ft foot feet; yd yard; mi mile; mph; kph; hectare;
+    mg milligram; g gram 克; kg kilogram kilo 千克; lb pound; oz ounce; ton 吨; tonne; tsp teaspoon; quart;
+    ml mL milliliter millilitre 毫升; L liter litre 升; gal gallon; cup; tbsp tablespoon; MB; GB; byte; pint;
+    ms millisecond; s sec second 秒; min minute 分钟; h hr hour 小时; day 天; week; month; yr year 年; ohm;
+    N newton; J joule; kJ; W watt; kW; kWh; V volt; Hz hertz; Pa; kPa; mol mole; eV; cal calorie; kcal
 """
 _UNITS = {spelling: unit.split()[0] for unit in _SPELLINGS.split(";") for spelling in unit.split()}
 _UNIT = re.compile(
-    r"(?:(?P<power>square|sq\.?|cubic) )?(?P<name>[%°$€£¥]|[A-Za-z]+(?: [a-z]+)??)"
+    r"(?:(?P<square>square |sq\.? |平方)|(?P<cubic>cubic |立方))?(?P<name>[%°$€£¥]|[^\W\d]+(?: [a-z]+)??)"
     r"(?: ?\^ ?\{?(?P<exponent>[23])\}?)?"
 )
 _RATE = re.compile(r" ?/ ?| (?:per|an?|each|every) ")
@@ -45,7 +45,7 @@ _AFTERTHOUGHT = re.compile(r" (?:in (?:total|all)|total|altogether|left|remainin
 _SUBJECT = (
     "the|my|our|its|his|her|their|it|that|this|there|he|she|they|we|final|correct|total|answers?|result|"
     "solutions?|value|number|sum|product|amount|cost|price|profit|area|perimeter|volume|length|width|height|"
-    "radius|distance|speed|time|probability|measure|angle|of|(?-i:[a-z]|(?!NOT?)[A-Z]{1,3})"
+    "radius|distance|speed|time|probability|measure|angle|option|choice|of|(?-i:[a-z]|(?!NOT?)[A-Z]{1,3})"
 )
 _LEAD_IN = re.compile(
     r"(?:(?:so|thus|hence|therefore|finally)\b,? ?)?"
@@ -65,47 +65,60 @@ def without_lead_in(text: str) -> str:
     return text[lead_in.end() :] if re.fullmatch(_SUBJECT, name) or not _is_reserved(name) else text
 
 
-def split_unit(text: str) -> tuple[str, str]:
+@lru_cache(maxsize=4096)
+def nouns(question: str, reference: str) -> frozenset[str]:
+    """The words that may follow a number as what it counts: the question's, and the reference's plurals."""
+    words = re.findall(r"(?<![\\\w])[^\W\d]{3,}", question.lower())
+    words += re.findall(r"\b[a-z]{2,}[^siu\W]s\b|(?<= \()[a-z]{4,}(?=\))", reference.lower())
+    return frozenset(_stem(word) for word in words if not (_is_reserved(word) or is_product(word)))
+
+
+def split_unit(text: str, counted: frozenset[str]) -> tuple[str, str]:
     """The value and its unit, in the unit's one spelling. The unit is empty unless all of it is known."""
     currency = ""
     if priced := re.fullmatch(r"((?:\w ?= ?)?-?) ?([$€£¥]) ?(.*)", text):
         text, currency = priced[1] + priced[3], priced[2]
-    text = _AFTERTHOUGHT.sub("", text)
-    for start in re.finditer(r"(?:(?<=[\d})])|(?<=pi)(?![a-z])) ?(?=[%°$€£¥/A-Za-z])", text):
+    text = re.sub(r"(?<=[\d}]) \(([^\d()]{2,})\)$", r" \1", _AFTERTHOUGHT.sub("", text))  # 3 (cats)
+    for start in re.finditer(r"(?:(?<=[\d})])|(?<=pi)(?![a-z])) ?(?=[%°$€£¥/]|[^\W\d_])", text):
         value, rest = text[: start.start()], text[start.end() :]
         if not start[0] and re.match(r"[A-Za-z]\b", rest):  # 2m is a product, and 2 m a length.
             continue
         if currency and _RATE.match(" " + rest):
             rest = f"{currency} {rest}"
-        units = [_unit(part, single=value == "1") for part in _RATE.split(rest)]
+        units = [_unit(part, counted) for part in _RATE.split(rest)]
         if all(units) and units[0].startswith(currency):
             return value, "/".join(units)
     return text, currency
 
 
-def same_unit(one: str, other: str) -> bool:
-    """Either may be left out, and so may the rate of a price."""
-    short, long = sorted((one, other), key=len)
-    return short in ("", long) or (short in "$€£¥" and long.startswith(f"{short}/"))
-
-
-def _unit(text: str, single: bool) -> str:
-    """A listed unit, or a noun that counts things: a plural, or after 1 any word that is not reserved."""
+def _unit(text: str, counted: frozenset[str]) -> str:
+    """A listed unit, or one of the `counted` nouns."""
     if (portion := re.fullmatch("(.+) of ([a-z]+)", text)) and not _is_reserved(portion[2]):  # cups of flour
-        return _unit(portion[1], single)
+        return _unit(portion[1], counted)
     if scale := re.fullmatch(r"(?:°|degrees) ?([CF])(?:elsius|ahrenheit)?", text):
         return f"°{scale[1]}"
     if not (unit := _UNIT.fullmatch(text.replace("per cent", "percent"))):
         return ""
-    name, exponent = unit["name"], unit["exponent"] or {"s": "2", "c": "3"}.get((unit["power"] or " ")[0])
+    name, exponent = unit["name"], unit["exponent"] or (unit["square"] and "2") or (unit["cubic"] and "3")
     word = name.lower() if len(name) > 2 else name
     stem = word.removesuffix("s") if len(word) > 2 else word
     if known := _UNITS.get(word) or _UNITS.get(stem):
         return f"{known}^{exponent}" if exponent else known
-    counts = len(word) > 3 and (single or re.search("[^siu]s$", word))
-    return stem if counts and not exponent and not any(map(_is_reserved, word.split())) else ""
+    stems = ["" if _is_reserved(part) else _stem(part) for part in word.split()]
+    return " ".join(stems) if counted.issuperset(stems) and not exponent else ""
+
+
+def is_product(letters: str) -> bool:
+    """Letters side by side are a product only where they can hardly be a word."""
+    unwordly = len(letters) == 2 or list(letters) == sorted(letters) or not re.search("[aeiou]", letters)
+    return len(letters) <= 3 and unwordly and letters.lower() not in RESERVED
+
+
+def _stem(word: str) -> str:
+    return re.sub("(?<=..)(?:ie|y|e)?s?$", "", word)
 
 
 def _is_reserved(word: str) -> bool:
     forms = {word, word.removesuffix("s"), word.removesuffix("es"), re.sub("ies$", "y", word)}
-    return len(word) < 2 or bool(forms & RESERVED or _DERIVED.fullmatch(word))
+    is_listed = bool(forms & RESERVED) and not re.fullmatch("times|points|squares|cubes|roots|logs", word)
+    return len(word) < 2 or is_listed or bool(_DERIVED.fullmatch(word))

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import faiss
+import numpy as np
 from rich.console import Console
 from rich.progress import track
 
@@ -20,6 +21,7 @@ from freshper.errors import UserError
 
 INDEX = "index.faiss"
 PASSAGES_AT_ONCE = 512
+PASSAGES_CHECKED = 16
 
 # Below its default threshold FAISS scans the whole index once per query, not once per batch.
 faiss.cvar.distance_compute_blas_threshold = 4096
@@ -47,11 +49,25 @@ class E5Retriever:
         return [[self.corpus[row] for row in rows if row >= 0] for rows in found]
 
     def prepare(self) -> dict[str, str]:
+        self._check_vectors()
         return {
             "corpus": self.corpus.fingerprint,
             "encoder": self.encoder.fingerprint,
             "index": digest(self.path),
         }
+
+    def _check_vectors(self) -> None:
+        """Most of a few passages, encoded anew, must lie nearer their own vector than those of the others."""
+        if not isinstance(self.index, faiss.IndexFlat):  # the other kinds may not give a vector back
+            return
+        rows = np.unique(np.linspace(0, len(self.corpus) - 1, PASSAGES_CHECKED, dtype=np.int64))
+        encoded = self.encoder.encode("passage", [self.corpus[int(row)].contents for row in rows])
+        likeness = encoded @ self.index.reconstruct_batch(rows).T
+        if np.mean(likeness.diagonal() >= likeness.max(axis=1) - 1e-4) <= 0.5:
+            raise UserError(
+                f"retriever.index: the vectors of {self.path} are not those that this model gives these "
+                "passages in this order. Give the model and the corpus that built it, or set index to null."
+            )
 
     def _index_file(self, source: Path | HubParts | None) -> Path:
         if isinstance(source, Path):

@@ -14,7 +14,6 @@ from freshper.envs.data.layout import QUESTION, Layout
 from freshper.envs.maths import Maths, MathsRules
 from freshper.envs.tasks.rewards import Attempt, Reward, Score
 from freshper.errors import UserError
-from freshper.own_code import code_fingerprint
 from freshper.schema import listed
 
 _PROMPT_FIRST = tuple(dict.fromkeys(["prompt", *QUESTION]))  # as verl and TRL read a row
@@ -88,13 +87,10 @@ class DataTask(Maths):
         return any(function.takes_lists for function in self.rules.functions)
 
     def prepare(self) -> dict[str, str]:
-        fingerprints = super().prepare()
-        for number, function in enumerate(self.rules.functions, 1):
-            for problem in self._splits.all_problems():
+        for function in self.rules.functions:
+            for problem in self.data.rows:
                 function.check_row(problem)
-            name = "reward" if number == 1 else f"reward_{number}"
-            fingerprints |= code_fingerprint(function.module, name)
-        return fingerprints
+        return super().prepare()
 
     def start(self, seed: int, split: Split) -> Observation:
         self._scored = None

@@ -13,7 +13,7 @@ from typing import Any, Self, get_args
 from pydantic import Field, JsonValue, TypeAdapter, ValidationError, field_validator, model_validator
 
 from freshper.envs.base import Env, Observation, Rules, Split, Step, split_of
-from freshper.envs.grading import answers
+from freshper.envs.grading import last_answer
 from freshper.envs.sharing import one_at_a_time
 from freshper.envs.tasks.gym_scoring import TASKS, VERSION, is_right
 from freshper.errors import UserError, choose, complaint, unknown
@@ -59,8 +59,8 @@ class ReasoningGym(Env[GymRules]):
         return Observation(self.entry["question"], system=self.rules.system_prompt or "")
 
     def act(self, reply: str) -> Step:
-        task, given = self.rules.reasoning_gym, answers(reply)
-        right = bool(given) and is_right(task, _dataset(*self.rules.key), self.entry, given[-1])
+        task, given = self.rules.reasoning_gym, last_answer(reply)
+        right = given is not None and is_right(task, _dataset(*self.rules.key), self.entry, given)
         return Step(Observation(""), float(right), terminated=True, success=right, valid=bool(given))
 
     def solve(self) -> str:

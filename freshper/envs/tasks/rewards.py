@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import threading
-import traceback
 from collections.abc import Awaitable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from freshper.envs import checks
 from freshper.envs.data import Problem
 from freshper.envs.sharing import Relay, one_at_a_time
 from freshper.errors import UserError
+from freshper.exits import CURE, place_of
 from freshper.plugins import imported
 
 _VERL = ("data_source", "solution_str", "ground_truth", "extra_info")
@@ -74,11 +74,6 @@ class Reward:
             raise UserError(f"'{path}' needs {', '.join(sorted(missing))}. Give it under reward_kwargs")
 
     @property
-    def module(self) -> object:
-        """The one that the path names. Its source also covers a function that it only imports or wraps."""
-        return imported(self.path.partition(":")[0] if ":" in self.path else self.path.rpartition(".")[0])
-
-    @property
     def is_trl(self) -> bool:
         return self._form is _TRL
 
@@ -99,8 +94,6 @@ class Reward:
                 f"{problem.place}: {self.path} needs '{min(missing)}', which is not among "
                 f"{', '.join(problem.row or ()):.200}. Add that column, or give it under reward_kwargs."
             )
-        if self.takes_ground_truth and problem.ground_truth is None:
-            raise UserError(f"{problem.place}: the ground truth is empty. Fill it in, or delete the row.")
 
     def __call__(self, attempts: Sequence[Attempt]) -> list[Score]:
         if not self.takes_lists:
@@ -149,19 +142,27 @@ class Reward:
         try:
             result = self.function(**keywords)
             return _awaited(result) if inspect.isawaitable(result) else result
-        except Exception as error:  # The user's code may raise anything. A reward of 0 would hide it.
-            frames = traceback.extract_tb(error.__traceback__)
-            own = getattr(getattr(self.function, "__code__", None), "co_filename", None)
-            last = next((frame for frame in reversed(frames) if frame.filename == own), frames[-1])
+        # The user's code may raise anything. A reward of 0 would hide it.
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            raise UserError(self._failure(error, attempts)) from error
+
+    def _failure(self, error: BaseException, attempts: Sequence[Attempt]) -> str:
+        is_exit, place = isinstance(error, SystemExit), place_of(error)
+        deed = f"called exit({error!s:.300})" if is_exit else f"raised {type(error).__name__}: {error!s:.300}"
+        sentences = [
+            f"reward: {self.path} {deed}, at {place}." if place else f"reward: {self.path} {deed}.",
+            f"It was given {len(attempts)} of the replies, the first being {attempts[0].reply!r:.200} to "
+            f"{attempts[0].problem.place}.",
+            CURE if is_exit else "Make it score every reply.",
+        ]
+        if self.is_trl:
             form = "text" if isinstance(attempts[0].prompt, str) else "lists of messages"
-            raise UserError(
-                f"reward: {self.path} raised {type(error).__name__}: {error!s:.300}, at {last.filename}, "
-                f"line {last.lineno}. It was given {len(attempts)} of the replies, the first being "
-                f"{attempts[0].reply!r:.200} to {attempts[0].problem.place}. Make it score every reply."
-                + f" The completions were {form}; the key conversational chooses." * self.is_trl
-                + " If it cannot run in several threads, as when it uses signals, set env_threads=1."
-                * (threading.current_thread() is not threading.main_thread())
-            ) from error
+            sentences.append(f"The completions were {form}; the key conversational chooses.")
+        if threading.current_thread() is not threading.main_thread():
+            sentences.append(
+                "If it cannot run in several threads, as when it uses signals, set env_threads=1."
+            )
+        return " ".join(sentences)
 
     def _score(self, result: object) -> Score:
         if self.is_trl and result is None:
@@ -190,7 +191,7 @@ def _for_verl_batch(attempts: Sequence[Attempt]) -> dict[str, Any]:
 def _measures(figures: Mapping[Any, Any]) -> dict[str, float]:
     """Those that are numbers. verl's functions also return text, such as the answer that they found."""
     return {
-        "reward_" * bool(checks.OUR_MEASURES.fullmatch(str(name))) + str(name): float(figure)
+        f"reward_{name}" if checks.OUR_MEASURES.fullmatch(str(name)) else str(name): float(figure)
         for name, figure in figures.items()
         if checks.is_number(figure)
     }
@@ -199,12 +200,21 @@ def _measures(figures: Mapping[Any, Any]) -> dict[str, float]:
 def _awaited(result: Awaitable[Any]) -> Any:
     """Whichever thread runs the loop also runs the calls of the others."""
 
-    async def call() -> Any:
-        return await result
+    async def call() -> tuple[Any, BaseException | None]:
+        try:
+            return await result, None
+        # A future would swap a time-out for a copy without its traceback, and an exit would stop the loop.
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            return None, error
 
     loop = _event_loop()
     future = asyncio.run_coroutine_threadsafe(call(), loop)
-    return _relay.result(future, lambda: loop.run_until_complete(asyncio.wrap_future(future, loop=loop)))
+    value, error = _relay.result(
+        future, lambda: loop.run_until_complete(asyncio.wrap_future(future, loop=loop))
+    )
+    if error is not None:
+        raise error
+    return value
 
 
 @one_at_a_time

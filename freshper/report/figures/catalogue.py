@@ -16,6 +16,7 @@ from freshper.report.figures.staleness import staleness_page
 from freshper.report.figures.sweeps import NAMED_BY_THE_SWEEP, sweep_pages
 from freshper.report.leaderboard.rankings import Board
 from freshper.report.study import Setting
+from freshper.report.tables.latex import is_figure
 
 FIGURES: dict[str, Callable[[Sequence[Setting]], Page]] = {
     "gains": gains_page,
@@ -60,7 +61,7 @@ def write_figures(
 
 
 def write_pages(pages: Mapping[str, Page], folder: Path) -> dict[Path, Page]:
-    """An earlier copy of a page that has nothing to show is removed."""
+    """An earlier copy of a page that has nothing to show is removed, but no file of the user's."""
     drawn = {}
     for name, page in pages.items():
         png = folder / f"{name}.png"
@@ -68,7 +69,12 @@ def write_pages(pages: Mapping[str, Page], folder: Path) -> dict[Path, Page]:
             title = page.title or TITLES.get(name) or name.replace("_", " ").capitalize()
             drawn[png] = replace(page, title=title)
             save_figure(drawn[png], png)
-        else:
+        elif _was_drawn_by_us(png):
             for suffix in (".png", ".pdf", ".tex"):
                 png.with_suffix(suffix).unlink(missing_ok=True)
     return drawn
+
+
+def _was_drawn_by_us(png: Path) -> bool:
+    caption = png.with_suffix(".tex")
+    return caption.is_file() and is_figure(caption.read_text(encoding="utf-8", errors="replace"), png.stem)

@@ -14,6 +14,11 @@ def common_budget(arms: Iterable[Arm], effort: Effort) -> float:
     return min(float(effort.by_seed(arm)[:, -1].min()) for arm in arms)
 
 
+def budget_of(setting: Setting, effort: Effort) -> float:
+    """The one at which the leaderboard reads the setting's arms."""
+    return common_budget((arm for arm in setting.arms if arm.curves and effort.is_recorded(arm)), effort)
+
+
 def at_budget(arm: Arm, metric: str, effort: Effort, budget: float) -> dict[int, float]:
     """By seed: the value on the line between the two evaluations around `budget`."""
     runs = zip(arm.curves, effort.by_seed(arm), arm.values(metric, arm.curves), strict=True)

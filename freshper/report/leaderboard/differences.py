@@ -7,8 +7,8 @@ import numpy as np
 
 from freshper.errors import UserError
 from freshper.report.arm import Arm
-from freshper.report.effort import Effort
-from freshper.report.leaderboard.budget import at_budget, common_budget, sets_of_settings
+from freshper.report.effort import EFFORTS
+from freshper.report.leaderboard.budget import at_budget, budget_of, common_budget, sets_of_settings
 from freshper.report.leaderboard.entrants import find_arm
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, shared_seeds, weighted_sum
 from freshper.report.study import Setting
@@ -28,6 +28,12 @@ class Pair(NamedTuple):
             return "both names mean the same arm, so add a value, as in 'freshper tau=10'"
         return "" if shared_seeds(self.arm, self.other) else "they have finished no seed in common"
 
+    def budget(self, equal: str) -> float:
+        """On an axis that has a leaderboard it is that table's, so that the two give one number."""
+        if equal in ("episodes", "compute", "total_compute") and EFFORTS[equal].is_recorded(self.arm):
+            return budget_of(self.setting, EFFORTS[equal])
+        return common_budget([self.arm, self.other], EFFORTS[equal])
+
 
 class Difference(NamedTuple):
     """`arm` minus `other`. `low` and `high` bound its 95% interval, and are None below three seeds."""
@@ -42,13 +48,14 @@ class Difference(NamedTuple):
     high: float | None
 
 
-def difference(pairs: Sequence[Pair], effort: Effort) -> Difference:
+def difference(pairs: Sequence[Pair], equal: str) -> Difference:
     """Over several settings it is in success, which has one scale, and each has the same weight."""
     first = pairs[0].setting
     metric = "success" if pairs[1:] else first.spec.metric
     samples = []
-    for _, *arms in pairs:
-        ours, theirs = (at_budget(arm, metric, effort, common_budget(arms, effort)) for arm in arms)
+    for pair in pairs:
+        arms = pair.arm, pair.other
+        ours, theirs = (at_budget(arm, metric, EFFORTS[equal], pair.budget(equal)) for arm in arms)
         samples.append(np.array([ours[seed] - theirs[seed] for seed in shared_seeds(*arms)]))
     total = weighted_sum(samples, [1 / len(samples)] * len(samples))
     low, high = (None if total.margin is None else total.mean + side * total.margin for side in (-1, 1))
@@ -71,7 +78,7 @@ def find_pairs(settings: Sequence[Setting], arm: str, other: str) -> list[Pair]:
     return pairs
 
 
-def differences(pairs: Sequence[Pair], effort: Effort) -> list[Difference]:
+def differences(pairs: Sequence[Pair], equal: str) -> list[Difference]:
     """In each setting and, last, over them all. Settings with too few seeds count only if all are such."""
     pairs = [pair for pair in pairs if not pair.obstacle]
     pooled = [
@@ -79,4 +86,4 @@ def differences(pairs: Sequence[Pair], effort: Effort) -> list[Difference]:
     ] or pairs
     sets = sets_of_settings([pair.setting for pair in pooled], [range(len(pooled))])
     groups = [[pair] for pair in pairs] + [[pooled[place] for place in own] for own in reversed(sets)]
-    return [difference(group, effort) for group in groups]
+    return [difference(group, equal) for group in groups]

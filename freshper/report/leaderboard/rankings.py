@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshper.report.arm import Arm
-from freshper.report.effort import EFFORTS, Effort
+from freshper.report.effort import EFFORTS, Effort, effort_for
 from freshper.report.leaderboard.budget import at_budget, common_budget, sets_of_settings
 from freshper.report.leaderboard.entrants import Entrant, Lineup
 from freshper.report.leaderboard.ranks import beats, rank_ranges, tie_letters
@@ -91,15 +91,12 @@ class Board(NamedTuple):
 
 
 def leaderboards(lineups: Sequence[Lineup]) -> list[Board]:
-    """At equal episodes, and at equal compute by the finest measure that every run recorded.
-
-    There are none until some setting has two arms with a finished run.
-    """
+    """At equal episodes, and at equal compute. There are none until some setting has two finished arms."""
     if all(len(lineup.entrants) < 2 for lineup in lineups):
         return []
     arms = [entrant.arm for lineup in lineups for entrant in lineup.entrants]
-    recorded = [name for name in ("total_compute", "compute") if all(map(EFFORTS[name].is_recorded, arms))]
-    return [board(lineups, equal) for equal in ("episodes", *recorded[:1])]
+    names = ("episodes", effort_for([lineup.setting for lineup in lineups], "compute"))
+    return [board(lineups, name) for name in names if all(map(EFFORTS[name].is_recorded, arms))]
 
 
 def board(lineups: Sequence[Lineup], equal: str) -> Board:

@@ -22,6 +22,7 @@ from freshper.report.study import REHEARSAL, Setting
 from freshper.report.tables import claims
 from freshper.report.tables.leaderboard import notes
 from freshper.report.tables.markup import Table
+from freshper.report.tables.warned import study_warnings
 
 SCREEN_PIXELS_PER_DOT = 0.7
 
@@ -62,6 +63,7 @@ def write_page(
         planned=sum(arm.planned_seeds for arm in arms),
         commits=sorted(set().union(*(arm.commits for arm in arms))),
         rehearsal=REHEARSAL * settings[0].is_rehearsal,
+        warnings=study_warnings(settings),
         difference_in_scale=DIFFERENCE_IN_SCALE,
         assessments=assessments,
         tally=Counter(one.verdict for one in assessments),

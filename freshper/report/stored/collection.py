@@ -1,28 +1,52 @@
 """Gathers a study's runs into `runs.csv`, `curves.csv`, `staleness.csv` and `samples.jsonl`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from freshper.report.stored.csv_files import write_csv
 from freshper.report.stored.records import FORMAT, SPARSE_COLUMNS, DriftRecord, Point, R, Record, Run
 from freshper.report.stored.run_files import StoredRun, read_runs, swept_values
 from freshper.report.stored.samples import exhibited, write_samples
+from freshper.runs.cures import Cures
+from freshper.runs.identity import Conflict, Member, check_together
 from freshper.swept import splits_a_setting
+from freshper.tuning.records import gather
 
 
 def collect(study_folder: Path) -> None:
     """Gather the runs under `study_folder/runs/` into the few small files that `draw` reads.
 
     `runs.csv` lists every planned run. `curves.csv`, `staleness.csv` and `samples.jsonl` hold what the
-    finished ones measured. A damaged run raises `UserError`, which names its file.
+    finished ones measured. A damaged run, or two that cannot be compared, raise `UserError`.
 
     Example:
         collect(Path("results/quick"))
         curves = pandas.read_csv("results/quick/curves.csv")
         print(curves.groupby(["env", "arm", "iteration"]).success.mean())
     """
-    write_study(study_folder, list(read_runs(study_folder).values()))
+    stored = list(read_runs(study_folder).values())
+    check_runs(study_folder, stored, partial(cure_within, study_folder))
+    write_study(study_folder, stored)
+
+
+def cure_within(study_folder: Path, found: list[Conflict]) -> str:
+    cures = Cures.of_study(study_folder).text(found)
+    return f"{cures}\nTo keep both kinds of run, move one out of {study_folder}."
+
+
+def check_runs(folder: Path, stored: Iterable[StoredRun], cure: Callable[[list[Conflict]], str]) -> None:
+    """The finished runs, and the trials that chose their values if `folder` records any."""
+    members = []
+    for one in stored:
+        if (run := one.run).is_complete:
+            values = sorted((key, value) for key, value in run.swept.items() if splits_a_setting(key))
+            members.append(Member(run.run_name, (run.env, *values), run.arm, one.identity))
+    for search in gather(folder):
+        if search.winner:
+            members.append(Member(f"the trials of {search.name}", search.name, search.arm, search.made_with))
+    check_together(members, cure)
 
 
 def write_study(folder: Path, stored: Sequence[StoredRun]) -> None:

@@ -16,6 +16,7 @@ from freshper.report.stored.records import TRIALS, DriftRecord, Point, R, Run, S
 from freshper.report.stored.samples import read_samples
 from freshper.report.study import Setting
 from freshper.report.values import Values, value_order
+from freshper.runs.identity import EVERYTHING, Identity, Incomparable, Member, conflicts
 from freshper.swept import splits_a_setting
 
 SETTING_ORDER = (
@@ -119,6 +120,7 @@ def _arm(runs: list[Run], records: Records, styles: dict[str, MethodStyle], is_t
         evaluated_at=next((run.evaluated_at for run in runs if run.evaluated_at is not None), None),
         accepted_changes=[run.accepted_changes.splitlines() for run in runs if run.accepted_changes],
         is_second_search=is_tuned and TRIALS in swept,
+        warnings=[line for run in runs for line in (run.warnings or "").splitlines()],
     )
 
 
@@ -152,18 +154,16 @@ def _how_evaluated(run: Run) -> dict[str, object]:
 
 
 def _check_comparable(runs: list[Run], curves: dict[str, list[Point]], folder: Path) -> None:
+    """By what the CSV files hold, which may be all that there is. `collect` has compared the rest."""
     arm_keys = {key for run in runs for key in _arm_values(run)}
-    first_seen: dict[str, tuple[str, object]] = {}
+    first: dict[str, Member] = {}
     for run in runs:
         facts = run.model_dump(include=set(SHARED_BY_A_SETTING) - arm_keys, exclude_none=True)
         facts |= _how_evaluated(run)
         if run.is_complete:
             facts["the fingerprint of their start weights and data"] = run.inputs
             facts["evaluated iterations"] = [point.iteration for point in curves[run.run_name]]
-        for key, value in facts.items():
-            other, expected = first_seen.setdefault(key, (run.run_name, value))
-            if value != expected:
-                raise UserError(
-                    f"{folder}: '{other}' and '{run.run_name}' cannot be compared, since they differ in "
-                    f"{key}: {expected} and {value}. Move one kind of run to a study of its own."
-                )
+        member = Member(run.run_name, run.env, run.arm, Identity(keys=facts))
+        for other in {(one := first.setdefault(key, member)).name: one for key in facts}.values():
+            if found := conflicts(other.identity, member.identity, EVERYTHING):
+                raise Incomparable(other, member, found, f"Move one kind of run out of {folder}.")

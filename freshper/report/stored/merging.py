@@ -1,12 +1,14 @@
 """Adds a study's runs to a folder that holds earlier ones without their run folders."""
 
+import shlex
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from freshper.errors import UserError
-from freshper.report.stored.collection import renamed, write_study
+from freshper.report.stored.collection import check_runs, cure_within, renamed, write_study
 from freshper.report.stored.csv_files import compress_csv, compressed
 from freshper.report.stored.loading import read_records
 from freshper.report.stored.origins import (
@@ -19,7 +21,9 @@ from freshper.report.stored.origins import (
     unpack_specs,
     write_origins,
 )
-from freshper.report.stored.run_files import StoredRun, parse_spec, planned_run, read_runs
+from freshper.report.stored.run_files import StoredRun, inputs_digest, parse_spec, planned_run, read_runs
+from freshper.runs.cures import REASON, Cures
+from freshper.runs.identity import Conflict, Identity
 
 
 class Merged(NamedTuple):
@@ -36,6 +40,7 @@ def merge(study_folder: Path, target: Path, *, episodes: bool, compress: bool = 
     begun = {folder.parent.parent for folder, one in local.items() if one.run.is_complete}
     if not begun:
         raise UserError(f"{study_folder} has no finished run. See `freshper status {study_folder}`.")
+    check_runs(study_folder, local.values(), partial(cure_within, study_folder))
     is_published = any((target / name).exists() for name in ("runs.csv", "curves.csv", FILE))
     merged, origins = _read_merged(target) if is_published else ({}, {})
     added = 0
@@ -46,7 +51,8 @@ def merge(study_folder: Path, target: Path, *, episodes: bool, compress: bool = 
         elif folder.parent.parent in begun:
             merged[one.run.run_name] = one
             added += one.run.is_complete
-            origins[one.run.run_name] = origin_of(folder, is_complete=one.run.is_complete)
+            origins[one.run.run_name] = origin_of(folder, one)
+    check_runs(target, merged.values(), partial(_cure, study_folder))
     if not episodes:
         for name in merged.keys() & {one.run.run_name for one in local.values()}:
             merged[name] = replace(merged[name], samples=[])
@@ -59,6 +65,18 @@ def merge(study_folder: Path, target: Path, *, episodes: bool, compress: bool = 
     unpack_specs(target)
     finished = sum(one.run.is_complete for one in merged.values())
     return Merged(added, finished, len(merged) - finished)
+
+
+def _cure(study_folder: Path, found: list[Conflict]) -> str:
+    cure = (
+        "A published run is never replaced. To publish both versions, give your class or the study another "
+        f"name. To add to the published one, put back what it was made with, which its {FILE} records, "
+        f"and run:\n  {Cures.of_study(study_folder).retrain}"
+    )
+    if all(conflict.versions for conflict in found):
+        accept = shlex.join(["freshper", "publish", str(study_folder), "--accept", REASON])
+        cure += f"\nOr, if the change cannot alter any result, give your reason:\n  {accept}"
+    return cure
 
 
 def _read_merged(target: Path) -> tuple[dict[str, StoredRun], dict[str, RunOrigin]]:
@@ -75,8 +93,14 @@ def _read_merged(target: Path) -> tuple[dict[str, StoredRun], dict[str, RunOrigi
         [run], name = renamed([listed], swept), listed.run_name
         if run.run_name not in specs:
             raise UserError(f"{target / FILE} lacks the spec of '{name}'. {RESTORE}")
+        spec, provenance = specs[run.run_name], origins[run.run_name].provenance
+        identity = Identity(keys=spec)
+        if provenance:
+            identity = Identity.recorded(provenance, spec, f"{target / FILE}, '{name}'", RESTORE)
+            run = run.model_copy(update={"inputs": inputs_digest(identity)})
         stored[run.run_name] = StoredRun(
-            specs[run.run_name],
+            spec,
+            identity,
             run,
             renamed(records.curves[name], swept),
             renamed(records.drifts[name], swept),

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from freshper.errors import UserError, check_format
 from freshper.io import parse_mapping, write_text
+from freshper.report.stored.run_files import StoredRun
 
 FORMAT = 1
 FILE = "provenance.json"
@@ -25,9 +26,13 @@ class RunOrigin(NamedTuple):
         return study / SPECS / f"{self.name}.yaml"
 
 
-def origin_of(run_folder: Path, *, is_complete: bool) -> RunOrigin:
+def origin_of(run_folder: Path, stored: StoredRun) -> RunOrigin:
+    """An environment or a reward may hold answers or keys to a service, so its text stays at home."""
     path = run_folder / "provenance.json"
-    provenance = _read(path) if is_complete and path.exists() else None
+    provenance = _read(path) if stored.run.is_complete and path.exists() else None
+    if provenance and provenance["format"] > 1:
+        parts = [str(stored.spec.get(key)) for key in ("method", "backbone", "loss")]
+        provenance |= stored.identity.without_text(but=parts).model_dump()
     spec = (run_folder / "spec.yaml").read_text(encoding="utf-8")
     return RunOrigin("/".join(run_folder.parts[-3:]), spec, provenance)
 

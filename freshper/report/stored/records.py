@@ -25,7 +25,7 @@ STOPWATCHES = ("time_learner_idle", "time_sampler_idle", "time_sampler_busy")
 """`metrics.jsonl` has each iteration's seconds, and `curves.csv` their running totals."""
 SPARSE_COLUMNS = (
     *("temperature", "eval_temperature", "eval_samples"),
-    *("test_sets", "test_sets_digest", "accepted_changes"),
+    *("test_sets", "test_sets_digest", "accepted_changes", "warnings"),
     *("lag", "samplers", "ranks"),
     *("tokens_scored", "episodes_replayed", *STOPWATCHES),
 )
@@ -108,6 +108,8 @@ class Run(Record):
     test_sets_digest: str | None = None
     accepted_changes: str | None = None
     """The reason for each change of code that the user accepted, one on a line."""
+    warnings: str | None = None
+    """What the run warned of, one on a line."""
     # Empty for the defaults: no lag, no ranks that only sample, and one process.
     lag: Annotated[int, Field(ge=0)] | None = None
     samplers: Annotated[int, Field(ge=0)] | None = None

@@ -13,6 +13,7 @@ from typing import Any
 
 import yaml
 
+from freshper.alarms import read_warnings
 from freshper.errors import UserError, check_format
 from freshper.io import RETRAIN, json_rows, parse_mapping
 from freshper.report.stored.records import (
@@ -27,6 +28,8 @@ from freshper.report.stored.records import (
     parse,
 )
 from freshper.report.stored.samples import EPISODES, abridged, exhibited
+from freshper.runs import identity
+from freshper.runs.identity import MODEL_FILES, Identity
 from freshper.swept import value_at, value_text
 
 LABELS = ("title", "metric", "figure", "default_tau")
@@ -42,7 +45,7 @@ COUNTS = (
 )
 PROGRESS = {name: name for name in (*COUNTS, *STOPWATCHES, "train_seconds")} | {"seconds": "time_total"}
 EVALUATION = {"success": "eval_success", "score": "eval_score", "problems": "eval_problems"}
-NEWEST_FORMATS = {"spec": 3, "result": 1, "provenance": 1, "staleness": 1, "episode": 1}
+NEWEST_FORMATS = {"spec": 3, "result": 1, "provenance": identity.FORMAT, "staleness": 1, "episode": 1}
 ADDED_SINCE_FORMAT_1 = {
     **{"swept": {}, "backbone": "reinforce", "gae_lambda": 0.95, "value_loss": 0.05, "final_alpha": None},
     **{"td_steps": 1, "replay_ratio": 3.0, "positive_bias": 0.0},
@@ -53,7 +56,7 @@ ADDED_SINCE_FORMAT_1 = {
     **{"keep_iterations": [], "keep_best": False, "lr_schedule": "cosine"},
     **{"accept_code_change": None, "stop_patience": 20.0},
     **{"problem_pool": None, "equal_episodes": False, "env_threads": 1, "lag": 0, "samplers": 0},
-    **{"sampler_timeout": 3600.0, "blas": "torch"},
+    **{"sampler_timeout": 3600.0, "blas": "torch", "fast_kernels": True},
     **{"ratio_clip_high": None, "dual_clip": None, "scale_rewards": True, "scale_epsilon": 0.0},
 }
 """A run that finished before a key existed behaved as its default does."""
@@ -64,6 +67,7 @@ class StoredRun:
     """Its records name only the swept keys of its own spec, so they do not depend on the runs beside it."""
 
     spec: dict[str, Any]
+    identity: Identity
     run: Run
     points: list[Point]
     drifts: list[DriftRecord]
@@ -78,14 +82,15 @@ def read_runs(study_folder: Path) -> dict[Path, StoredRun]:
             f"{study_folder} has no runs/ENV/ARM/seedN/spec.yaml. "
             "Name a study's folder, such as results/quick, once the study has been started."
         )
-    runs = {
-        folder: planned_run(spec, folder / "spec.yaml", {"state": _state(folder)} | _origin(folder))
-        for folder, spec in specs.items()
-    }
+    runs, identities = {}, {}
+    for folder, spec in specs.items():
+        identities[folder], origin = _origin(folder, spec)
+        runs[folder] = planned_run(spec, folder / "spec.yaml", {"state": _state(folder)} | origin)
     shown = exhibited(run for folder, run in runs.items() if (folder / "episodes/final.jsonl").exists())
     return {
         folder: StoredRun(
             specs[folder],
+            identities[folder],
             run,
             _read_curve(folder / "metrics.jsonl", run) if run.is_complete else [],
             _read_drifts(folder / "staleness.json", run) if run.is_complete else [],
@@ -151,16 +156,24 @@ def _state(folder: Path) -> str:
     return "partial" if (folder / "metrics.jsonl").exists() else "missing"
 
 
-def _origin(folder: Path) -> dict[str, object]:
+def inputs_digest(recorded: Identity) -> str:
+    """Of the fingerprints that runs of every format have."""
+    return _digest({name: digest for name, digest in recorded.fingerprints.items() if name != MODEL_FILES})
+
+
+def _origin(folder: Path, spec: dict[str, Any]) -> tuple[Identity, dict[str, object]]:
     if not (path := folder / "provenance.json").exists():  # the run has not started
-        return {}
+        return Identity(keys=spec), {}
     provenance = _document(path, "provenance")
+    reasons = "\n".join(_reasons(provenance.get("accepted", []), path))
+    recorded = Identity.recorded(provenance, spec, path, RETRAIN)
     ranks = value_at(provenance["starts"][-1], "hardware.ranks")
-    return {
+    return recorded, {
         "ranks": None if ranks == 1 else ranks,
-        "inputs": _digest(provenance["fingerprints"]),
+        "inputs": inputs_digest(recorded),
+        "warnings": "\n".join(read_warnings(folder)) or None,
         "commit": provenance["starts"][-1]["commit"],
-        "accepted_changes": "\n".join(_reasons(provenance.get("accepted", []), path)) or None,
+        "accepted_changes": reasons or None,
     }
 
 

@@ -24,6 +24,7 @@ from freshper.report.tables.paper import paper_table
 from freshper.report.tables.peaks import peaks_table
 from freshper.report.tables.reaching import reaching_table
 from freshper.report.tables.results import result_tables
+from freshper.report.tables.warned import study_warnings
 
 FORMAT = 1
 TABLES: dict[str, Callable[[Sequence[Setting]], Table | None]] = {
@@ -39,6 +40,7 @@ TABLES: dict[str, Callable[[Sequence[Setting]], Table | None]] = {
 }
 """Those after the main results, by the name of their files. Each gives None if it has nothing to show."""
 AT_EQUAL_ITERATIONS = ("peaks", "main", "tau", "importance_weights", "sweep", "evaluation", "across")
+WITH_WARNINGS = ("main", "leaderboard", "leaderboard_compute")
 
 
 def study_tables(
@@ -52,15 +54,21 @@ def study_tables(
         **claim_tables(assessments),
     }
     unequal = unequal_episodes_notes(settings)
-    return tables | {name: table.noting(*unequal) for name in AT_EQUAL_ITERATIONS if (table := tables[name])}
+    tables |= {name: table.noting(*unequal) for name in AT_EQUAL_ITERATIONS if (table := tables[name])}
+    warnings = study_warnings(settings)
+    for name in WITH_WARNINGS:
+        if table := tables[name]:
+            tables[name] = replace(table, notes=[*warnings, *table.notes])
+    return tables
 
 
 def write_tables(tables: Mapping[str, Table | None], folder: Path, *, is_rehearsal: bool) -> dict[str, Table]:
     """Write those that have something to show as Markdown, LaTeX and CSV, and return them by name."""
     shown = {name: _as_rehearsal(one) if is_rehearsal else one for name, one in tables.items() if one}
     for name in tables:
-        for ending in (".md", ".csv", ".tex", "_long.tex"):
-            (folder / f"{name}{ending}").unlink(missing_ok=True)
+        if (folder / f"{name}.md").exists():  # or a paper.tex, say, is the user's own
+            for ending in (".csv", ".tex", "_long.tex", ".md"):
+                (folder / f"{name}{ending}").unlink(missing_ok=True)
     for name, table in shown.items():
         write_text(folder / f"{name}.md", as_markdown(table))
         write_csv(folder / f"{name}.csv", [{"format": FORMAT} | record for record in table.records])

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from freshper.report.arm import Arm
 from freshper.report.effort import EFFORTS
-from freshper.report.leaderboard.budget import sets_of_settings
+from freshper.report.leaderboard.budget import common_budget, sets_of_settings
 from freshper.report.leaderboard.differences import Difference, Pair, difference, differences
 from freshper.report.methods import BASELINE
 from freshper.report.numbers import ABSENT, number, rounded
 from freshper.report.statistics import SEEDS_FOR_INTERVAL
 from freshper.report.study import REHEARSAL, Setting
 from freshper.report.tables.markup import Section, Table
+from freshper.report.tables.warned import warning_notes
 
 COLUMNS = ("Seeds", "Difference", "95% interval")
 INTERVALS = (
@@ -52,20 +53,37 @@ CONFOUNDS = {
 
 
 def comparison_table(pairs: Sequence[Pair], equal: str) -> Table:
-    found = differences(pairs, EFFORTS[equal])
+    found = differences(pairs, equal)
     rows = [[one.setting, one.metric, *_cells(one)] for one in found]
     usable = [pair for pair in pairs if not pair.obstacle]
     names = [
         " or ".join(dict.fromkeys(arm.full_name for arm in side))
         for side in ([pair.arm for pair in usable], [pair.other for pair in usable])
     ]
-    notes = [REHEARSAL] * pairs[0].setting.is_rehearsal + [INTERVALS, EFFORTS[equal].caption]
-    notes += [FEWER_SETTINGS] * (len(found) > len(usable) + 1 or len({one.seeds for one in found}) > 1)
+    notes = [REHEARSAL] if pairs[0].setting.is_rehearsal else []
+    notes += warning_notes((pair.setting, arm) for pair in usable for arm in (pair.arm, pair.other))
+    notes += [INTERVALS, EFFORTS[equal].caption, *_early_readings(usable, equal)]
+    if len(found) > len(usable) + 1 or len({one.seeds for one in found}) > 1:
+        notes.append(FEWER_SETTINGS)
     notes += [f"{pair.setting.full_title} is left out: {pair.obstacle}." for pair in pairs if pair.obstacle]
     section = Section(
         f"{usable[0].setting.spec.eval_split.title()} split", f"at equal {equal.replace('_', ' ')}", rows
     )
     return Table(" − ".join(names), ("Setting", "Metric", *COLUMNS), [section], [*filter(None, notes)], [])
+
+
+def _early_readings(pairs: Sequence[Pair], equal: str) -> Iterator[str]:
+    budgets = {
+        pair.setting.full_title: pair.budget(equal)
+        for pair in pairs
+        if pair.budget(equal) < common_budget([pair.arm, pair.other], EFFORTS[equal])
+    }
+    if budgets:
+        places = "; ".join(f"{budget:,.0f} on {title}" for title, budget in budgets.items())
+        yield (
+            "As in the leaderboard, the budget is the least that any run of the setting spent, so both arms "
+            f"are read before their end: at {places}."
+        )
 
 
 def decomposition_table(settings: Sequence[Setting]) -> Table | None:
@@ -79,7 +97,7 @@ def decomposition_table(settings: Sequence[Setting]) -> Table | None:
         rows, titles = [], "; ".join(steps[place]["Whole gain"].setting.full_title for place in group)
         for part in (part for part, _, _ in STEPS if all(part in steps[place] for place in group)):
             pairs = [steps[place][part] for place in group]
-            found = difference(pairs, EFFORTS["episodes"])
+            found = difference(pairs, "episodes")
             arms = f"{_names([pair.arm for pair in pairs])} − {_names([pair.other for pair in pairs])}"
             rows.append([f"{part}: {arms}", *_cells(found)])
             ends = {name: rounded(getattr(found, name)) for name in ("mean", "low", "high")}
@@ -116,6 +134,7 @@ def _notes(steps: Sequence[dict[str, Pair]]) -> Iterator[str]:
     pairs = [pair for own in steps for pair in own.values()]
     arms = [arm for pair in pairs for arm in (pair.arm, pair.other)]
     yield f"Arms are compared at equal episodes. {INTERVALS}"
+    yield from _early_readings(pairs, "episodes")
     yield from (text for part, text in CONFOUNDS.items() if any(part in own for own in steps))
     if any(arm.method == "per" for arm in arms):
         yield (

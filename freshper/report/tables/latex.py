@@ -80,6 +80,12 @@ def page_table(title: str, summary: Summary, name: str) -> str:
     )
 
 
+def is_figure(text: str, name: str) -> bool:
+    """Whether `figure` wrote this text for this name, with whatever caption."""
+    head, _, tail = figure("CAPTION", name).partition("CAPTION")
+    return text.startswith(head) and text.endswith(tail)
+
+
 def figure(caption: str, name: str) -> str:
     return "\n".join(
         [

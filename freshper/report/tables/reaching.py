@@ -6,7 +6,7 @@ from math import isinf
 import numpy as np
 
 from freshper.report.arm import Arm
-from freshper.report.effort import EFFORTS
+from freshper.report.effort import EFFORTS, Effort, effort_for
 from freshper.report.methods import BASELINE
 from freshper.report.numbers import ABSENT, number, rounded
 from freshper.report.statistics import MedianInterval, median_interval, spent_to_reach
@@ -23,29 +23,32 @@ NOTES = [
     "infinite, so the median is 'never' unless more than half do.",
     "In brackets is an interval for the median, whose ends are two of the runs. It takes the target as "
     "exact. Its confidence is at least 95% from six seeds up. With fewer, it is their whole range.",
-    EFFORTS["compute"].caption,
 ]
 
 
 def reaching_table(settings: Sequence[Setting]) -> Table | None:
     sections, records = [], []
+    efforts = {name: EFFORTS[effort_for(settings, name)] for name in BUDGETS}
     for setting in settings:
         pairs = [(arm, base) for arm in setting.arms if (base := setting.baseline_of(arm)) and base.curves]
         pairs = [(arm, baseline) for arm, baseline in pairs if arm.curves]
         if any(arm.method != BASELINE for arm, _ in pairs):
-            rows = [_row(setting, *pair) for pair in pairs]
+            rows = [_row(setting, *pair, efforts) for pair in pairs]
             sections.append(Section(setting.full_title, setting.metric_name, [cells for cells, _ in rows]))
             records += [record for _, record in rows]
-    return Table("Reaching on-policy's final value", HEADER, sections, NOTES, records) if sections else None
+    notes = [*NOTES, efforts["compute"].caption]
+    return Table("Reaching on-policy's final value", HEADER, sections, notes, records) if sections else None
 
 
-def _row(setting: Setting, arm: Arm, baseline: Arm) -> tuple[list[str], dict[str, object]]:
+def _row(
+    setting: Setting, arm: Arm, baseline: Arm, efforts: dict[str, Effort]
+) -> tuple[list[str], dict[str, object]]:
     metric, seeds = setting.spec.metric, len(arm.curves)
     target = float(baseline.values(metric, baseline.curves)[:, -1].mean())
     needed = {
-        name: spent_to_reach(arm.values(metric, arm.curves), EFFORTS[name].by_seed(arm), target)
-        for name in BUDGETS
-        if EFFORTS[name].is_recorded(arm)
+        name: spent_to_reach(arm.values(metric, arm.curves), effort.by_seed(arm), target)
+        for name, effort in efforts.items()
+        if effort.is_recorded(arm)
     }
     reached = int(np.isfinite(needed["episodes"]).sum())
     medians = {name: float(np.median(spent)) for name, spent in needed.items()}

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from freshper.ranks import PATIENCE
 from freshper.trajectory import Trajectory
+from freshper.transfers import host_buffer
 
 _FOREVER = timedelta(days=365)  # the learner has a time limit of its own, and a sampler needs none
 _PIECE = 1 << 30
@@ -77,7 +78,7 @@ class Line:
             self._group.send([piece], self._other, self._own).wait(_FOREVER)
 
     def receive_tensor(self, length: int, dtype: torch.dtype) -> Tensor:
-        values = torch.empty(length, dtype=dtype)
+        values = host_buffer(length, dtype)
         for piece in values.view(torch.uint8).split(_PIECE):
             self._group.recv([piece], self._other, self._other).wait(_FOREVER)
         return values

@@ -19,6 +19,7 @@ from freshper.errors import UserError
 from freshper.ranks import Ranks
 from freshper.rollout.collector import Task
 from freshper.runs.folder import MetricsRow
+from freshper.runs.provenance import own_code
 from freshper.training.samplers.courier import Courier
 from freshper.training.samplers.line import BEGUN, OVER, Reply, ended, open_store
 from freshper.training.samplers.parent import SECONDS_TO_EXIT, SamplerProcess, visible_gpus
@@ -65,7 +66,7 @@ class SamplerPool:
                 self._store = open_store(file)
                 stack.callback(self._end)
                 self._store.set(BEGUN, "")
-                greeting = self._start_here(file) if file else self._spec, model
+                greeting = self._start_here(file) if file else self._spec, model, own_code(self._spec)
                 self._couriers = [Courier(number, file, greeting) for number in range(self._spec.samplers)]
             yield
 

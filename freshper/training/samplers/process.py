@@ -1,16 +1,22 @@
 """A sampler's own process: it plays what the learner orders, in turn, with the weights that come along."""
 
+import gc
+import logging
 import os
 import signal
 import sys
 import threading
 import time
 import traceback
+from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from freshper.alarms import FOLDER_VARIABLE, keeping_warnings, set_up_logging
 from freshper.errors import UserError
+from freshper.exits import refusing_exits
 from freshper.process import die_with_parent
 
 if TYPE_CHECKING:
@@ -28,8 +34,12 @@ def main(number: int, parent: int, file: str | None) -> None:
     line, inbox = Line(file, number, is_learner=False), SimpleQueue[Any]()
     listener = threading.Thread(target=_listen, args=(line, inbox), daemon=True)
     listener.start()
+    set_up_logging()
+    logging.getLogger("freshper").setLevel(logging.WARNING)  # progress is the learner's to tell
+    folder = os.environ.get(FOLDER_VARIABLE)
     try:
-        _serve(line, inbox)
+        with keeping_warnings(Path(folder)) if folder else nullcontext(), refusing_exits():
+            _serve(line, inbox)
     except Exception as error:
         if not isinstance(error, UserError):
             traceback.print_exc()
@@ -54,12 +64,14 @@ def _listen(line: "Line", inbox: SimpleQueue[Any]) -> None:
 
 def _serve(line: "Line", inbox: SimpleQueue[Any]) -> None:
     from freshper.policy.source import ModelSource
+    from freshper.runs.provenance import check_same_code
     from freshper.training.building import build_collector, start_process
     from freshper.training.devices import claim_device
     from freshper.training.meter import peak_bytes
     from freshper.training.samplers.line import Reply
 
-    spec, model = inbox.get()
+    spec, model, code = inbox.get()
+    check_same_code(spec, code)
     claim_device(spec.device)
     ranks = start_process(spec.model_copy(update={"learner": "torch", "samplers": 0}))
     collector, free_since = build_collector(spec, ModelSource(model, spec.image_side)), None
@@ -70,6 +82,8 @@ def _serve(line: "Line", inbox: SimpleQueue[Any]) -> None:
             collector.sampler.load_weights(weights.weights())
         del order, weights
         episodes = collector.play(tasks)
+        if free_since is None:
+            gc.freeze()  # as the learner does after its first iteration
         idle, free_since = began - (free_since or began), time.perf_counter()
         _reply(line, Reply(episodes, idle, free_since - began, peak_bytes()))
     collector.sampler.close()

@@ -1,0 +1,49 @@
+"""The chat templates that a run can give its model, and the date that any template is told."""
+
+import re
+from datetime import date
+from pathlib import Path
+
+DEFAULT_DATE = "2026-01-01"
+BUILT_IN = {
+    "plain": (
+        "{{ bos_token or '' }}"
+        "{% for message in messages %}"
+        "{% if message.role != 'system' %}{{ message.role | capitalize + ':\\n' }}{% endif %}"
+        "{{ message.content }}"
+        "{% if message.role == 'assistant' %}{{ eos_token }}{% endif %}"
+        "{{ '\\n\\n' }}"
+        "{% endfor %}"
+        "{% if add_generation_prompt %}{{ 'Assistant:\\n' }}{% endif %}"
+    ),
+    "chatml": (
+        "{% for message in messages %}"
+        "{{ '<|im_start|>%s\\n%s<|im_end|>\\n' % (message.role, message.content) }}"
+        "{% endfor %}"
+        "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
+    ),
+}
+_JINJA = re.compile(r"\{[{%]")
+
+
+def name_or_text(typed: str | None) -> str | None:
+    """A file gives way to its text. The spec then holds the template, and an edit is a change to the spec."""
+    if typed is None or typed in BUILT_IN or _JINJA.search(typed):
+        return typed
+    cure = f"Give {', '.join(BUILT_IN)}, or a file such as a model's chat_template.jinja"
+    try:
+        text = Path(typed).expanduser().read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ValueError(f"cannot read '{typed}': {error.strerror}. {cure}") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{typed} is not UTF-8 text. {cure}") from None
+    if typed.endswith(".json") or not _JINJA.search(text):
+        raise ValueError(f"{typed} is not a Jinja template. {cure}")
+    return text
+
+
+def iso_date(typed: object) -> str:
+    try:
+        return date.fromisoformat(DEFAULT_DATE if typed is None else str(typed)).isoformat()
+    except ValueError:
+        raise ValueError(f"expected a year, month and day, as in {DEFAULT_DATE}, not '{typed}'") from None
