@@ -15,13 +15,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from freshper.async_rollout.pool import SamplerPool
 from freshper.config.resolve import parse_assignments, resolve
 from freshper.config.spec import RunSpec
 from freshper.policy.source import ModelSource
 from freshper.training.building import start_process
 from freshper.training.entry import prepare_data
 from freshper.training.loop import TrainingLoop
-from freshper.training.samplers.pool import SamplerPool
 from freshper.training.warm_start import start_weights
 from measuring import print_hardware, seconds
 

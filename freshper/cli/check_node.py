@@ -18,7 +18,7 @@ def check_node(
     ] = None,
 ) -> None:
     """Check this node's GPUs offline: train the paper's models briefly, with random weights."""
-    from freshper.node_check import check
+    from freshper.preflight.node_check import check
 
     names = [word for word in words or [] if "=" not in word]
     keys = parse_assignments([word for word in words or [] if "=" in word])

@@ -8,9 +8,9 @@ from freshper.cli.report import collected
 from freshper.io import locked
 from freshper.report.effort import EFFORTS, effort_for
 from freshper.report.leaderboard.differences import find_pairs
-from freshper.report.stored.loading import load_study
 from freshper.report.tables.differences import comparison_table
 from freshper.report.tables.markup import as_text
+from freshper.results.loading import load_study
 
 
 def compare(

@@ -11,6 +11,6 @@ def cost(
 ) -> None:
     """Project a study's GPU-hours, disk and job sizes from the finished runs of its rehearsal."""
     from freshper.config.study import Study, results_folder
-    from freshper.costs.tables import write_costs
+    from freshper.preflight.costs.tables import write_costs
 
     print(write_costs(results_folder(rehearsal), Study.load(of)))

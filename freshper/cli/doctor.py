@@ -15,8 +15,8 @@ from typer import Argument, Option
 
 from freshper.config.resolve import parse_assignments
 from freshper.config.spec import MINIATURE, RunSpec
-from freshper.costs.bounds import estimate
 from freshper.errors import UserError
+from freshper.preflight.costs.bounds import estimate
 from freshper.runs.model_files import locate
 from freshper.training.entry import prepare_data
 from freshper.workflow import as_typed, container, gpus, sbatch, software

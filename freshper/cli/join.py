@@ -23,8 +23,8 @@ from freshper.io import new_folder, write_text
 from freshper.plugins import METHODS
 from freshper.process import die_with_parent
 from freshper.report import draw
-from freshper.report.stored.merging import merge
-from freshper.report.stored.origins import RESTORE, read_origins
+from freshper.results.merging import merge
+from freshper.results.origins import RESTORE, read_origins
 from freshper.runs.cures import JOINING, REASON, Cures
 from freshper.runs.folder import RunFolder
 from freshper.runs.identity import Identity

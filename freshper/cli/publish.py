@@ -13,12 +13,12 @@ from typer import Argument, Option
 
 from freshper.config.spec import RunSpec
 from freshper.config.study import FIGURES, RESULTS, results_folder
-from freshper.costs.tables import FILES as COST_FILES
 from freshper.errors import UserError
 from freshper.io import replace_durably
+from freshper.preflight.costs.tables import FILES as COST_FILES
 from freshper.report import draw
-from freshper.report.stored.merging import Merged, merge
-from freshper.report.stored.origins import read_origins
+from freshper.results.merging import Merged, merge
+from freshper.results.origins import read_origins
 from freshper.runs import continuing
 from freshper.runs.cures import REASON
 from freshper.runs.folder import RunFolder

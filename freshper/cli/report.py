@@ -12,7 +12,7 @@ from freshper.report import collect, draw, page_file
 from freshper.report.beside import draw_beside
 from freshper.report.chosen import draw_chosen
 from freshper.report.effort import EFFORTS
-from freshper.report.stored.origins import unpack_specs
+from freshper.results.origins import unpack_specs
 
 # The same arms, tuned at two scales: `figures` shows whether one predicts the other.
 _PRETRAINED, _MINIATURE = RESULTS / "published/pretrained", RESULTS / "published/leaderboard"

@@ -37,7 +37,7 @@ def train(
         if (env, method, scale, seed) != (None,) * 4:
             raise UserError(f"{file} already names its setting, method, scale and seed. Drop those options.")
         if not file.exists() and len(file.parents) > 4 and file.parents[2].name == "provenance":
-            from freshper.report.stored.origins import unpack_specs
+            from freshper.results.origins import unpack_specs
 
             unpack_specs(file.parents[3])  # a published study keeps them in one file
         spec = revise(RunSpec.read(file), keys)

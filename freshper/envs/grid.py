@@ -11,8 +11,8 @@ import numpy as np
 from PIL.Image import Image
 
 from freshper.envs.base import Env, Observation, R, Split, Step, split_of
-from freshper.envs.grading import last_answer
 from freshper.errors import UserError
+from freshper.grading import last_answer
 
 Cell = tuple[int, int]
 MOVES: dict[str, Cell] = {"Up": (-1, 0), "Down": (1, 0), "Left": (0, -1), "Right": (0, 1)}

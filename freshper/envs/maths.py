@@ -4,8 +4,8 @@ import numpy as np
 from pydantic import PositiveInt
 
 from freshper.envs.base import Observation, Split, Step, added
-from freshper.envs.grading import final_answer, grade
 from freshper.envs.questions import QuestionRules, Questions
+from freshper.grading import final_answer, grade
 
 
 class MathsRules(QuestionRules):

@@ -7,14 +7,14 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from freshper.data import Problem, templates
+from freshper.data.layout import Columns, Layout
+from freshper.data.loading import Data, Skip, load
+from freshper.data.pictures import Picture
+from freshper.data.problem import as_json
+from freshper.data.prompts import MAX_QUESTION_LENGTH
+from freshper.data.sources import Generated, Source
 from freshper.envs.base import Env, Observation, Rules, Split, added
-from freshper.envs.data import Problem, templates
-from freshper.envs.data.layout import Columns, Layout
-from freshper.envs.data.loading import Data, Skip, load
-from freshper.envs.data.pictures import Picture
-from freshper.envs.data.problem import as_json
-from freshper.envs.data.prompts import MAX_QUESTION_LENGTH
-from freshper.envs.data.sources import Generated, Source
 
 
 def _which_rows(typed: object) -> object:

@@ -6,12 +6,12 @@ from typing import Self
 from pydantic import Field, PositiveInt, model_validator
 
 from freshper.envs.base import Observation, Split, Step
-from freshper.envs.grading import exact_match, last_answer, lenient_match, tagged, without_drafts
 from freshper.envs.questions import QuestionRules, Questions
-from freshper.envs.retrieval.base import Passage
-from freshper.envs.retrieval.loading import load_retriever
-from freshper.envs.retrieval.pooling import Lookup, search
-from freshper.envs.retrieval.rules import Bm25, CorpusSource, RetrieverRules, Server
+from freshper.grading import exact_match, last_answer, lenient_match, tagged, without_drafts
+from freshper.retrieval.base import Passage
+from freshper.retrieval.loading import load_retriever
+from freshper.retrieval.pooling import Lookup, search
+from freshper.retrieval.rules import Bm25, CorpusSource, RetrieverRules, Server
 
 
 class SearchRules(QuestionRules):

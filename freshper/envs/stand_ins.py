@@ -14,10 +14,10 @@ import faiss
 import yaml
 from datasets import Dataset, Image
 
-from freshper.envs.data.cache import cached
-from freshper.envs.retrieval.e5 import flat_index
-from freshper.envs.retrieval.encoder import Encoder
+from freshper.data.cache import cached
 from freshper.errors import UserError, choose
+from freshper.retrieval.e5 import flat_index
+from freshper.retrieval.encoder import Encoder
 
 ROWS_VARIABLE = "FRESHPER_TEST_DATA"
 ENCODER = "intfloat/e5-small-v2"

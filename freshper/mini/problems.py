@@ -7,8 +7,8 @@ from itertools import product
 
 from PIL import Image, ImageDraw
 
-from freshper.envs.data import Problem
-from freshper.envs.retrieval import Passage
+from freshper.data import Problem
+from freshper.retrieval import Passage
 
 _CHILDREN = ["Ada", "Ben", "Cleo", "Dan", "Eva", "Finn", "Gus", "Hana"]
 _STORIES = [

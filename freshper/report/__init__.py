@@ -12,10 +12,10 @@ from freshper.report.leaderboard.differences import Difference, differences, fin
 from freshper.report.leaderboard.entrants import every_arm
 from freshper.report.leaderboard.rankings import leaderboards
 from freshper.report.page.writing import write_page
-from freshper.report.stored.collection import collect
-from freshper.report.stored.loading import load_study
 from freshper.report.tables.catalogue import study_tables, write_tables
 from freshper.report.tables.markup import as_text
+from freshper.results.collection import collect
+from freshper.results.loading import load_study
 
 __all__ = ["collect", "compare", "draw"]
 

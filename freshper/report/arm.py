@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from freshper.report.methods import MethodStyle
-from freshper.report.stored.records import DriftRecord, Point, Run, Sample
 from freshper.report.values import Values, value_order, with_values
+from freshper.results.records import DriftRecord, Point, Run, Sample
 
 FEWEST_DRAWS = 16  # below that, a bin's ESS/n is mostly its own upward bias
 

@@ -10,11 +10,11 @@ from freshper.report.figures.catalogue import write_pages
 from freshper.report.figures.leaderboard import chosen_curves_page, leaderboard_page
 from freshper.report.leaderboard.entrants import chosen_arms, every_arm, renamed
 from freshper.report.leaderboard.rankings import leaderboards
-from freshper.report.stored.loading import load_study
 from freshper.report.tables.catalogue import write_tables
 from freshper.report.tables.leaderboard import leaderboard_tables
 from freshper.report.tables.markup import as_text
 from freshper.report.tables.warned import warning_notes
+from freshper.results.loading import load_study
 
 
 def draw_chosen(study_folder: Path, folder: Path, choices: Sequence[str], against: str) -> str:

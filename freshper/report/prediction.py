@@ -12,8 +12,8 @@ from freshper.report.arm import Arm
 from freshper.report.methods import BASELINE
 from freshper.report.numbers import counted, span
 from freshper.report.statistics import Estimate, gains_over_baseline, weighted_sum
-from freshper.report.stored.loading import load_study
 from freshper.report.study import Setting, methods_of
+from freshper.results.loading import load_study
 
 
 class Side(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Self
 
 from freshper.report.arm import Arm, closest, grouped, least_changed, tau_distance
 from freshper.report.methods import BASELINE, in_order
-from freshper.report.stored.records import Run, column_of
 from freshper.report.values import Values, with_values
+from freshper.results.records import Run, column_of
 
 REHEARSAL = "Rehearsal with no verdict: these runs test the workflow, not the methods."
 ALL, EARLIER, LAST = slice(None), slice(-1), slice(-1, None)  # of a run's evaluations

@@ -14,8 +14,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from freshper.config.spec import RunSpec
+from freshper.data.pictures import Picture
 from freshper.envs import Env, env_factory
-from freshper.envs.data.pictures import Picture
 from freshper.envs.questions import Questions
 from freshper.errors import UserError
 from freshper.io import write_text

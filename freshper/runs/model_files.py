@@ -4,7 +4,7 @@ import hashlib
 import json
 from pathlib import Path
 
-from freshper.envs.data.cache import ALWAYS_READ_BYTES, digest
+from freshper.data.cache import ALWAYS_READ_BYTES, digest
 from freshper.errors import UserError
 
 COMPANION_SUFFIXES = (".json", ".txt", ".jinja", ".model")  # configuration, tokenizer and processor

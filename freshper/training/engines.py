@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from freshper.config.spec import RunSpec
-from freshper.envs.retrieval.pooling import pooled_searches
 from freshper.learner.learner import Learner, Update
 from freshper.learner.objective import Objective
 from freshper.policy.kernels import trying_kernels
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
+from freshper.retrieval.pooling import pooled_searches
 from freshper.rollout.collector import Task
 from freshper.training.building import build_engines, build_learner
 from freshper.training.memory import plan_memory

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from importlib.util import find_spec
 
 from freshper.alarms import keeping_warnings
+from freshper.async_rollout.placement import split_ranks
 from freshper.config.spec import RunSpec
 from freshper.envs import env_factory
 from freshper.errors import UserError
@@ -18,7 +19,6 @@ from freshper.runs.folder import RunFolder
 from freshper.runs.identity import Identity
 from freshper.training.devices import claim_device
 from freshper.training.problems import check_problems
-from freshper.training.samplers.placement import split_ranks
 
 log = logging.getLogger(__name__)
 INSTALL = "Install freshper with its {0} extra; in a clone, `pip install '.[{0}]'`."
@@ -48,7 +48,7 @@ def train(spec: RunSpec, folder: RunFolder, retrain: bool = False) -> None:
         if is_main_process:
             carry_over(folder, spec)
         if not trained and (sampler := split_ranks(spec)) is not None:
-            from freshper.training.samplers.parent import keep_sampler
+            from freshper.async_rollout.parent import keep_sampler
 
             keep_sampler(sampler)
         elif not trained:

@@ -3,6 +3,8 @@
 import math
 from statistics import fmean
 
+from freshper.async_rollout.lag import Pipeline, PlayedAhead
+from freshper.async_rollout.pool import SamplerPool
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
 from freshper.plugins import Part
@@ -14,10 +16,8 @@ from freshper.runs.folder import MetricsRow
 from freshper.training.counts import Counts
 from freshper.training.engines import Engines
 from freshper.training.evaluation import evaluate, summarise, tasks_for
-from freshper.training.lag import Pipeline, PlayedAhead
 from freshper.training.problems import ProblemStream
 from freshper.training.prompt_check import usable_problems
-from freshper.training.samplers.pool import SamplerPool
 from freshper.training.verbs import Iteration
 from freshper.trajectory import Trajectory
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from freshper.config.spec import RunSpec
+from freshper.data.loading import overlap
 from freshper.envs import env_factory
 from freshper.envs.base import Split
-from freshper.envs.data.loading import overlap
-from freshper.envs.grading import is_readable
 from freshper.envs.maths import Maths
 from freshper.envs.questions import Questions
 from freshper.errors import UserError
+from freshper.grading import is_readable
 from freshper.seeds import Stream, seeds
 
 log = logging.getLogger(__name__)

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from freshper.config.spec import RunSpec
+from freshper.data.cache import cached
+from freshper.data.loading import skipped
 from freshper.envs import Env, env_factory
 from freshper.envs.base import Split
-from freshper.envs.data.cache import cached
-from freshper.envs.data.loading import skipped
 from freshper.envs.questions import Questions
 from freshper.errors import UserError
 from freshper.io import checksum

@@ -11,6 +11,7 @@ import torch
 from rich.progress import track
 
 from freshper.alarms import keep_warning, read_warnings, warn_if_stalled
+from freshper.async_rollout.pool import SamplerLost, SamplerPool
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
 from freshper.learner.storage import save_model
@@ -29,7 +30,6 @@ from freshper.training.notice import STOPPED, noting_sigterm
 from freshper.training.part_state import check_saveable
 from freshper.training.promises import ClassState, check_resumable, check_start_repeats
 from freshper.training.prompt_check import check_prompts
-from freshper.training.samplers.pool import SamplerLost, SamplerPool
 from freshper.training.samples import save_samples
 from freshper.training.tracking import tracking
 from freshper.training.verbs import checked_gap

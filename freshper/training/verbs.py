@@ -7,6 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
+from freshper.async_rollout.lag import PlayedAhead
 from freshper.config.parts import Parts
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
@@ -21,7 +22,6 @@ from freshper.training import schedule
 from freshper.training.counts import Counts
 from freshper.training.engines import Engines
 from freshper.training.evaluation import summarise
-from freshper.training.lag import PlayedAhead
 from freshper.training.problems import ProblemStream
 from freshper.training.tasks import training_tasks
 from freshper.trajectory import PolicyOutput, Trajectory, Usage, by_group

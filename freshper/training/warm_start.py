@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 
 from freshper.config.spec import MINIATURE, RunSpec, WarmStart
+from freshper.data.cache import is_whole, seal
 from freshper.envs import env_factory
-from freshper.envs.data.cache import is_whole, seal
 from freshper.errors import UserError
 from freshper.io import write_text
 from freshper.learner.learner import Learner

@@ -172,7 +172,7 @@ def test_vllm_samplers_on_one_node_feed_deepspeed_on_the_other_and_one_dies(proj
         return [
             one
             for one in psutil.process_iter(["cmdline", "cwd"])
-            if "freshper.training.samplers.process" in (one.info["cmdline"] or ())
+            if "freshper.async_rollout.process" in (one.info["cmdline"] or ())
             and one.info["cwd"] == str(project)
         ]
 

@@ -7,7 +7,7 @@ from safetensors.numpy import save_file
 from support import command
 
 from freshper.config.study import Study
-from freshper.costs.tables import write_costs
+from freshper.preflight.costs.tables import write_costs
 from freshper.runs.folder import RunFolder
 from freshper.workflow.jobs import Job
 

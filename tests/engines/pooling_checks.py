@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from freshper.envs import make
-from freshper.envs.retrieval.e5 import E5Retriever
-from freshper.envs.retrieval.pooling import pooled_searches
 from freshper.ranks import Ranks
+from freshper.retrieval.e5 import E5Retriever
+from freshper.retrieval.pooling import pooled_searches
 from freshper.rollout.env_threads import EnvThreads
 
 ranks, folder = Ranks.join(), Path(sys.argv[1])

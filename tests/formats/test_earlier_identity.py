@@ -18,8 +18,8 @@ from tuned_study import started, train_all
 from freshper.cli import join as joining
 from freshper.config.resolve import resolve
 from freshper.report import collect
-from freshper.report.stored.collection import check_runs
-from freshper.report.stored.merging import _read_merged
+from freshper.results.collection import check_runs
+from freshper.results.merging import _read_merged
 from freshper.runs.identity import FIRST_PROTOCOL
 from freshper.runs.protocol import protocol_of
 from freshper.tuning.records import read_records, write_records

@@ -15,7 +15,7 @@ from freshper.policy.source import ModelSource
 from freshper.policy.vision import from_png
 from freshper.ranks import Ranks
 from freshper.report import collect, draw
-from freshper.report.stored.run_files import read_spec
+from freshper.results.run_files import read_spec
 from freshper.runs.folder import RunFolder
 from freshper.training import checkpoints
 from freshper.training.loop import TrainingLoop

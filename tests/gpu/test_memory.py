@@ -9,10 +9,10 @@ from support import first_tasks, spec_for, trajectory
 from freshper.config.resolve import resolve
 from freshper.errors import UserError
 from freshper.learner.objective import IMITATION
-from freshper.node_check.models import MODELS
-from freshper.node_check.weights import skeleton, write_model
 from freshper.policy.kernels import Kernels
 from freshper.policy.source import ModelSource
+from freshper.preflight.node_check.models import MODELS
+from freshper.preflight.node_check.weights import skeleton, write_model
 from freshper.ranks import Ranks
 from freshper.training import engines, memory
 from freshper.training.building import build_learner

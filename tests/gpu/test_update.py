@@ -16,12 +16,12 @@ from freshper.errors import UserError
 from freshper.learner import learner as learner_module
 from freshper.learner import torch_engine
 from freshper.learner.objective import Objective
-from freshper.node_check import findings
-from freshper.node_check.comparisons import compare_updates
 from freshper.objectives import Reinforce
 from freshper.policy import attention, head
 from freshper.policy.kernels import PLAIN, choose_kernels
 from freshper.policy.source import ModelSource
+from freshper.preflight.node_check import findings
+from freshper.preflight.node_check.comparisons import compare_updates
 from freshper.ranks import Ranks
 from freshper.rollout.chat import Chat
 from freshper.training.building import build_learner

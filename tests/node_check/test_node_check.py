@@ -9,12 +9,12 @@ from support import command
 from freshper.config.resolve import resolve
 from freshper.envs import env_factory
 from freshper.errors import UserError
-from freshper.node_check import weights
-from freshper.node_check.findings import Findings, figures, judge
-from freshper.node_check.models import MODELS
-from freshper.node_check.running import run_trial
-from freshper.node_check.trial import Trial
 from freshper.policy.source import ModelSource
+from freshper.preflight.node_check import weights
+from freshper.preflight.node_check.findings import Findings, figures, judge
+from freshper.preflight.node_check.models import MODELS
+from freshper.preflight.node_check.running import run_trial
+from freshper.preflight.node_check.trial import Trial
 from freshper.rollout.chat import Chat
 
 PUBLISHED = {"0.5B": 494_032_768, "VL-3B": 3_754_622_976, "7B": 7_615_616_512}
@@ -107,7 +107,7 @@ def test_weights_that_would_not_fit_the_disk_are_not_written(tmp_path):
 
 
 def test_a_failure_names_its_cause_and_the_next_model_still_runs(tmp_path, monkeypatch, capsys):
-    from freshper.node_check import check
+    from freshper.preflight.node_check import check
 
     trainer = tmp_path / "python"  # stands in for torchrun, whose last argument is the spec
     trainer.write_text(

@@ -4,18 +4,18 @@ import sys
 
 import pytest
 
-from freshper.envs.data import cache
-from freshper.envs.data.cache import SEAL, cached, is_whole, seal
-from freshper.envs.retrieval.bm25 import Bm25Retriever
-from freshper.envs.retrieval.corpus import open_corpus
+from freshper.data import cache
+from freshper.data.cache import SEAL, cached, is_whole, seal
 from freshper.errors import UserError
 from freshper.io import checksum
+from freshper.retrieval.bm25 import Bm25Retriever
+from freshper.retrieval.corpus import open_corpus
 
 
 def test_processes_that_start_together_build_once(tmp_path):
     script = """
 import time
-from freshper.envs.data.cache import cached
+from freshper.data.cache import cached
 def build(folder):
     print("built")
     time.sleep(0.3)

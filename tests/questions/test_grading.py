@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from freshper.envs.grading import Grade, exact_match, final_answer, grade, lenient_match, same_value, symbolic
+from freshper.grading import Grade, exact_match, final_answer, grade, lenient_match, same_value, symbolic
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from PIL import Image
 
-from freshper.envs.data import loading
+from freshper.data import loading
 from freshper.envs.questions import describe
 from freshper.errors import UserError
 
@@ -102,7 +102,7 @@ def test_offline_a_downloaded_file_is_found_and_a_missing_source_is_explained(js
     (tmp_path / "home/hub/datasets--owner--wiki/refs/main").write_text("0" * 40)
     script = (
         "from freshper.envs.search import Search, SearchRules\n"
-        "from freshper.envs.retrieval.corpus import open_corpus\n"
+        "from freshper.retrieval.corpus import open_corpus\n"
         "rules = SearchRules(data={'hub': 'owner/nq'}, corpus={'hub': 'owner/wiki', 'file': 'wiki.jsonl'})\n"
         "print(open_corpus(rules.corpus)[2].id)\n"
         "Search(rules).prepare()"

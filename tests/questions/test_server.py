@@ -36,7 +36,7 @@ class Retrieve(BaseHTTPRequestHandler):
 @pytest.fixture(autouse=True)
 def direct_and_brisk(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("freshper.envs.retrieval.server.FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr("freshper.retrieval.server.FIRST_PAUSE_SECONDS", 0)
 
 
 @pytest.fixture

@@ -12,13 +12,13 @@ import pytest
 from paced import PATIENCE
 from support import spec_for
 
-from freshper.envs.data import loading
-from freshper.envs.retrieval import pooling
-from freshper.envs.retrieval.base import Passage
-from freshper.envs.retrieval.bm25 import Bm25Retriever
-from freshper.envs.retrieval.rules import E5
+from freshper.data import loading
 from freshper.errors import UserError
 from freshper.policy.source import ModelSource
+from freshper.retrieval import pooling
+from freshper.retrieval.base import Passage
+from freshper.retrieval.bm25 import Bm25Retriever
+from freshper.retrieval.rules import E5
 from freshper.training.building import build_collector
 from freshper.training.tasks import evaluation_tasks
 

@@ -13,8 +13,8 @@ from freshper.config.study import Study as StudyFile
 from freshper.report import collect, draw
 from freshper.report.leaderboard.entrants import every_arm
 from freshper.report.leaderboard.rankings import leaderboards
-from freshper.report.stored.loading import load_study
 from freshper.report.tables.catalogue import study_tables, write_tables
+from freshper.results.loading import load_study
 
 
 class Study:

@@ -11,7 +11,7 @@ from timed_runs import add_timed
 
 from freshper.report import collect
 from freshper.report.claims.catalogue import CLAIMS
-from freshper.report.stored.loading import load_study
+from freshper.results.loading import load_study
 
 BY_KEY = {claim.key: claim for claim in CLAIMS}
 DOCS = Path(__file__).parents[2] / "docs"

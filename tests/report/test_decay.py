@@ -6,7 +6,7 @@ from scipy import stats
 
 from freshper.report import collect
 from freshper.report.claims.catalogue import CLAIMS
-from freshper.report.stored.loading import load_study
+from freshper.results.loading import load_study
 
 DEFAULTS = {"iterations": 4, "capacity": 5000, "replay_updates": 2, "alpha": 0.6}
 FLAT = [0.5, 0.5, 0.5]

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from freshper.errors import UserError
 from freshper.report import collect, draw
-from freshper.report.stored.merging import merge
+from freshper.results.merging import merge
 
 KEYS = {"eval_samples": 4, "pass_at": [2], "eval_temperature": 0.6, "test_sets": {"aime-24": "a.jsonl"}}
 CURVE = [0.2, 0.3, 0.4]

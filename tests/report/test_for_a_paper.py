@@ -11,8 +11,8 @@ from freshper.cli import build_app
 from freshper.errors import UserError
 from freshper.report.leaderboard.entrants import every_arm
 from freshper.report.leaderboard.rankings import leaderboards
-from freshper.report.stored.loading import load_study
 from freshper.report.tables.catalogue import study_tables, write_tables
+from freshper.results.loading import load_study
 
 NOISE = np.array([-0.01, 0, 0.01])
 AWKWARD = r"[Ours] 100% & $x_1$ #2 \relax ~"

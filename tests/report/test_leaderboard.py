@@ -3,8 +3,8 @@ import pytest
 
 from freshper.report.leaderboard.entrants import every_arm
 from freshper.report.leaderboard.rankings import board
-from freshper.report.stored.loading import load_study
 from freshper.report.tables.leaderboard import verdict
+from freshper.results.loading import load_study
 
 pytestmark = pytest.mark.usefixtures("figures")
 

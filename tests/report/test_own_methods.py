@@ -7,7 +7,7 @@ import pytest
 from matplotlib.colors import to_hex
 
 from freshper.report import collect, draw
-from freshper.report.stored.merging import merge
+from freshper.results.merging import merge
 
 pytestmark = pytest.mark.usefixtures("figures")
 

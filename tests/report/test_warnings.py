@@ -1,6 +1,6 @@
 from freshper.alarms import keep_warning
 from freshper.report import draw
-from freshper.report.stored.merging import merge
+from freshper.results.merging import merge
 
 
 def test_warnings_reach_the_report_and_outlast_publishing(study, figures, tmp_path_factory):

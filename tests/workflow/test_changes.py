@@ -35,7 +35,7 @@ FILES = {
     "my_helper.py": "BONUS = 1.0\n",
     "my_loss.py": "from freshper.objectives import Clip\nclass Mine(Clip):\n    scale = 1.0\n",
     "my_reward.py": "def score(completions, **kwargs):\n    return [1.0 for _ in completions]\n",
-    "my_rows.py": "from freshper.envs.data import Problem\n"
+    "my_rows.py": "from freshper.data import Problem\n"
     "def rows():\n    return [Problem(f'{n} times 1.0', (str(n),)) for n in range(9)]\n",
     "my_game.py": "from freshper.envs import Env, Observation, Step\nclass Game(Env):\n"
     "    def start(self, seed, split):\n        return Observation('go')\n"

@@ -15,8 +15,8 @@ from support import ROOT
 from freshper.config.spec import RunSpec
 from freshper.config.study import Study
 from freshper.report.claims.catalogue import CLAIMS
-from freshper.report.stored.loading import load_study
 from freshper.report.tables.claims import claim_tables
+from freshper.results.loading import load_study
 from freshper.tuning.published import shipped_weights
 from freshper.tuning.records import read_records
 

@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 from pydantic import JsonValue, PositiveInt, field_validator, model_validator
 
+from freshper.data.layout import QUESTION, Layout
 from freshper.envs.base import Observation, Split, Step
-from freshper.envs.data.layout import QUESTION, Layout
 from freshper.envs.maths import Maths, MathsRules
 from freshper.envs.tasks.rewards import Attempt, Reward, Score
 from freshper.errors import UserError

@@ -13,10 +13,10 @@ from typing import Any, Self, get_args
 from pydantic import Field, JsonValue, TypeAdapter, ValidationError, field_validator, model_validator
 
 from freshper.envs.base import Env, Observation, Rules, Split, Step, split_of
-from freshper.envs.grading import last_answer
 from freshper.envs.sharing import one_at_a_time
 from freshper.envs.tasks.gym_scoring import TASKS, VERSION, is_right
 from freshper.errors import UserError, choose, complaint, unknown
+from freshper.grading import last_answer
 
 _ITEMS = 1_000_000
 _DRAWS = 1000

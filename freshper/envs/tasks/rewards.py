@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
+from freshper.data import Problem
 from freshper.envs import checks
-from freshper.envs.data import Problem
 from freshper.envs.sharing import Relay, one_at_a_time
 from freshper.errors import UserError
 from freshper.exits import CURE, place_of

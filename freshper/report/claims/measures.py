@@ -7,7 +7,7 @@ import numpy as np
 
 from freshper.report.arm import Arm
 from freshper.report.effort import Effort
-from freshper.report.stored.records import DriftRecord
+from freshper.results.records import DriftRecord
 
 Measure = Callable[[Sequence[Arm], list[int]], np.ndarray]
 """Its result is shaped (arms, seeds)."""

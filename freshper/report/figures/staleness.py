@@ -13,9 +13,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from freshper.report.arm import FEWEST_DRAWS, Arm
 from freshper.report.figures.pages import Page
 from freshper.report.figures.panels import DASHES, Panel, Stroke
-from freshper.report.stored.records import DriftRecord
 from freshper.report.study import Setting
 from freshper.report.values import with_values
+from freshper.results.records import DriftRecord
 
 COLOURS = ("#E69F00", "#009E73", "#0072B2")  # early, midway, late
 LINEAR = Stroke("0.3", "", DASHES[2], linewidth=0.9)

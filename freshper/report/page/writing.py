@@ -17,12 +17,12 @@ from freshper.report.claims.verdicts import Assessment
 from freshper.report.leaderboard.rankings import Board
 from freshper.report.numbers import counted, number
 from freshper.report.page.leaderboard import curve_data, views
-from freshper.report.stored.records import Sample, SampleTurn
 from freshper.report.study import REHEARSAL, Setting
 from freshper.report.tables import claims
 from freshper.report.tables.leaderboard import notes
 from freshper.report.tables.markup import Table
 from freshper.report.tables.warned import study_warnings
+from freshper.results.records import Sample, SampleTurn
 
 SCREEN_PIXELS_PER_DOT = 0.7
 

@@ -7,9 +7,9 @@ import numpy as np
 from freshper.report.arm import Arm
 from freshper.report.effort import EFFORTS, Effort
 from freshper.report.numbers import ABSENT, rounded
-from freshper.report.stored.records import swept_columns
 from freshper.report.study import Setting
 from freshper.report.tables.markup import Section, Table
+from freshper.results.records import swept_columns
 
 CAPTION = "What each arm spent"
 COLUMNS = {

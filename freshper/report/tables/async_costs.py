@@ -7,9 +7,9 @@ from freshper.report.arm import Arm
 from freshper.report.effort import MU
 from freshper.report.numbers import ABSENT, estimate_columns, interval, number, rounded
 from freshper.report.statistics import estimate
-from freshper.report.stored.records import swept_columns
 from freshper.report.study import Setting
 from freshper.report.tables.markup import Section, Table
+from freshper.results.records import swept_columns
 
 CAPTION = "The cost of an update when samplers generate while the learner trains"
 HEADER = ("Method", "W", "T", "Ratio", "Samplers idle", "Learner idle", "μ", "Cost", "Formula", "Reference")

@@ -7,7 +7,6 @@ from pathlib import Path
 from freshper.io import write_text
 from freshper.report.claims.verdicts import Assessment
 from freshper.report.leaderboard.rankings import Board
-from freshper.report.stored.csv_files import write_csv
 from freshper.report.study import REHEARSAL, Setting
 from freshper.report.tables.accounts import accounts_table, unequal_episodes_notes
 from freshper.report.tables.across import across_table
@@ -25,6 +24,7 @@ from freshper.report.tables.peaks import peaks_table
 from freshper.report.tables.reaching import reaching_table
 from freshper.report.tables.results import result_tables
 from freshper.report.tables.warned import study_warnings
+from freshper.results.csv_files import write_csv
 
 FORMAT = 1
 TABLES: dict[str, Callable[[Sequence[Setting]], Table | None]] = {

@@ -6,10 +6,10 @@ from freshper.report.arm import Arm
 from freshper.report.decay import Condition, conditions_by_task, mean_age
 from freshper.report.numbers import ABSENT, estimate_columns, interval, rounded
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, paired_estimate, shared_seeds
-from freshper.report.stored.records import swept_columns
 from freshper.report.study import Setting
 from freshper.report.tables.markup import Section, Table
 from freshper.report.values import with_values
+from freshper.results.records import swept_columns
 
 NOTES = [
     "Each row is a difference in final success, paired by seed, between arms that differ only in their "

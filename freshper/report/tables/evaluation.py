@@ -9,10 +9,10 @@ from freshper.report.arm import Arm
 from freshper.report.methods import BASELINE
 from freshper.report.numbers import counted, estimate_columns, interval
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, Estimate, estimate, final_measures, shared_seeds
-from freshper.report.stored.records import swept_columns
 from freshper.report.study import LAST, Setting
 from freshper.report.tables import cut_short
 from freshper.report.tables.markup import Section, Table
+from freshper.results.records import swept_columns
 
 TIMEOUTS = "grading_timeouts"
 IN_THE_CSV_TOO = ("score", "valid", *cut_short.MEASURES, TIMEOUTS)

@@ -8,10 +8,10 @@ from freshper.report.claims import paper
 from freshper.report.methods import default_style, is_users_own
 from freshper.report.numbers import ABSENT, estimate_columns, interval, number
 from freshper.report.statistics import Estimate, summaries
-from freshper.report.stored.records import swept_columns
 from freshper.report.study import Setting, methods_of
 from freshper.report.tables.cut_short import cut_short_notes
 from freshper.report.tables.markup import Section, Table
+from freshper.results.records import swept_columns
 
 HEADER = ("Method", "Paper's peak (reference)", "Seeds here", "Peak here", "Final here")
 

@@ -15,10 +15,10 @@ from freshper.report.numbers import (
     span,
 )
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, gain, summaries
-from freshper.report.stored.records import swept_columns
 from freshper.report.study import Setting, methods_of
 from freshper.report.tables.cut_short import cut_short_notes
 from freshper.report.tables.markup import Section, Table
+from freshper.results.records import swept_columns
 
 NOTES = [
     "A peak is each seed's best evaluation, averaged. ± gives the Student-t 95% interval over seeds, from "

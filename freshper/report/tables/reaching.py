@@ -10,9 +10,9 @@ from freshper.report.effort import EFFORTS, Effort, effort_for
 from freshper.report.methods import BASELINE
 from freshper.report.numbers import ABSENT, number, rounded
 from freshper.report.statistics import MedianInterval, median_interval, spent_to_reach
-from freshper.report.stored.records import swept_columns
 from freshper.report.study import Setting
 from freshper.report.tables.markup import Section, Table
+from freshper.results.records import swept_columns
 
 HEADER = ("Method", "Target", "Reached", "Episodes", "Compute", "Confidence")
 BUDGETS = ("episodes", "compute")

@@ -21,13 +21,13 @@ from freshper.report.numbers import (
     rounded,
 )
 from freshper.report.statistics import SEEDS_FOR_INTERVAL, Estimate, Gain, final_measures, gain, summaries
-from freshper.report.stored.records import swept_columns
 from freshper.report.study import LAST, Setting
 from freshper.report.tables import cut_short
 from freshper.report.tables.evaluation import TIMEOUTS, temperature_notes, timeout_notes
 from freshper.report.tables.leaderboard import summary
 from freshper.report.tables.markup import Section, Table
 from freshper.report.values import spelled, with_values
+from freshper.results.records import swept_columns
 
 HEADER = ("Method", "τ", "Seeds", "Start", "Final", "Peak", "Mean", "Δ final", "Δ peak", "Also final")
 SWEEP_HEADER = ("Method", "τ", "Seeds", "Final", "Mean", "Δ final", "Δ mean")

@@ -1,9 +1,0 @@
-"""Find the answer in a reply and compare it with a reference."""
-
-from freshper.envs.grading.extraction import final_answer, last_answer, tagged, without_drafts
-from freshper.envs.grading.phrases import exact_match, lenient_match
-from freshper.envs.grading.quantities import Grade, grade, is_readable, same_value
-from freshper.envs.grading.statements import MAX_ANSWER_LENGTH
-
-__all__ = ["MAX_ANSWER_LENGTH", "final_answer", "last_answer", "tagged", "without_drafts"]
-__all__ += ["Grade", "exact_match", "grade", "is_readable", "lenient_match", "same_value"]
