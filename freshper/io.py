@@ -103,3 +103,11 @@ def parse_mapping(text: bytes, load: Callable[[bytes], object], place: str, cure
     if not isinstance(values, dict):
         raise UserError(f"{place} should hold keys and values. {cure}")
     return values
+
+
+def read_json(path: Path, cure: str) -> dict[str, Any]:
+    """Return the mapping in a JSON file. If there is none, say why, followed by `cure`."""
+    try:
+        return parse_mapping(path.read_bytes(), json.loads, str(path), cure)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}. {cure}") from None

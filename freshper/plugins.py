@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal
@@ -199,6 +200,12 @@ def imported(path: str) -> Any:
 
 def declared_keys(parts: Collection[type[Part]]) -> set[str]:
     return {key for part in parts for key in part.Keys.model_fields}
+
+
+@cache
+def built_in_keys() -> frozenset[str]:
+    """Return the keys of all built-in parts. Any run may be given them, so one study serves every method."""
+    return frozenset(declared_keys([kind.load(name) for kind in PARTS for name in kind.built_in]))
 
 
 def own_defaults(part: type[Part]) -> dict[str, Any]:

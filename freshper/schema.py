@@ -81,3 +81,12 @@ def listed(typed: Any) -> list[Any]:
     if isinstance(typed, str):
         return [part.strip() for part in typed.split(",") if part.strip()]
     return typed if isinstance(typed, list) else [typed]
+
+
+def defaults_of(schema: type[BaseModel]) -> dict[str, Any]:
+    """Return the default of each key that has one, except those that a dump leaves out at their default."""
+    return {
+        key: field.get_default(call_default_factory=True)
+        for key, field in schema.model_fields.items()
+        if not field.is_required() and field.exclude_if is None
+    }

@@ -1,13 +1,12 @@
 """The method, advantage estimator and loss of a run, and the keys that they bring."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache
 from typing import Any, NamedTuple
 
 from freshper.errors import UserError
 from freshper.methods import Method
 from freshper.objectives import AdvantageEstimator, Loss
-from freshper.plugins import ESTIMATORS, LOSSES, METHODS, PARTS, Part, declared_keys
+from freshper.plugins import ESTIMATORS, LOSSES, METHODS, Part, built_in_keys, declared_keys
 from freshper.schema import listed
 
 _NAMED_BY = {"methods": METHODS, "backbone": ESTIMATORS, "loss": LOSSES}
@@ -17,12 +16,6 @@ class Parts(NamedTuple):
     method: Method
     estimator: AdvantageEstimator
     loss: Loss
-
-
-@cache
-def built_in_keys() -> frozenset[str]:
-    """Any run may be given these, so that one scale or study can serve every method."""
-    return frozenset(declared_keys([kind.load(name) for kind in PARTS for name in kind.built_in]))
 
 
 def part_keys(source: object, *layers: object) -> set[str]:

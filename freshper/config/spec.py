@@ -22,6 +22,7 @@ from pydantic import (
 )
 
 from freshper.config import yaml_files
+from freshper.config.changes import EXECUTION_KEYS as EXECUTION_KEYS
 from freshper.config.changes import changes
 from freshper.config.chat_templates import DEFAULT_DATE, iso_date, name_or_text
 from freshper.config.parts import Parts, built_in_keys
@@ -81,6 +82,10 @@ class MethodLook(Config):
     title: str
     colour: Annotated[str, Field(pattern="^#[0-9A-Fa-f]{6}$")] | None = None
     marker: Annotated[str, Field(pattern="^[osDdv^<>PXx+*hHp81234]$")] | None = None
+
+    @classmethod
+    def of(cls, method: Any) -> Self:
+        return cls(title=method.title or method.__name__, colour=method.colour, marker=method.marker)
 
 
 class WarmStart(Config):

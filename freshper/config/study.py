@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, product
@@ -27,12 +27,14 @@ from freshper.config.spec import RunSpec, has_tau
 from freshper.config.study_file import StudyFile, find_study, read_study
 from freshper.config.sweep import by_path, combinations, without_other_rules
 from freshper.errors import UserError, unknown
+from freshper.io import write_text
 from freshper.plugins import METHODS
 from freshper.schema import listed, validate
 from freshper.swept import value_at, value_text
 
 log = logging.getLogger(__name__)
 RESULTS, FIGURES = Path("results"), Path("paper_figures")
+DEFAULT_BASELINE, BASELINE_FILE = "on_policy", "baseline.txt"
 MOST_RUNS = 100_000
 _MAY_BE_BLANK = ("extra", "per_env", "sweep", "jobs", "tune")
 
@@ -64,7 +66,7 @@ class Study:
             stored["sweep"].pop("tau", None)
         values = {"name": path.stem} | stored | overrides
         values = {key: value for key, value in values.items() if value or key not in _MAY_BE_BLANK}
-        own = StudyFile.model_fields.keys()
+        own = StudyFile.model_fields.keys() - (run_keys & {"baseline"})
         grid = validate(
             StudyFile, {key: value for key, value in values.items() if key in own}, source, run_keys
         )
@@ -74,6 +76,9 @@ class Study:
             read_study(find_study(grid.rehearses))  # or a wrong name would show only after the runs
         if "envs" not in overrides:
             grid.check_mentions(source)
+        named = [method for block in (grid, *grid.extra) for method in block.methods]
+        if grid.baseline and grid.baseline not in named and "methods" not in overrides:
+            raise UserError(f"{source}: baseline: {grid.baseline} is not in methods. Add it there.")
         shared, typed = ({k: v for k, v in layer.items() if k not in own} for layer in (stored, overrides))
         swept = {key for block in (grid, *grid.extra) for key in block.sweep}
         by_key = {
@@ -90,6 +95,19 @@ class Study:
     @property
     def figures(self) -> Path:
         return FIGURES / self.grid.name
+
+    @property
+    def baselines(self) -> list[str]:
+        """The methods that may be the baseline. A report takes the first of them that has runs."""
+        if self.grid.baseline:
+            return [self.grid.baseline]
+        methods = [method for block in (self.grid, *self.grid.extra) for method in block.methods]
+        return list(dict.fromkeys([DEFAULT_BASELINE, *methods]))
+
+    def record_baseline(self) -> None:
+        if read_baseline(self.results, self.grid.methods) != read_choice(self.baselines, self.grid.methods):
+            (self.results / "report.html").unlink(missing_ok=True)
+        write_text(self.results / BASELINE_FILE, "\n".join(self.baselines) + "\n")
 
     def runs(self) -> dict[Path, RunSpec]:
         """Each run's folder and spec. In a tuned study, a search's first trial stands in for its winner."""
@@ -249,3 +267,14 @@ def results_folder(typed: str) -> Path:
             return folder
     stored = [folder.parent.name for folder in RESULTS.glob("*/runs")]
     raise UserError(f"{RESULTS}: {unknown('study', typed, stored)} Run it first, or give its folder.")
+
+
+def read_baseline(results: Path, methods: Sequence[str]) -> str:
+    """Return the method that a study's other methods are compared with, given those that it has runs of."""
+    path = results / BASELINE_FILE
+    recorded = path.read_text(encoding="utf-8", errors="replace").split() if path.exists() else []
+    return read_choice(recorded or [DEFAULT_BASELINE, *methods], methods)
+
+
+def read_choice(candidates: Sequence[str], methods: Sequence[str]) -> str:
+    return next((method for method in candidates if method in methods), candidates[0])

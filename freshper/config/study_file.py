@@ -98,6 +98,7 @@ class StudyFile(ArmBlock):
     envs: Envs = Field(["all"], validate_default=True)
     methods: Methods = ["on_policy", "per", "freshper"]
     seeds: Annotated[list[NonNegativeInt], Some, BeforeValidator(_seed_list)] = [0]
+    baseline: MethodName | None = None
     extra: Annotated[list[Extra], BeforeValidator(listed)] = []
     per_env: dict[SettingName, dict[str, Any]] = {}
     jobs: dict[SettingOrAll, dict[str, Any]] = {}

@@ -14,19 +14,19 @@ from freshper.io import new_folder, parse_mapping, write_text
 from freshper.runs.cures import REASON, SUPERSEDED, Cures
 from freshper.runs.folder import RunFolder
 from freshper.runs.identity import (
-    EVERYTHING,
+    SAME_RUN,
     Acceptance,
     Conflict,
-    Equivalents,
+    EquivalentVersions,
     Identity,
-    Shared,
+    Scope,
     conflicts,
     listing,
 )
 from freshper.runs.start_weights import RECORD, setup_folder
 
 _MOST_LISTED = 12
-_EXTENDED = Shared(lambda key: key != "iterations")
+_EXTENDED = Scope(lambda key: key != "iterations")
 
 
 class Review:
@@ -51,7 +51,7 @@ class Review:
             except UserError as damage:
                 if now.keys:
                     self.stale[path] = [Conflict(str(damage))]
-        self.equivalents = Equivalents([*self.stored.values(), *asked.values()])
+        self.equivalents = EquivalentVersions([*self.stored.values(), *asked.values()])
         for path, stored in self.stored.items():
             if found := self._conflicts(RunFolder(path), stored, asked[path]):
                 self.stale[path] = found
@@ -60,7 +60,7 @@ class Review:
         is_longer = now.keys.get("iterations", 0) > stored.keys.get("iterations", 0) > 0
         obstacle = _obstacle_to_extending(folder, stored) if is_longer else None
         found = conflicts(
-            stored, now, _EXTENDED if is_longer and not obstacle else EVERYTHING, self.equivalents
+            stored, now, _EXTENDED if is_longer and not obstacle else SAME_RUN, self.equivalents
         )
         return [*found, Conflict(f"The run cannot be extended, because {obstacle}.")] if obstacle else found
 

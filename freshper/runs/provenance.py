@@ -26,7 +26,7 @@ from freshper.runs.folder import RunFolder
 from freshper.runs.identity import (
     FORMAT,
     MODEL_FILES,
-    SETTINGS,
+    SAME_STUDY,
     Code,
     Identity,
     conflicts,
@@ -77,7 +77,7 @@ def own_code(spec: RunSpec) -> dict[str, Code]:
 
 def check_same_code(spec: RunSpec, recorded: Mapping[str, Code]) -> None:
     """For a run's other processes, which import the user's files later than the one that records them."""
-    if found := conflicts(Identity(code=dict(recorded)), Identity(code=own_code(spec)), SETTINGS):
+    if found := conflicts(Identity(code=dict(recorded)), Identity(code=own_code(spec)), SAME_STUDY):
         raise UserError(
             f"the run's processes have imported different versions of:{listing(found)}\n"
             "Run the same command again, and leave the files as they are until it has started."

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from freshper.config.spec import MINIATURE, RunSpec
-from freshper.runs.identity import ARMS, Identity, conflicts
+from freshper.runs.identity import SAME_SETTING, Identity, conflicts
 
 RECORD = "warm_start.json"
 _RECIPE = 1  # raise it for a new way to make the weights, not for rounding: stopped runs need their old ones
@@ -35,7 +35,7 @@ def were_made_from(folder: Path, now: Identity) -> bool:
     except (FileNotFoundError, ValueError, TypeError):  # with a damaged record, they are made again
         return False
     made.protocol = {}  # `_RECIPE` stands for it
-    return not conflicts(made, now, ARMS)
+    return not conflicts(made, now, SAME_SETTING)
 
 
 def warm_start_spec(spec: RunSpec) -> RunSpec:

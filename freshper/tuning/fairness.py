@@ -6,7 +6,7 @@ from typing import Any
 
 from freshper.config.spec import RunSpec
 from freshper.plugins import METHODS, PARTS, own_defaults
-from freshper.runs.identity import Shared
+from freshper.runs.identity import Scope
 from freshper.swept import splits_a_setting
 from freshper.tuning.records import SearchRecord
 
@@ -17,20 +17,20 @@ def as_tuned(spec: RunSpec, values: Mapping[str, str]) -> RunSpec:
     return spec.model_copy(update={"swept": {**values} | ({"problem_pool": own_pool} if own_pool else {})})
 
 
-def arms_share(spec: RunSpec, other: RunSpec) -> Shared:
+def arms_share(spec: RunSpec, other: RunSpec) -> Scope:
     """The keys that both read, beyond what makes them different arms."""
     if spec.env != other.env:
-        return Shared(lambda key: key in ("scale", "eval_split"), setting=False)
+        return Scope(lambda key: key in ("scale", "eval_split"), same_setting=False)
     both = spec.keys_read().keys() & other.keys_read().keys()
     ours, theirs = _defaults(spec), _defaults(other)
     planned = {"tau", "seed", *spec.swept, *other.swept}
     planned |= {key for key in ours | theirs if ours.get(key) != theirs.get(key)}
     blocks = tuple(f"{key}." for key in planned)
-    return Shared(
+    return Scope(
         lambda key: (
             (key.partition(".")[0] in both or splits_a_setting(key)) and not f"{key}.".startswith(blocks)
         ),
-        setting=not any(map(splits_a_setting, {*spec.swept, *other.swept})),
+        same_setting=not any(map(splits_a_setting, {*spec.swept, *other.swept})),
     )
 
 

@@ -9,7 +9,7 @@ from freshper.config.resolve import Values
 from freshper.config.searches import TrialSearch
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
-from freshper.runs.identity import Conflict, Identity, Shared, conflicts, listing
+from freshper.runs.identity import Conflict, Identity, Scope, conflicts, listing
 from freshper.runs.model_files import model_fingerprint
 from freshper.runs.provenance import present
 from freshper.runs.start_weights import needs_warm_start
@@ -57,11 +57,12 @@ class PublishedSetting:
 
     def _conflicts(self, spec: RunSpec, now: Identity) -> list[Conflict]:
         published = as_tuned(self.spec, self.search.best.values)
-        by_any_arms = arms_share(published, spec).key
+        by_any_arms = arms_share(published, spec).compares_key
+        assert by_any_arms
         found = conflicts(
             self.identity.model_copy(update={"keys": published.model_dump()}),
             now.model_copy(update={"keys": spec.model_dump()}),
-            Shared(lambda key: by_any_arms(key) or splits_a_setting(key) or key in _NOT_A_METHODS_OWN),
+            Scope(lambda key: by_any_arms(key) or splits_a_setting(key) or key in _NOT_A_METHODS_OWN),
         )
         if spec.label.metric != published.label.metric:
             found.append(Conflict(f"label.metric: {published.label.metric} -> {spec.label.metric}"))

@@ -10,7 +10,7 @@ from freshper.config.study import Study
 from freshper.errors import UserError
 from freshper.io import write_text
 from freshper.runs.folder import RunFolder
-from freshper.runs.identity import ARMS, conflicts, listing
+from freshper.runs.identity import SAME_SETTING, conflicts, listing
 from freshper.runs.provenance import present
 from freshper.tuning.published import find_published
 from freshper.tuning.records import (
@@ -88,6 +88,7 @@ class Tuning:
         ]
 
     def freeze(self) -> None:
+        self._study.record_baseline()  # MOVED: into Plan.freeze
         for folder, search in self.searches.items():
             runs = [search.runs(number) for number in range(1, len(search.candidates) + 1)]
             specs = [next(iter(own.values())).model_dump() for own in runs]
@@ -112,7 +113,7 @@ class Tuning:
                     f"reuse_tuning: {home} tuned {ours.name} with other keys or trials than the study now "
                     "has. Put back the published ones, or drop reuse_tuning."
                 )
-            if found := conflicts(theirs.made_with, present(search.spec, {}), ARMS):
+            if found := conflicts(theirs.made_with, present(search.spec, {}), SAME_SETTING):
                 raise UserError(
                     f"reuse_tuning: {home} tuned {ours.name} with something that has since changed:"
                     f"{listing(found)}\nPut that back, or drop reuse_tuning and {_ELSEWHERE}."
