@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from freshper.config.spec import EXECUTION_KEYS
+from freshper.config.spec import EXECUTION_KEYS, RunSpec
 from freshper.errors import UserError
 from freshper.own_code import sha256
 from freshper.swept import splits_a_setting
@@ -119,6 +119,10 @@ class Scope(NamedTuple):
     same_setting: bool = True
     """Whether they must have the same data, start weights and whole protocol."""
 
+    @property  # MOVED
+    def key(self) -> Any:  # MOVED
+        return self.compares_key  # MOVED
+
 
 SAME_RUN = Scope(lambda key: True)
 SAME_ARM = Scope(lambda key: key != "seed")
@@ -134,6 +138,7 @@ class Conflict(NamedTuple):
 
     text: str
     name: str = ""
+    """The key, import path or part of the protocol that differs."""
     versions: frozenset[str] = frozenset()
     """The two sides' versions of `name`. Empty for what cannot be accepted: values, data and weights."""
 
@@ -206,6 +211,11 @@ def conflicts(
     return found
 
 
+def spec_conflicts(one: RunSpec, other: RunSpec, scope: Scope = SAME_RUN) -> list[Conflict]:
+    """Return the conflicts between two runs of which only the specs are known."""
+    return conflicts(Identity(keys=one.model_dump()), Identity(keys=other.model_dump()), scope)
+
+
 def _key_conflicts(one: Identity, other: Identity, scope: Scope) -> list[Conflict]:
     if not (scope.compares_key and one.keys and other.keys) or one.keys == other.keys:
         return []
@@ -220,7 +230,7 @@ def _key_conflicts(one: Identity, other: Identity, scope: Scope) -> list[Conflic
     old = _flattened({name: value for name, value in one.keys.items() if name in names}, skipped)
     new = _flattened({name: value for name, value in other.keys.items() if name in names}, skipped)
     return [
-        Conflict(f"{key}: {_shortened(old.get(key))} -> {_shortened(new.get(key))}")
+        Conflict(f"{key}: {_shortened(old.get(key))} -> {_shortened(new.get(key))}", key)
         for key in old | new
         if old.get(key) != new.get(key) and scope.compares_key(key)
     ]
