@@ -1,20 +1,23 @@
-# Trains a study's runs and draws its tables and figures. See docs/studies.md.
+# Trains a study's runs, and draws its tables and figures. See docs/studies.md.
+#
+#   fetch -> warm_start -> train -> tables_and_figures
+#
+# In a tuned study, `train` first runs the trials, and `select` chooses the values of the reported runs.
+# The plan, in freshper/workflow/plan.py, knows each job's folder, inputs and size.
 from pathlib import Path
 
-from freshper.workflow import wiring
-from freshper.workflow.plan import FETCHED, RECORD, prefer_this_python
+from freshper.workflow import snakefile
 
-prefer_this_python()
 ENVIRONMENT = str(Path(workflow.basedir) / "environment.yml")
-plan = wiring.plan_for(workflow, config)
+plan = snakefile.make_plan(workflow, config)
 
 
-include: "workflow/rules/setup.smk"
 include: "workflow/rules/train.smk"
 
 
-wiring.keep_merged_resources(workflow, plan)
+snakefile.keep_merged_resources(workflow, plan)
 
+# A job on a cluster reads this file too, but knows only its own folder.
 if workflow.is_main_process:
 
     include: "workflow/rules/report.smk"
@@ -26,17 +29,17 @@ if workflow.is_main_process:
             rules.tables_and_figures.output,
 
     report_log = Path(rules.tables_and_figures.log[0])
-    reported = report_log.exists() and report_log.stat().st_mtime_ns
+    last_report = report_log.stat().st_mtime_ns if report_log.exists() else None
 
 
 onstart:
     if plan.in_use:
-        plan.freeze()
-    wiring.keep_going(workflow)
+        plan.freeze()  # writes each job's spec.yaml and job.json
+    workflow.scheduler.keepgoing = True  # one failed run does not stop the others
 
 
 onsuccess:
-    if report_log.exists() and report_log.stat().st_mtime_ns != reported:
+    if report_log.exists() and report_log.stat().st_mtime_ns != last_report:
         print(report_log.read_text())
 
 

@@ -1,4 +1,7 @@
-"""This process among the others of its job, before torch is imported."""
+"""This process's place among the others of its job, without importing torch.
+
+`python -m freshper.process ARGUMENTS` runs `python ARGUMENTS` so that it dies with its parent.
+"""
 
 import ctypes
 import os
@@ -9,11 +12,16 @@ _PR_SET_PDEATHSIG = 1
 
 
 def is_first_rank() -> bool:
-    """Also true of a process that torchrun did not start."""
+    """Return whether this is rank 0, or a process that torchrun did not start."""
     return os.environ.get("RANK", "0") == "0"
 
 
 def die_with_parent() -> None:
-    """Only Linux offers it. It outlasts an exec."""
+    """Have Linux kill this process when its parent ends, even after an exec. Elsewhere, do nothing."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    die_with_parent()
+    os.execv(sys.executable, [sys.executable, "-u", *sys.argv[1:]])

@@ -1,4 +1,4 @@
-"""The command line, with a file for each command."""
+"""The command line. Each command imports what is slow only when it runs, so that `--help` stays quick."""
 
 import sys
 from collections.abc import Iterable
@@ -12,6 +12,7 @@ from freshper.alarms import set_up_logging
 from freshper.errors import UserError
 from freshper.exits import refusing_exits
 
+# Each command's module in this folder, and its function.
 COMMANDS = {
     "train": "train:train",
     "eval": "evaluate:evaluate",
@@ -22,17 +23,17 @@ COMMANDS = {
     "compare": "compare:compare",
     "publish": "publish:publish",
     "join": "join:join",
-    "cost": "cost:cost",
+    "cost": "preflight:cost",
     "status": "status:status",
-    "doctor": "doctor:doctor",
-    "check-node": "check_node:check_node",
+    "doctor": "preflight:doctor",
+    "check-node": "preflight:check_node",
     "init": "init:init",
     "fetch": "jobs:fetch",
     "warm-start": "jobs:warm_start",
     "select": "jobs:select",
     "launch": "jobs:launch",
 }
-_HIDDEN = ("warm-start", "select", "launch")
+_HIDDEN = ("warm-start", "select", "launch")  # only the workflow's rules run these
 
 
 def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
@@ -53,9 +54,11 @@ def _freshper(version: Annotated[bool, typer.Option("--version", help="Print the
 
 def main() -> None:
     set_up_logging()
+    names = list(COMMANDS)
+    if len(sys.argv) > 1 and sys.argv[1] in COMMANDS:
+        names = [sys.argv[1]]  # a command does not wait for the imports of the others
     try:
-        # A command does not wait for the imports of the others.
-        build_app(COMMANDS.keys() & sys.argv[1:2] or COMMANDS)()
+        build_app(names)()
     except UserError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Copies the workflow out of the installed package."""
+"""`freshper init`: copies the workflow out of the installed package."""
 
 import json
 import os
@@ -20,22 +20,27 @@ def init(folder: Path) -> None:
 
 
 def lay_out(folder: Path) -> None:
-    if taken := [name for name in (*_PARTS, _PROFILE_LINK) if os.path.lexists(folder / name)]:
+    taken = [name for name in (*_PARTS, _PROFILE_LINK) if os.path.lexists(folder / name)]
+    if taken:
         raise UserError(
             f"{folder} already has {', '.join(taken)}. Nothing was changed; choose another folder."
         )
     folder.mkdir(parents=True, exist_ok=True)
     for name in _PARTS:
-        (shutil.copytree if (SHIPPED / name).is_dir() else shutil.copyfile)(SHIPPED / name, folder / name)
+        if (SHIPPED / name).is_dir():
+            shutil.copytree(SHIPPED / name, folder / name)
+        else:
+            shutil.copyfile(SHIPPED / name, folder / name)
     (folder / _PROFILE_LINK).symlink_to("workflow/profiles/slurm")
     environment = folder / "environment.yml"
     environment.write_text(environment.read_text().replace("--editable .[gpu]", _requirement()))
 
 
 def _requirement() -> str:
-    """Points at where this package was installed from, since the new folder is no clone."""
+    """Return pip's name for where this package was installed from, since the new folder is no clone."""
     package = metadata.distribution("freshper")
     origin = json.loads(package.read_text("direct_url.json") or "{}")
-    if checkout := origin.get("vcs_info"):
+    if "vcs_info" in origin:
+        checkout = origin["vcs_info"]
         return f"freshper[gpu] @ {checkout['vcs']}+{origin['url']}@{checkout['commit_id']}"
     return f"freshper[gpu] @ {origin['url']}" if origin else f"freshper[gpu]=={package.version}"

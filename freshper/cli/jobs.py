@@ -9,11 +9,12 @@ from typer import Option
 
 from freshper.alarms import keeping_warnings
 from freshper.cli.options import SpecFile
-from freshper.config.spec import MINIATURE, RunSpec
+from freshper.config.spec import MINIATURE
 from freshper.io import write_text
 from freshper.process import die_with_parent
 from freshper.runs.cures import JOINING
 from freshper.runs.folder import RunFolder
+from freshper.runs.migrations import read_spec
 from freshper.runs.start_weights import RECORD, setup_folder
 
 
@@ -26,7 +27,7 @@ def fetch(
     from freshper.runs.model_files import locate
     from freshper.training.entry import prepare_data
 
-    spec = RunSpec.read(spec_file)
+    spec = read_spec(spec_file)
     with RunFolder(spec_file.parent).noting_errors(), keeping_warnings(spec_file.parent, anew=True):
         if spec.model != MINIATURE and not data_only:
             locate(spec.model)
@@ -37,16 +38,17 @@ def fetch(
 
 
 def warm_start(spec_file: SpecFile) -> None:
+    """Make a setting's start weights, and copy their record beside the spec as the rule's output."""
     from freshper.training.standalone import make_start_weights
 
     with RunFolder(spec_file.parent).noting_errors(), keeping_warnings(spec_file.parent):
-        make_start_weights(spec := RunSpec.read(spec_file))
-        write_text(
-            spec_file.with_name(RECORD), (setup_folder(spec) / RECORD).read_text()
-        )  # the rule's output
+        spec = read_spec(spec_file)
+        make_start_weights(spec)
+        write_text(spec_file.with_name(RECORD), (setup_folder(spec) / RECORD).read_text())
 
 
 def select(search: Path) -> None:
+    """Choose the winner of a search, whose trials have finished."""
     from freshper.tuning import selection
 
     record = selection.select(search)
@@ -57,8 +59,9 @@ def select(search: Path) -> None:
 
 
 def launch(spec_file: SpecFile) -> None:
-    from freshper.workflow import launch
+    """Start the job of the spec's folder, under srun, Apptainer and torchrun as it needs."""
+    from freshper.workflow.launch import launch_job
 
     if JOINING in os.environ:  # or it would hold its run's folder against the next `freshper join`
         die_with_parent()
-    launch.launch(spec_file)
+    launch_job(spec_file)

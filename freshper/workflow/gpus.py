@@ -15,21 +15,26 @@ log = logging.getLogger(__name__)
 
 
 def visible() -> dict[str, str]:
-    """Each GPU's UUID, by its name in CUDA_VISIBLE_DEVICES."""
+    """Return the UUID of each GPU that CUDA would show, by its name in CUDA_VISIBLE_DEVICES."""
     installed = _installed()
-    if "CUDA_VISIBLE_DEVICES" not in os.environ:
+    if not installed or "CUDA_VISIBLE_DEVICES" not in os.environ:
         return installed
     found = {}
     for name in map(str.strip, os.environ["CUDA_VISIBLE_DEVICES"].split(",")):
-        known = [name] if name.startswith("MIG-") and installed else installed.values()
-        uuid = installed.get(name) or next((uuid for uuid in known if name and uuid.startswith(name)), None)
-        if uuid is None:  # CUDA too stops at the first name that it does not know
-            break
-        found[name] = uuid
+        matches = [uuid for uuid in installed.values() if name and uuid.startswith(name)]
+        if name in installed:
+            found[name] = installed[name]
+        elif name.startswith("MIG-"):
+            found[name] = name
+        elif matches:
+            found[name] = matches[0]
+        else:
+            break  # CUDA too stops at the first name that it does not know
     return found
 
 
 def _installed() -> dict[str, str]:
+    """Return the UUID of each of the machine's GPUs, by its index."""
     if not shutil.which("nvidia-smi"):
         return {}
     query = ["nvidia-smi", "--query-gpu=index,uuid", "--format=csv,noheader"]
@@ -40,31 +45,32 @@ def _installed() -> dict[str, str]:
 
 
 def claim(count: int) -> list[str]:
-    """Wait for free GPUs. They stay this process's across exec, and until it ends, however it ends."""
+    """Wait for free GPUs and return their names. This process holds them across exec, until it ends."""
+    if count == 0:
+        return []
     gpus = visible()
     if len(gpus) < count:
         raise UserError(f"this job needs {count} GPUs, but sees {len(gpus)}. Start Snakemake again.")
     locks = Path(tempfile.gettempdir()) / f"freshper-gpus-{os.getuid()}"
     locks.mkdir(mode=0o700, exist_ok=True)
-    # One job gathers at a time, so two cannot each hold half of what they need.
+    held: list[str] = []
+    has_logged = False
     with (locks / "turn").open("w") as turn:
-        if count:
-            fcntl.flock(turn, fcntl.LOCK_EX)
-        held: list[str] = []
-        told = False
+        # One job gathers at a time, so two cannot each hold half of what they need.
+        fcntl.flock(turn, fcntl.LOCK_EX)
         while True:
             for name, uuid in gpus.items():
-                if len(held) < count and name not in held and _lock(locks / uuid.replace("/", "_")):
+                if name not in held and _try_lock(locks / uuid.replace("/", "_")):
                     held.append(name)
-            if len(held) == count:
-                return held
-            if not told:
+                if len(held) == count:
+                    return held
+            if not has_logged:
                 log.info("Waiting for %d of the GPUs %s.", count - len(held), ",".join(gpus))
-                told = True
+                has_logged = True
             time.sleep(0.2)
 
 
-def _lock(path: Path) -> bool:
+def _try_lock(path: Path) -> bool:
     descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

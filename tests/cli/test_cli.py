@@ -10,8 +10,8 @@ import pytest
 from support import ROOT, SHORT, assignments, metrics
 
 from freshper import cli
-from freshper.cli import doctor
 from freshper.envs import make
+from freshper.preflight import doctor
 
 
 @pytest.fixture

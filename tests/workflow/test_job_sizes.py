@@ -6,9 +6,9 @@ from support import command
 from freshper.cli.init import lay_out
 from freshper.config import yaml_files
 from freshper.errors import UserError
-from freshper.workflow import sbatch
+from freshper.preflight.doctor import read_profile, sbatch_commands
 from freshper.workflow.plan import Plan
-from freshper.workflow.site import Site
+from freshper.workflow.sizing import Site
 
 
 @pytest.fixture(autouse=True)
@@ -94,10 +94,10 @@ def test_snakemake_does_not_spoil_times_and_accounts(project):
 def test_a_users_resources_are_merged_into_one_request(project, resources, keys, gpus, options):
     profile = {"executor": "slurm", "set-resources": {"train": resources | {"qos": "low"}}}
     (project / "config.yaml").write_text(yaml_files.dump(profile))
-    given = sbatch.read_profile(project)
+    given = read_profile(project)
     config = {"study": "paper", "envs": "frozenlake", "methods": "per", "gpus": 4} | keys
     plan = Plan(config, Site(submits=True, set_resources=given.set_resources))
-    words = shlex.split(sbatch.commands(plan, given)[0])
+    words = shlex.split(sbatch_commands(plan, given)[0])
     assert words[words.index("--signal=TERM@600") + 1 :] == options.split()
     assert job_of(plan).gpus == gpus and "--qos=low" in words
 
@@ -105,16 +105,16 @@ def test_a_users_resources_are_merged_into_one_request(project, resources, keys,
 def test_a_job_that_needs_a_gpu_and_asks_for_none_is_refused(project):
     plan = Plan({"envs": "frozenlake", "device": "cuda"}, Site(submits=True))
     with pytest.raises(SystemExit, match=r"frozenlake has device: cuda, but .* gpus: 0"):
-        plan.admit()
+        plan.consider()
 
 
 def test_a_missing_image_or_apptainer_is_refused_before_any_job(project, monkeypatch):
     monkeypatch.setenv("PATH", str(project))
     with pytest.raises(SystemExit, match=r"no image at mine\.sif"):
-        plan_of(project, {}, container="mine.sif").admit()
+        plan_of(project, {}, container="mine.sif").consider()
     (project / "mine.sif").touch()
     with pytest.raises(SystemExit, match="apptainer is not on PATH"):
-        plan_of(project, {}, container="mine.sif").admit()
+        plan_of(project, {}, container="mine.sif").consider()
 
 
 @pytest.mark.parametrize(
@@ -135,5 +135,5 @@ def test_a_job_has_room_for_samplers_and_learner(project, keys, nodes, gpus, lau
     plan = Plan(config, Site(submits=True))
     job = job_of(plan)
     assert (job.nodes, job.gpus, job.launched_per_node) == (nodes, gpus, launched)
-    assert option in shlex.split(sbatch.commands(plan, sbatch.read_profile(project))[0])
+    assert option in shlex.split(sbatch_commands(plan, read_profile(project))[0])
     assert all(plan.jobs[folder].gpus <= 1 for folder in plan.setups)

@@ -13,7 +13,7 @@ from freshper.cli.init import lay_out
 from freshper.config import yaml_files
 from freshper.workflow import gpus
 from freshper.workflow.plan import Plan
-from freshper.workflow.site import Site
+from freshper.workflow.sizing import Site
 
 # Stands in for the trainer, which `python -m freshper` finds first in the project's folder. It holds its GPUs
 # until another job has some too, which never happens if the jobs run one after the other.

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -106,11 +107,12 @@ def test_a_target_outside_the_study_is_refused(finished):
 def test_only_the_files_of_unplanned_jobs_are_refused_as_targets(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     plan = Plan({"envs": "frozenlake"})
-    run = plan.results()[0]
-    plan.check_targets([run, *plan.needs(run.removesuffix("/result.json")), "data=mine/result.json"])
-    for target in ("runs/mine/result.json", "runs/mine/train.log", "results/_setups/old/warm_start.json"):
-        with pytest.raises(UserError, match=f"{target} belongs to no job"):
-            plan.check_targets([target])
+    result = Path(plan.results()[0])
+    for output in (result, *plan.needs(str(result.parent))):
+        plan.consider(Path(output))
+    for output in ("runs/mine/result.json", "results/_setups/old/warm_start.json", "trials/a/b/winner.json"):
+        with pytest.raises(SystemExit, match=f"{output} belongs to no job"):
+            plan.consider(Path(output))
 
 
 @pytest.mark.slow

@@ -37,6 +37,7 @@ rule tables_and_figures:
         ENVIRONMENT
     params:
         study=subpath(output[0], parent=True),
+        baselines=plan.study.baselines,  # so that a change of the baseline redraws the report
     shell:
         "python -m freshper report {params.study:q} >{log:q} 2>&1 || {{ cat {log:q} >&2; exit 1; }}"
 

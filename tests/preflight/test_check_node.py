@@ -10,11 +10,9 @@ from freshper.config.resolve import resolve
 from freshper.envs import env_factory
 from freshper.errors import UserError
 from freshper.policy.source import ModelSource
-from freshper.preflight.node_check import weights
-from freshper.preflight.node_check.findings import Findings, figures, judge
-from freshper.preflight.node_check.models import MODELS
-from freshper.preflight.node_check.running import run_trial
-from freshper.preflight.node_check.trial import Trial
+from freshper.preflight import check_node, random_models
+from freshper.preflight.check_node import Findings, describe, judge, plan_trial, run_trial
+from freshper.preflight.random_models import MODELS, skeleton, write_model
 from freshper.rollout.chat import Chat
 
 PUBLISHED = {"0.5B": 494_032_768, "VL-3B": 3_754_622_976, "7B": 7_615_616_512}
@@ -22,14 +20,14 @@ PUBLISHED = {"0.5B": 494_032_768, "VL-3B": 3_754_622_976, "7B": 7_615_616_512}
 
 @pytest.mark.parametrize("name", MODELS)
 def test_the_shapes_have_the_published_number_of_parameters(name):
-    assert weights.skeleton(MODELS[name]).num_parameters() == PUBLISHED[name]
+    assert skeleton(MODELS[name]).num_parameters() == PUBLISHED[name]
 
 
 @pytest.mark.parametrize(
     ("name", "gpus", "ranks", "batch"), [("0.5B", 8, 1, 128), ("VL-3B", 8, 4, 128), ("7B", 4, 4, 64)]
 )
 def test_a_trial_has_the_papers_values_and_its_share_of_the_gpus(name, gpus, ranks, batch):
-    trial = Trial.plan(name, gpus, small=False, keys={})
+    trial = plan_trial(name, gpus, small=False, keys={})
     paper = resolve(trial.spec.env, "freshper", "paper")
     assert (trial.ranks, trial.spec.batch_size, paper.model) == (ranks, batch, trial.model.hub_name)
     kept = {"device", "dtype", "zero_stage", "kl_loss", "context", "micro_batch_tokens", "kv_cache_gb"}
@@ -37,9 +35,9 @@ def test_a_trial_has_the_papers_values_and_its_share_of_the_gpus(name, gpus, ran
 
 
 def test_weights_in_several_shards_load_whole_and_give_uneven_logits(tmp_path, monkeypatch):
-    monkeypatch.setattr(weights, "_SHARD_BYTES", 1 << 18)
-    monkeypatch.setattr(weights, "_POOL", 100_003)
-    weights.write_model(weights.skeleton(MODELS["7B"].shrunk()), tmp_path)
+    monkeypatch.setattr(random_models, "_SHARD_BYTES", 1 << 18)
+    monkeypatch.setattr(random_models, "_POOL_SIZE", 100_003)
+    write_model(skeleton(MODELS["7B"].shrunk()), tmp_path)
     network = ModelSource(tmp_path).load_network(torch.float32)
     assert len(list(tmp_path.glob("*.safetensors"))) > 2
     assert len(network.lm_head.weight.unique(dim=0)) == network.config.vocab_size
@@ -47,8 +45,8 @@ def test_weights_in_several_shards_load_whole_and_give_uneven_logits(tmp_path, m
 
 
 def test_one_episode_of_a_wave_all_but_fills_the_context(tmp_path):
-    trial = Trial.plan("VL-3B", 1, small=False, keys={})
-    weights.write_model(weights.skeleton(trial.model.shrunk()), tmp_path)
+    trial = plan_trial("VL-3B", 1, small=False, keys={})
+    write_model(skeleton(trial.model.shrunk()), tmp_path)
     chat, envs = Chat(ModelSource(tmp_path)), [env_factory(trial.spec)() for _ in range(2)]
     openings = [chat.prompt(env.reset(7)) for env in envs]
     steps = envs[0].step_all(envs, ["", ""])
@@ -90,16 +88,16 @@ def test_a_narrow_gap_alone_does_not_pass(fault, said):
 
 def test_the_other_sampler_is_advised_only_if_it_is_clearly_faster():
     faster = replace(HEALTHY, speeds={"vllm": 100, "transformers": 200})
-    assert [figures(one)["samplers"].split("=")[1] for one in (HEALTHY, faster)] == ["vllm", "transformers"]
+    assert [describe(one)["samplers"].split("=")[1] for one in (HEALTHY, faster)] == ["vllm", "transformers"]
 
 
 def test_a_key_that_would_empty_the_check_is_refused():
     with pytest.raises(UserError, match="unknown key 'iterations'"):
-        Trial.plan("7B", 8, small=False, keys={"iterations": 1})
+        plan_trial("7B", 8, small=False, keys={"iterations": 1})
 
 
 def test_weights_that_would_not_fit_the_disk_are_not_written(tmp_path):
-    trial = Trial.plan("7B", 8, small=False, keys={})
+    trial = plan_trial("7B", 8, small=False, keys={})
     huge = replace(trial.model, text=trial.model.text | {"vocab_size": 10**12})
     with pytest.raises(UserError, match="--scratch"):
         run_trial(replace(trial, model=huge), tmp_path, tmp_path / "log", 60)
@@ -107,18 +105,16 @@ def test_weights_that_would_not_fit_the_disk_are_not_written(tmp_path):
 
 
 def test_a_failure_names_its_cause_and_the_next_model_still_runs(tmp_path, monkeypatch, capsys):
-    from freshper.preflight.node_check import check
-
     trainer = tmp_path / "python"  # stands in for torchrun, whose last argument is the spec
     trainer.write_text(
         '#!/bin/sh\nfor spec; do :; done\necho log\necho "out of memory" >"${spec%/*}/error.txt"\nexit 1\n'
     )
     trainer.chmod(0o755)
     monkeypatch.setattr(sys, "executable", str(trainer))
-    monkeypatch.setattr(check, "find_spec", lambda engine: engine)
-    monkeypatch.setattr(check.signal, "signal", lambda *_: None)
+    monkeypatch.setattr(check_node, "find_spec", lambda engine: engine)
+    monkeypatch.setattr(check_node.signal, "signal", lambda *_: None)
     monkeypatch.chdir(tmp_path)
-    assert not check.check_node(["0.5b", "7b"], {}, small=True, minutes=10, scratch=tmp_path)
+    assert not check_node.check_models(["0.5b", "7b"], {}, small=True, minutes=10, scratch=tmp_path)
     assert len(re.findall("FAIL +before the first iteration: out of memory", capsys.readouterr().out)) == 2
     logs = {path.name: path.read_text() for path in tmp_path.iterdir() if path != trainer}
     assert logs == {"node-check-0.5B.log": "log\n", "node-check-7B.log": "log\n"}

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from freshper.cli import doctor
+from freshper.preflight import doctor
 
 GPU_STUDY = {"envs": "frozenlake", "methods": "per", "device": "cuda", "gpus": 1, "sampler": "vllm"}
 
@@ -11,7 +11,7 @@ def findings(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
-    monkeypatch.setattr(doctor, "_slurm", lambda *_: "tests/cluster has a real one")
+    monkeypatch.setattr(doctor, "_check_slurm", lambda *_: "tests/cluster has a real one")
 
     def examine(slurm, words=(), **keys):
         monkeypatch.setattr(doctor, "_has_slurm", lambda: slurm)

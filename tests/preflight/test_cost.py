@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from safetensors.numpy import save_file
-from support import command
 
+from freshper.cli.preflight import cost
 from freshper.config.study import Study
-from freshper.preflight.costs.tables import write_costs
+from freshper.preflight.cost import write_costs
 from freshper.runs.folder import RunFolder
 from freshper.workflow.jobs import Job
 
@@ -49,7 +49,7 @@ def rehearse(study):
     for folder, spec in Study.load(study, {"envs": "aime", "methods": "on_policy,per"}).runs().items():
         run, replays = RunFolder(folder), spec.method == "per"
         run.freeze(spec)
-        Job(nodes=2, gpus=4, cpus=16).freeze(folder)
+        Job(nodes=2, gpus=4, cpus=16).write(folder)
         iteration = {"time_collect": 4, "time_update": 6 + 20 * replays, "time_evaluate": 5}
         last = {"time_evaluate": 100, "time_checkpoint": 50, "time_save": 165, "memory_node_gb": 60}
         last |= {"memory_buffer_gb": 0.0256} if replays else {}
@@ -60,9 +60,10 @@ def rehearse(study):
     return folder.parents[3]
 
 
-def test_the_cost_of_the_study_is_that_of_a_worked_example():
+def test_the_cost_of_the_study_is_that_of_a_worked_example(capsys):
     folder = rehearse("rehearsal")
-    printed = command("freshper", "cost")
+    cost()
+    printed = capsys.readouterr().out
     [aime] = pd.read_csv(folder / "cost.csv").itertuples()
     # 400 iterations, 40 evaluations and the last, and a save in each full hour.
     on_policy, replay = 300 + 4000 + 200 + 100 + 50, 300 + 12_000 + 200 + 100 + 3 * 50

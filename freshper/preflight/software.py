@@ -1,4 +1,7 @@
-"""Checks the software that a job will use. It also runs as a program, inside a user's image."""
+"""The doctor's checks of the software that a job will use. Each returns what it found, or raises a UserError.
+
+In a user's image, the doctor runs `python -m freshper.preflight.software CHECK` with the spec as its input.
+"""
 
 import os
 import shutil
@@ -8,6 +11,7 @@ from pathlib import Path
 
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
+from freshper.runs.migrations import read_spec
 from freshper.training.devices import require_gpu
 from freshper.training.entry import INSTALL, check_engines
 
@@ -19,16 +23,17 @@ def engines(spec: RunSpec) -> str:
 
 
 def compilers(spec: RunSpec) -> str:
-    """Triton and torch.compile build code at vLLM's first start on a GPU."""
+    """Find the compilers that Triton and torch.compile need at vLLM's first start on a GPU."""
     found = []
-    for variable, usual in (("CC", ("gcc", "clang")), ("CXX", ("g++",))):
-        names = [os.environ[variable]] if os.environ.get(variable) else usual
-        if not (path := next(filter(None, map(shutil.which, names)), None)):
+    for variable, usual_names in (("CC", ["gcc", "clang"]), ("CXX", ["g++"])):
+        names = [os.environ[variable]] if os.environ.get(variable) else usual_names
+        paths = [path for path in map(shutil.which, names) if path]
+        if not paths:
             raise UserError(
                 f"{spec.sampler} compiles code on a GPU, but {' or '.join(names)} was not found. "
                 f"Install conda-forge's c-compiler and cxx-compiler, load a module, or set {variable}."
             )
-        found.append(path)
+        found.append(paths[0])
     return ", ".join(found)
 
 
@@ -40,7 +45,7 @@ def gpu(_: RunSpec) -> str:
 
 
 def gpu_build(_: RunSpec) -> str:
-    """All that a machine without a GPU can tell."""
+    """Check that torch is built for CUDA, which is all that a machine without a GPU can tell."""
     import torch
 
     if torch.version.cuda is None:
@@ -53,6 +58,6 @@ def gpu_build(_: RunSpec) -> str:
 if __name__ == "__main__":
     checks = {check.__name__: check for check in (engines, compilers, gpu, gpu_build)}
     try:
-        print(checks[sys.argv[1]](RunSpec.read(Path("/dev/stdin"))))
+        print(checks[sys.argv[1]](read_spec(Path("/dev/stdin"))))
     except UserError as error:
         sys.exit(str(error))

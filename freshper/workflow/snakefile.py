@@ -1,0 +1,102 @@
+"""What the Snakefile calls, to do the things that its own syntax cannot."""
+
+import atexit
+import os
+import sys
+import threading
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from freshper.alarms import read_warnings
+from freshper.exits import refusing_exits
+from freshper.workflow import gpus
+from freshper.workflow.jobs import MERGED_RESOURCES
+from freshper.workflow.plan import FrozenPlan, Plan, exiting_on_user_errors
+from freshper.workflow.sizing import Site, job_keys_as_typed
+
+_POLL_SECONDS = 5.0
+
+
+def make_plan(workflow: Any, config: Mapping[str, Any]) -> FrozenPlan:
+    """Return the plan of the study that `config` names. A job on a cluster reads the frozen one instead."""
+    prefer_this_python()
+    if not workflow.is_main_process:
+        return FrozenPlan()
+    with exiting_on_user_errors(), refusing_exits():
+        settings = workflow.config_settings
+        job_keys = job_keys_as_typed(settings.configfiles, settings.config, settings.config_args)
+        site = _site(workflow.resource_settings, has_cluster="cluster" in config)
+        if site.gpus:
+            workflow.global_resources["gpu"] = site.gpus
+        plan = Plan({**config, **job_keys}, site)
+        if not workflow.output_settings.dryrun:
+            plan.invalidate_results()
+            _WarningRelay(plan.jobs, plan.study.results).start()
+        return plan
+
+
+def prefer_this_python() -> None:
+    """Make the `python` that jobs call the one that runs now, even if its environment is not active."""
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+
+
+def _site(settings: Any, has_cluster: bool) -> Site:
+    # The executor is not known yet, but one that submits needs --jobs, and the local one needs --cores.
+    submits = settings.nodes is not None and (has_cluster or settings.cores is None)
+    count = 0 if submits else len(gpus.visible())
+    if "gpu" in settings.resources:
+        count = min(count, settings.resources["gpu"].value)
+    return Site(submits, count, settings.cores or 1, settings.default_resources, settings.overwrite_resources)
+
+
+def keep_merged_resources(workflow: Any, plan: FrozenPlan) -> None:
+    """Restore the resources that Snakemake replaced with `set-resources`, which the plan has merged in."""
+    resources = plan.resources()
+    for rule in ("warm_start", "train"):
+        workflow.get_rule(rule).resources.update({name: resources[name] for name in MERGED_RESOURCES})
+
+
+class _WarningRelay:
+    """Prints the jobs' new warnings on Snakemake's terminal, each only once, until the process ends."""
+
+    def __init__(self, folders: Iterable[Path], results: Path) -> None:
+        self._results = results
+        self._seen = {folder: set(read_warnings(folder)) for folder in folders}
+        self._printed: set[str] = set()
+        self._jobs_with_repeats: set[Path] = set()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._poll, daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+        atexit.register(self._finish)
+
+    def _poll(self) -> None:
+        while not self._stopping.wait(_POLL_SECONDS):
+            with suppress(OSError):  # a shared disk may fail for a moment, and the next poll makes up for it
+                self._print_new()
+
+    def _print_new(self) -> None:
+        for folder, seen in self._seen.items():
+            for message in read_warnings(folder):
+                if message in seen:
+                    continue
+                seen.add(message)
+                if message in self._printed:
+                    self._jobs_with_repeats.add(folder)
+                else:
+                    self._printed.add(message)
+                    print(f"Warning: {folder}: {message}", file=sys.stderr, flush=True)
+
+    def _finish(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+        self._print_new()
+        if self._jobs_with_repeats:
+            print(
+                f"Warning: {len(self._jobs_with_repeats)} more of the jobs gave a warning that is shown "
+                f"above. `freshper status {self._results}` lists them.",
+                file=sys.stderr,
+            )
