@@ -8,7 +8,7 @@ from pathlib import Path
 from freshper.envs import Step, make
 from freshper.envs.grid import MOVES
 from freshper.envs.sokoban import Sokoban
-from freshper.mini.tokenizer import build_tokenizer
+from freshper.mini.model import build_tokenizer
 from freshper.preflight.node_check.models import MODELS
 from freshper.preflight.node_check.weights import skeleton, write_model
 from workloads import varied_reward

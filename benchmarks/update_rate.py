@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from freshper.learner.objective import Objective
+from freshper.learner.learner import Objective
 from freshper.policy.source import ModelSource
 from freshper.training.building import build_learner, start_process
 from freshper.trajectory import Stop, Trajectory

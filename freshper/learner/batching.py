@@ -1,12 +1,13 @@
-"""Cuts a batch into micro-batches under a budget of computed tokens, equally many for every rank."""
+"""Cutting a batch into micro-batches under a budget of computed tokens, equally many for every rank."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from freshper.policy.attention import Ints
 from freshper.policy.network import ForwardInputs, Policy
-from freshper.policy.tree import Ints, TokenRow, lay_out, merge, prefix_order
+from freshper.policy.tree import Row, build_tree, make_row, prefix_order
 from freshper.ranks import Ranks
 from freshper.trajectory import Trajectory
 
@@ -15,58 +16,81 @@ _SHARED_DISCOUNT = 8  # a row still gathers the keys of the tokens that it share
 
 @dataclass(frozen=True)
 class MicroBatch:
-    rows: list[int]
-    """Numbers in the batch. A rank that has run out gets none."""
+    indices: list[int]
+    """These are the episodes' indices in the batch. They are empty in a filler."""
     episodes: list[Trajectory]
-    """Those rows, or else one episode to idle on: ZeRO hangs unless all ranks keep in step."""
     inputs: ForwardInputs
-    answers: Ints
-    """For each sampled token, episode by episode, its place in the prediction."""
+    target_index: Ints
+    """For each sampled token, episode after episode, this is its target in `inputs`."""
+
+    @property
+    def is_filler(self) -> bool:
+        """ZeRO hangs unless all ranks keep in step, so one that has run out runs an episode at weight 0."""
+        return not self.indices
 
 
 def micro_batches(
-    batch: Sequence[Trajectory], numbers: Sequence[int], policy: Policy, budget: int, ranks: Ranks
+    batch: Sequence[Trajectory], indices: Sequence[int], policy: Policy, budget: int, ranks: Ranks
 ) -> list[MicroBatch]:
-    """One rank's share of the episodes with these `numbers`."""
-    if not numbers:
+    """Return this rank's share of the episodes at `indices`."""
+    if not indices:
         return []
-    episodes = [batch[number] for number in numbers]
-    rows = [lay_out(e.tokens[:-1], ~e.is_action[:-1], e.images, policy.vision) for e in episodes]
-    shortest = [int(np.argmin([len(episode.tokens) for episode in episodes]))]
-    mine = []
-    for share in plan(rows, budget if policy.packs else 0, ranks.size)[ranks.rank]:
-        members = [episodes[n] for n in share or shortest]
-        inputs, answers = _ask(members, [rows[n] for n in share or shortest])
-        mine.append(MicroBatch([numbers[n] for n in share], members, inputs, answers))
-    return mine
+    episodes = [batch[index] for index in indices]
+    # An episode's last token predicts nothing.
+    rows = [make_row(one.tokens[:-1], ~one.is_action[:-1], one.images, policy.vision) for one in episodes]
+    shortest = int(np.argmin([len(episode.tokens) for episode in episodes]))
+    plans = plan(rows, budget if policy.is_packable else 0, ranks.size)
+
+    result = []
+    for assigned in plans[ranks.rank]:
+        computed = assigned or [shortest]
+        members = [episodes[row] for row in computed]
+        inputs, target_index = _forward_inputs(members, [rows[row] for row in computed])
+        result.append(MicroBatch([indices[row] for row in assigned], members, inputs, target_index))
+    return result
 
 
-def plan(rows: Sequence[TokenRow], budget: int, ranks: int) -> list[list[list[int]]]:
-    """Row numbers, by rank and micro-batch, with common prefixes together. Some micro-batches are empty."""
+def plan(rows: Sequence[Row], budget: int, ranks: int) -> list[list[list[int]]]:
+    """Return the rows' indices by rank and micro-batch, with common prefixes together.
+
+    Every rank gets about the same work and equally many micro-batches, so some of these are empty.
+    """
     order, shared = prefix_order(rows)
-    lengths = np.array([len(rows[number].inputs.tokens) for number in order])
-    costs = np.maximum(lengths - shared, lengths // _SHARED_DISCOUNT * (shared < lengths))
-    middles = costs.cumsum() - costs / 2
-    edges = middles.searchsorted(costs.sum() * np.arange(1, ranks) / ranks).tolist()
+    lengths = np.array([len(rows[index].inputs.tokens) for index in order])
+    # A row costs the tokens that the row before it lacks. A repeated row costs nothing.
+    costs = np.where(shared < lengths, np.maximum(lengths - shared, lengths // _SHARED_DISCOUNT), 0)
+    midpoints = costs.cumsum() - costs / 2
+    boundaries = midpoints.searchsorted(costs.sum() * np.arange(1, ranks) / ranks).tolist()
+
     plans = []
-    for start, last in zip([0, *edges], [*edges, len(rows)], strict=True):
+    for start, rank_end in zip([0, *boundaries], [*boundaries, len(rows)], strict=True):
         batches = []
-        while start < last:
-            totals = lengths[start] + costs[start + 1 : last].cumsum()
+        while start < rank_end:
+            # The first row shares nothing, and is taken even if it exceeds the budget.
+            totals = lengths[start] + costs[start + 1 : rank_end].cumsum()
             end = start + 1 + int(totals.searchsorted(budget, "right"))
-            if end < last:
-                # Give up as much as half of the rows, to cut where the least is shared.
+            if end < rank_end:
+                # Give up as many as half of the rows, to cut where the least is shared.
                 end -= int(shared[end : (start + end) // 2 : -1].argmin())
             batches.append(order[start:end].tolist())
             start = end
         plans.append(batches)
-    most = max(map(len, plans))
-    return [batches + [[] for _ in range(most - len(batches))] for batches in plans]
+
+    count = max(len(batches) for batches in plans)
+    for batches in plans:
+        batches.extend([] for _ in range(count - len(batches)))
+    return plans
 
 
-def _ask(episodes: Sequence[Trajectory], rows: Sequence[TokenRow]) -> tuple[ForwardInputs, Ints]:
-    tree = merge(rows)
-    before = [path[np.flatnonzero(e.is_action) - 1] for path, e in zip(tree.paths, episodes, strict=True)]
-    actions = np.concatenate([episode.tokens[episode.is_action] for episode in episodes])
-    pairs, answers = np.unique(np.concatenate(before) << 32 | actions, return_inverse=True)
-    return ForwardInputs(tree, pairs >> 32, pairs & 0xFFFFFFFF), answers
+def _forward_inputs(episodes: Sequence[Trajectory], rows: Sequence[Row]) -> tuple[ForwardInputs, Ints]:
+    """Return a tree with one target for each distinct node and sampled token, and each token's target."""
+    tree = build_tree(rows)
+    nodes, tokens = [], []
+    for path, episode in zip(tree.paths, episodes, strict=True):
+        actions = np.flatnonzero(episode.is_action)
+        nodes.append(path[actions - 1])  # a token is predicted at the one before it
+        tokens.append(episode.tokens[actions])
+    # A pair is packed into one integer, since numpy finds distinct rows far more slowly.
+    pairs = np.concatenate(nodes) << 32 | np.concatenate(tokens)
+    distinct, target_index = np.unique(pairs, return_inverse=True)
+    return ForwardInputs(tree, nodes=distinct >> 32, tokens=distinct & 0xFFFFFFFF), target_index

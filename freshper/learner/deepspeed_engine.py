@@ -1,5 +1,10 @@
-"""ZeRO 1, 2 or 3 over any number of ranks."""
+"""The engine for any number of ranks: DeepSpeed's ZeRO.
 
+Stage 1 splits the float32 weights and Adam's moments among the ranks. Stage 2 splits the gradients too, and
+stage 3 also the weights that the forward pass uses. Checkpoints hold whole tensors, whatever the stage.
+"""
+
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,18 +15,18 @@ from deepspeed import utils as zero_access
 from torch import Tensor, nn
 
 from freshper.config.spec import RunSpec
-from freshper.learner.engine import MOMENTS, adamw, set_learning_rate
+from freshper.learner.engine import MOMENTS, ParameterState, adamw, set_learning_rate
 from freshper.policy.network import ForwardInputs, Policy, Prediction
 
-NUMBERS_IN_A_BUCKET = 200_000_000
+BUCKET_SIZE = 200_000_000  # the numbers that ranks exchange at once
 
 
 class DeepSpeedEngine:
     def __init__(self, policy: Policy, spec: RunSpec) -> None:
-        # An optional CPU extension that takes minutes to compile.
+        # This optional CPU extension would take minutes to compile.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         self.policy = policy
-        self.splits_weights = spec.zero_stage == 3
+        self.is_zero3 = spec.zero_stage == 3
         self.optimizer = adamw(policy.parameters())
         self.engine, *_ = deepspeed.initialize(
             model=policy, optimizer=self.optimizer, config=_config(spec, policy)
@@ -38,10 +43,12 @@ class DeepSpeedEngine:
         set_learning_rate(self.optimizer, learning_rate)
         self.engine.step()
         norm = float(self.engine.get_global_grad_norm())
-        return norm if norm >= 0 and self.engine.was_step_applied() else float("nan")  # it reports NaN as -1
+        if norm < 0 or not self.engine.was_step_applied():  # DeepSpeed reports a NaN as -1
+            return math.nan
+        return norm
 
     def weights(self, parameters: Sequence[nn.Parameter]) -> Iterator[Tensor]:
-        if not self.splits_weights:
+        if not self.is_zero3:
             yield from (parameter.detach() for parameter in parameters)
             return
         # A pass without gradients leaves prefetched parameters in flight, and those cannot be gathered.
@@ -51,60 +58,65 @@ class DeepSpeedEngine:
                 gathered = [parameter.detach().clone() for parameter in bucket]
             yield from gathered
 
-    def state(self, parameter: nn.Parameter, rank: int = 0) -> dict[str, Tensor]:
-        """DeepSpeed's own getters would send everything to every rank."""
-        collect = self._gathered_on if self.splits_weights else self._summed_on
-        state = {"weight": collect(rank, parameter, None)}
-        state |= {moment: collect(rank, parameter, moment) for moment in MOMENTS}
-        return {name: whole for name, whole in state.items() if whole is not None}
+    def state(self, parameter: nn.Parameter, rank: int = 0) -> ParameterState:
+        # DeepSpeed's own getters would send everything to every rank.
+        assemble = self._gather_shards if self.is_zero3 else self._sum_fragments
+        state = {"weight": assemble(parameter, None, rank)}
+        for moment in MOMENTS:
+            state[moment] = assemble(parameter, moment, rank)
+        return {name: tensor for name, tensor in state.items() if tensor is not None}
 
-    def _gathered_on(self, rank: int, parameter: Any, moment: str | None) -> Tensor | None:
-        """Under ZeRO-3, every rank holds an equal part of every parameter."""
+    def _gather_shards(self, parameter: Any, moment: str | None, rank: int) -> Tensor | None:
+        """Return a weight or a moment on `rank`. Under ZeRO-3, every rank holds an equal shard of it."""
         if moment is None:
-            part = zero_access.safe_get_local_fp32_param(parameter).detach()
+            shard = zero_access.safe_get_local_fp32_param(parameter).detach()
         else:
-            part = zero_access.safe_get_local_optimizer_state(parameter, moment)
+            shard = zero_access.safe_get_local_optimizer_state(parameter, moment)
         if rank != self.engine.global_rank:
-            dist.gather(part, None, rank)
+            dist.gather(shard, None, rank)
             return None
-        parts = part.new_empty(self.engine.world_size, len(part))
-        dist.gather(part, list(parts), rank)
-        return parts.flatten()[: parameter.ds_numel].view(parameter.ds_shape)
+        shards = shard.new_empty(self.engine.world_size, len(shard))
+        dist.gather(shard, list(shards), rank)
+        return shards.flatten()[: parameter.ds_numel].view(parameter.ds_shape)
 
-    def _summed_on(self, rank: int, parameter: Any, moment: str | None) -> Tensor | None:
-        """Under ZeRO-1 and 2, a rank holds one stretch of a parameter, or none."""
+    def _sum_fragments(self, parameter: Any, moment: str | None, rank: int) -> Tensor | None:
+        """Return a weight or a moment on `rank`. Under ZeRO-1 and 2, a rank holds one fragment, or none."""
         whole = torch.zeros_like(parameter, dtype=torch.float32)
-        if (held := parameter._hp_mapping) is not None:
-            stretch = whole.view(-1).narrow(0, held.lp_fragment_address.start, held.lp_fragment_address.numel)
-            stretch.copy_(held.get_hp_fragment(moment).detach())
+        fragment = parameter._hp_mapping
+        if fragment is not None:
+            address = fragment.lp_fragment_address
+            own_part = whole.view(-1).narrow(0, address.start, address.numel)
+            own_part.copy_(fragment.get_hp_fragment(moment).detach())
         dist.reduce(whole, rank)
         return whole if rank == self.engine.global_rank else None
 
-    def restore(self, states: Iterator[tuple[nn.Parameter, dict[str, Tensor]]], updates: int) -> None:
-        """The states are mapped files, so a rank reads only what it holds, and sends nothing."""
-        if self.splits_weights:
+    def restore(self, states: Iterator[tuple[nn.Parameter, ParameterState]], updates: int) -> None:
+        # The states are mapped files, so a rank reads only what it holds, and sends nothing.
+        if self.is_zero3:
             self.engine.optimizer.empty_partition_cache()  # or small parameters would stay whole, and stale
         for parameter, state in states:
-            if self.splits_weights:
-                self._restore_part(parameter, state)
+            if self.is_zero3:
+                self._restore_shard(parameter, state)
             else:
                 parameter.data.copy_(state["weight"])
                 zero_access.safe_set_full_fp32_param(parameter, state["weight"])
                 for moment in MOMENTS:
                     zero_access.safe_set_full_optimizer_state(parameter, state[moment], moment)
-        for adam in self.optimizer.state.values():
-            adam["step"].fill_(updates)
+        for adam_state in self.optimizer.state.values():
+            adam_state["step"].fill_(updates)
 
-    def _restore_part(self, parameter: Any, state: dict[str, Tensor]) -> None:
-        """ZeRO-3 pads what the ranks cannot split evenly, which its setters of whole tensors forget."""
-        size, parts = parameter.ds_tensor.numel(), {}
+    def _restore_shard(self, parameter: Any, state: ParameterState) -> None:
+        # ZeRO-3 pads what the ranks cannot split evenly, which its setters of whole tensors forget.
+        size = parameter.ds_tensor.numel()
+        start = size * self.engine.global_rank
+        shards = {}
         for name, whole in state.items():
-            part = whole.flatten()[size * self.engine.global_rank :][:size]
-            parts[name] = nn.functional.pad(part, (0, size - len(part)))
-        parameter.ds_tensor.data.copy_(parts["weight"])
-        zero_access.safe_set_local_fp32_param(parameter, parts["weight"])
+            shard = whole.flatten()[start : start + size]
+            shards[name] = nn.functional.pad(shard, (0, size - len(shard)))
+        parameter.ds_tensor.data.copy_(shards["weight"])
+        zero_access.safe_set_local_fp32_param(parameter, shards["weight"])
         for moment in MOMENTS:
-            zero_access.safe_set_local_optimizer_state(parameter, parts[moment], moment)
+            zero_access.safe_set_local_optimizer_state(parameter, shards[moment], moment)
 
 
 def _buckets(parameters: Sequence[Any]) -> Iterator[list[nn.Parameter]]:
@@ -112,7 +124,7 @@ def _buckets(parameters: Sequence[Any]) -> Iterator[list[nn.Parameter]]:
     for parameter in parameters:
         bucket.append(parameter)
         size += parameter.ds_numel
-        if size >= NUMBERS_IN_A_BUCKET:
+        if size >= BUCKET_SIZE:
             yield bucket
             bucket, size = [], 0
     if bucket:
@@ -121,7 +133,7 @@ def _buckets(parameters: Sequence[Any]) -> Iterator[list[nn.Parameter]]:
 
 def _config(spec: RunSpec, policy: Policy) -> dict[str, Any]:
     size = sum(parameter.numel() for parameter in policy.parameters())
-    bucket = min(NUMBERS_IN_A_BUCKET, size + size % 2)  # DeepSpeed wants it even; a value head makes it odd
+    bucket = min(BUCKET_SIZE, size + size % 2)  # DeepSpeed wants it even; a value head makes it odd
     zero: dict[str, Any] = {
         "stage": spec.zero_stage,
         "reduce_bucket_size": bucket,

@@ -1,4 +1,4 @@
-"""What the learner asks of a training engine."""
+"""What the learner asks of a training engine, and the plain engine for one process."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
@@ -6,9 +6,13 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
+from freshper.config.spec import RunSpec
+from freshper.devices import default_device
 from freshper.policy.network import ForwardInputs, Policy, Prediction
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
+ParameterState = dict[str, Tensor]
+"""A parameter's state is its whole float32 `weight`, and Adam's two `MOMENTS`."""
 
 
 class Engine(Protocol):
@@ -18,19 +22,61 @@ class Engine(Protocol):
     def forward(self, inputs: ForwardInputs, temperature: float) -> Prediction: ...
 
     def backward(self, loss: Tensor) -> None:
-        """Gradients add up over calls and over ranks."""
+        """Add the gradient of a loss. Gradients add up over calls and over ranks."""
 
     def step(self, learning_rate: float) -> float:
-        """Apply and clear the gradient. Returns its norm before clipping."""
+        """Clip, apply and clear the gradient, and return its norm before clipping."""
 
     def weights(self, parameters: Sequence[nn.Parameter]) -> Iterator[Tensor]:
-        """The whole parameters as the forward pass uses them. Every rank must drain this."""
+        """Yield whole parameters, as the forward pass uses them. Every rank must take all of them."""
 
-    def state(self, parameter: nn.Parameter, rank: int = 0) -> dict[str, Tensor]:
-        """The whole float32 `weight` and Adam's `MOMENTS`. Every rank calls this, and `rank` gets them."""
+    def state(self, parameter: nn.Parameter, rank: int = 0) -> ParameterState:
+        """Return a parameter's state on `rank`, and an empty one elsewhere. Every rank must call this."""
 
-    def restore(self, states: Iterator[tuple[nn.Parameter, dict[str, Tensor]]], updates: int) -> None:
+    def restore(self, states: Iterator[tuple[nn.Parameter, ParameterState]], updates: int) -> None:
         """Overwrite the state of an engine that has taken at least one step."""
+
+
+class TorchEngine:
+    """An engine for one process. Its weights are float32, and it computes in bfloat16 by autocast."""
+
+    def __init__(self, policy: Policy, spec: RunSpec) -> None:
+        self.policy = policy.to(default_device())
+        self.spec = spec
+        self.optimizer = adamw(policy.parameters())
+
+    def forward(self, inputs: ForwardInputs, temperature: float) -> Prediction:
+        with torch.autocast(self.policy.device.type, torch.bfloat16, enabled=self.spec.dtype == "bfloat16"):
+            return self.policy(inputs, temperature)
+
+    def backward(self, loss: Tensor) -> None:
+        loss.backward()
+
+    def step(self, learning_rate: float) -> float:
+        parameters = list(self.policy.parameters())
+        for parameter in parameters:
+            # As under ZeRO, a parameter that a batch did not use still takes Adam's step.
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+        norm = nn.utils.clip_grad_norm_(parameters, self.spec.max_grad_norm, foreach=True)
+        set_learning_rate(self.optimizer, learning_rate)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return float(norm)
+
+    def weights(self, parameters: Sequence[nn.Parameter]) -> Iterator[Tensor]:
+        return (parameter.detach() for parameter in parameters)
+
+    def state(self, parameter: nn.Parameter, rank: int = 0) -> ParameterState:
+        moments = {name: self.optimizer.state[parameter][name] for name in MOMENTS}
+        return {"weight": parameter.detach(), **moments}
+
+    def restore(self, states: Iterator[tuple[nn.Parameter, ParameterState]], updates: int) -> None:
+        for parameter, state in states:
+            parameter.data.copy_(state["weight"])
+            for name in MOMENTS:
+                self.optimizer.state[parameter][name].copy_(state[name])
+            self.optimizer.state[parameter]["step"].fill_(updates)
 
 
 def adamw(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:

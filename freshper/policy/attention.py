@@ -1,7 +1,7 @@
 """Attention for sequences that are packed into one row, in place of a model's own.
 
-A `KeyLayout` says which keys each query sees. Flash attention takes it as it is. Everywhere else, sequences
-of about one length are padded into a block for torch's plain attention.
+An `AttentionLayout` says which keys each query sees. Flash attention takes it as it is. Everywhere else,
+sequences of about one length are padded into a block for torch's plain attention.
 """
 
 import inspect
@@ -16,17 +16,20 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.attention.varlen import varlen_attn
 
-from freshper.transfers import to_device
+from freshper.devices import to_device
 
 Ints = NDArray[np.int64]
 Attention = Callable[[nn.Module, Tensor, Tensor, Tensor, float, int | None], Tensor]
-"""Takes its layer; queries, keys and values as (tokens, heads, size); a scale; and a sliding window."""
+"""An attention takes its layer, the queries, keys and values, a scale, and the size of any sliding window.
+
+Queries and the result are (tokens, heads, head size). Keys and values are (tokens, KV heads, head size).
+"""
 
 PACKABLE = frozenset(
     {"llama", "mistral", "qwen2", "qwen3", "qwen2_vl_text", "qwen2_5_vl_text"}
     | {"gemma", "gemma3_text", "olmo2", "phi3", "smollm3"}
 )
-"""Decoders whose tokens meet only in plain causal or sliding-window attention. Each has a test."""
+"""In these decoders, tokens meet only in plain causal or sliding-window attention. Each has a test."""
 
 _SHORT = 32  # tokens; below this, another call costs more than the padding that it saves
 # torch 2.11 takes grouped heads without being told.
@@ -34,29 +37,29 @@ _GROUPED_HEADS = {"enable_gqa": True} if "enable_gqa" in inspect.signature(varle
 
 
 @dataclass(frozen=True)
-class KeyLayout:
+class AttentionLayout:
     """Sequences whose queries lie end to end, and whose keys lie anywhere and may be shared."""
 
-    query_counts: Ints
-    key_counts: Ints
-    key_index: Ints
-    """Where the keys lie, sequence after sequence."""
+    query_counts: Ints  # (sequences,)
+    key_counts: Ints  # (sequences,)
+    key_index: Ints  # (sum of key_counts,) where the keys lie, sequence after sequence
     causal: bool = True
-    """If so, a sequence's queries belong to its last keys."""
+    """In a causal layout, a sequence's queries belong to its last keys, and see no later key."""
 
 
-def attention_for(layout: KeyLayout, device: torch.device, flash: bool) -> Attention:
+def attention_for(layout: AttentionLayout, device: torch.device, flash: bool) -> Attention:
     return FlashAttention(layout, device) if flash else PaddedAttention(layout, device)
 
 
 class FlashAttention:
     """One call of the variable-length kernel, for a causal layout in bfloat16 on a GPU."""
 
-    def __init__(self, layout: KeyLayout, device: torch.device) -> None:
+    def __init__(self, layout: AttentionLayout, device: torch.device) -> None:
         self.key_index = to_device(layout.key_index, device)
-        self.query_edges = to_device(_edges(layout.query_counts).astype(np.int32), device)
-        self.key_edges = to_device(_edges(layout.key_counts).astype(np.int32), device)
-        self.most_queries, self.most_keys = int(layout.query_counts.max()), int(layout.key_counts.max())
+        self.query_offsets = to_device(_offsets(layout.query_counts).astype(np.int32), device)
+        self.key_offsets = to_device(_offsets(layout.key_counts).astype(np.int32), device)
+        self.max_queries = int(layout.query_counts.max())
+        self.max_keys = int(layout.key_counts.max())
 
     def __call__(
         self, _layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
@@ -66,12 +69,12 @@ class FlashAttention:
             query.to(value.dtype).contiguous(),
             key.to(value.dtype).index_select(0, self.key_index),
             value.index_select(0, self.key_index),
-            self.query_edges,
-            self.key_edges,
-            self.most_queries,
-            self.most_keys,
+            self.query_offsets,
+            self.key_offsets,
+            self.max_queries,
+            self.max_keys,
             scale=scale,
-            window_size=(window - 1 if window else -1, 0),
+            window_size=(window - 1 if window else -1, 0),  # keys before and after a query's own; -1 is all
             **_GROUPED_HEADS,  # type: ignore[arg-type]
         )
 
@@ -79,50 +82,67 @@ class FlashAttention:
 class PaddedAttention:
     """One call of torch's plain attention for each block of sequences of about one length."""
 
-    def __init__(self, layout: KeyLayout, device: torch.device) -> None:
-        query_starts, key_starts = _edges(layout.query_counts), _edges(layout.key_counts)
-        earlier = layout.key_counts - layout.query_counts
-        # Padding a few queries in front is cheaper than the mask that leaving them out takes.
-        first = np.where(earlier >= np.maximum(_SHORT, layout.key_counts // 4), earlier, 0)
-        heights = layout.key_counts - first
-        kinds = 2 * np.ceil(np.log2(np.maximum(heights, _SHORT))) + (first > 0)
+    def __init__(self, layout: AttentionLayout, device: torch.device) -> None:
+        # torch's causal attention needs no mask if there is a query for every key. So a short prefix of
+        # keys gets dummy queries, which cost less than a mask, and only a long prefix is skipped.
+        prefixes = layout.key_counts - layout.query_counts
+        is_long = prefixes >= np.maximum(_SHORT, layout.key_counts // 4)
+        skipped = np.where(is_long, prefixes, 0)
+        size_class = np.ceil(np.log2(np.maximum(layout.key_counts - skipped, _SHORT)))
+        block_ids = 2 * size_class + is_long
+        self.blocks = [
+            _PaddedBlock(layout, np.flatnonzero(block_ids == block_id), skipped, device)
+            for block_id in np.unique(block_ids)
+        ]
 
-        self.blocks: list[_Block] = []
-        outputs, done = np.zeros(query_starts[-1], np.int64), 0
-        for kind in np.unique(kinds):
-            rows = np.flatnonzero(kinds == kind)
-            key_counts, query_counts = layout.key_counts[rows, None], layout.query_counts[rows, None]
-            columns = np.minimum(np.arange(key_counts.max()), key_counts - 1)
-            keys = layout.key_index[key_starts[rows, None] + columns]
-            places = first[rows, None] + np.arange(heights[rows].max())
-            offsets = places - earlier[rows, None]
-            queries = query_starts[rows, None] + offsets.clip(0, query_counts - 1)
-            is_real = (offsets >= 0) & (offsets < query_counts)
-            outputs[queries[is_real]] = done + np.flatnonzero(is_real)
-            done += queries.size
-            last_seen = np.minimum(places, key_counts - 1) if layout.causal else key_counts - 1
-            needs_mask = first[rows].any() if layout.causal else key_counts.min() < key_counts.max()
-            self.blocks.append(_Block(queries, keys, last_seen, bool(needs_mask), layout.causal, device))
-        self.outputs = to_device(outputs, device)
+        # Find each query's output among those of all blocks, padding included.
+        sources = np.concatenate([block.sources for block in self.blocks])
+        is_real = sources >= 0
+        output_index = np.zeros(layout.query_counts.sum(), np.int64)
+        output_index[sources[is_real]] = np.flatnonzero(is_real)
+        self.output_index = to_device(output_index, device)
 
     def __call__(
         self, _layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
     ) -> Tensor:
-        parts = [block(query, key, value, scale, window) for block in self.blocks]
-        return pick(torch.cat(parts) if len(parts) > 1 else parts[0], self.outputs)
+        outputs = [block.attend(query, key, value, scale, window) for block in self.blocks]
+        return gather_rows(torch.cat(outputs) if len(outputs) > 1 else outputs[0], self.output_index)
 
 
-class _Block:
-    def __init__(
-        self, queries: Ints, keys: Ints, last_seen: Ints, needs_mask: bool, causal: bool, device: torch.device
-    ) -> None:
-        self.queries, self.keys = to_device(queries, device), to_device(keys, device)
-        self.needs_mask, self.causal = needs_mask, causal
-        self.masks = Masks(to_device(last_seen, device), keys.shape[1])
+class _PaddedBlock:
+    """Some of a layout's sequences, padded to the longest of them by repeating queries and keys."""
 
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None) -> Tensor:
-        query = pick(query, self.queries).transpose(1, 2)
-        key, value = pick(key, self.keys).transpose(1, 2), pick(value, self.keys).transpose(1, 2)
+    def __init__(self, layout: AttentionLayout, rows: Ints, skipped: Ints, device: torch.device) -> None:
+        key_counts = layout.key_counts[rows, None]  # (rows, 1), as are the next two
+        query_counts = layout.query_counts[rows, None]
+        skipped = skipped[rows, None]
+
+        key_columns = np.minimum(np.arange(key_counts.max()), key_counts - 1)
+        key_index = layout.key_index[_offsets(layout.key_counts)[rows, None] + key_columns]
+        self.key_index = to_device(key_index, device)  # (rows, keys)
+
+        own_keys = skipped + np.arange((key_counts - skipped).max())  # (rows, queries)
+        query_columns = own_keys - (key_counts - query_counts)
+        is_real = (query_columns >= 0) & (query_columns < query_counts)
+        query_index = _offsets(layout.query_counts)[rows, None] + query_columns.clip(0, query_counts - 1)
+        self.query_index = to_device(query_index, device)  # (rows, queries)
+        self.sources = np.where(is_real, query_index, -1).ravel()
+        """This holds the query that each output belongs to, or -1 for padding."""
+
+        self.causal = layout.causal
+        if layout.causal:
+            last_visible = np.minimum(own_keys, key_counts - 1)
+            self.needs_mask = bool(skipped.any())
+        else:
+            last_visible = key_counts - 1
+            self.needs_mask = bool(key_counts.min() < key_counts.max())
+        self.masks = Masks(to_device(last_visible, device), key_index.shape[1])
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None) -> Tensor:
+        """Return (rows × queries, heads, head size)."""
+        query = gather_rows(query, self.query_index).transpose(1, 2)  # (rows, heads, queries, head size)
+        key = gather_rows(key, self.key_index).transpose(1, 2)  # (rows, KV heads, keys, head size)
+        value = gather_rows(value, self.key_index).transpose(1, 2)
         groups = query.shape[1] // key.shape[1]
         if query.is_cuda and groups > 1:
             # CUDA's kernels for masks and for float32 would fall back to a whole matrix of scores.
@@ -143,44 +163,45 @@ class _Block:
 class Masks:
     """The additive masks of one forward pass, made once for each sliding window that its layers have."""
 
-    def __init__(self, last_seen: Tensor, keys: int) -> None:
-        """`last_seen` is (rows, queries): the last key that each query may see."""
-        self._last_seen, self._keys = last_seen, keys
-        self._made: dict[int | None, Tensor] = {}
+    def __init__(self, last_visible: Tensor, keys: int) -> None:
+        self._last_visible = last_visible  # (rows, queries) the last key that each query may see
+        self._keys = keys
+        self._by_window: dict[int | None, Tensor] = {}
 
     def get(self, window: int | None, dtype: torch.dtype) -> Tensor:
-        if window not in self._made:
-            last = self._last_seen[:, None, :, None]
+        """Return (rows, 1, queries, keys), with 0 where a query sees a key and −∞ elsewhere."""
+        if window not in self._by_window:
+            last = self._last_visible[:, None, :, None]
             columns = torch.arange(self._keys, device=last.device)
-            hidden = columns > last
+            is_hidden = columns > last
             if window:
-                hidden |= columns <= last - window
-            self._made[window] = torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)
-        return self._made[window]
+                is_hidden |= columns <= last - window
+            mask = torch.zeros_like(is_hidden, dtype=dtype)
+            self._by_window[window] = mask.masked_fill_(is_hidden, -torch.inf)
+        return self._by_window[window]
 
 
-def pick(values: Tensor, index: Tensor) -> Tensor:
-    """`values[index]`, with a gradient that adds up repeats in a fixed order on any device."""
-    rows = nn.functional.embedding(index, values.reshape(len(values), -1))
+def gather_rows(values: Tensor, index: Tensor) -> Tensor:
+    """Return `values[index]`, with a gradient that adds up repeated rows in a fixed order on any device."""
+    rows = nn.functional.embedding(index, values.reshape(values.shape[0], -1))
     return rows.view(*index.shape, *values.shape[1:])
 
 
-def _edges(counts: Ints) -> Ints:
+def _offsets(counts: Ints) -> Ints:
+    """Return where each sequence starts, followed by where the last one ends."""
     return np.append(0, counts.cumsum())
 
 
-def take_over(decoder: Any) -> bool:
-    """If the decoder is packable, make it call the `Attention` that it is given as `attend`."""
-    if decoder.config.model_type not in PACKABLE:
-        return False
-    transformers.AttentionInterface.register("freshper", _hand_over)
+def install_attention(decoder: Any) -> None:
+    """Make each layer of a packable decoder call the `Attention` that the decoder is given as `attend`."""
+    transformers.AttentionInterface.register("freshper", _call_attention)
     decoder.set_attn_implementation("freshper")
-    return True
 
 
-def _hand_over(
+def _call_attention(
     layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, _: None, *, attend: Attention, **options: Any
 ) -> tuple[Tensor, None]:
+    # transformers has (1, heads, tokens, head size).
     query, key, value = (part.squeeze(0).transpose(0, 1) for part in (query, key, value))
     arguments = layer, query, key, value, options["scaling"], options.get("sliding_window")
     output = attend(*arguments) if isinstance(attend, FlashAttention) else _uncompiled(attend, *arguments)

@@ -1,4 +1,8 @@
-"""Log-probs of chosen tokens, from the logits of a chunk of tokens at a time, forward and backward."""
+"""Log-probs and entropies from hidden states, without ever holding the logits of all tokens.
+
+Those logits would be the largest tensor of an update: 20 GB for 32,768 tokens and Qwen's vocabulary. So they
+are made for a chunk of tokens at a time, and the backward pass makes them again.
+"""
 
 import math
 from collections.abc import Iterator
@@ -13,28 +17,32 @@ from freshper.policy.kernels import compile_for_all_sizes
 _compiled = cache(compile_for_all_sizes)
 
 
-def tokens_at_once(device: str, vocabulary: int) -> int:
-    """Fewer would make the products slow. A miniature vocabulary needs no chunks."""
-    return 4096 if device == "cuda" else max(128, (1 << 19) // vocabulary)
+def tokens_per_chunk(device: str, vocabulary: int) -> int:
+    """Return the fewest tokens at which the head's matrix products are still fast."""
+    if device == "cuda":
+        return 4096
+    return max(128, 2**19 // vocabulary)
 
 
-class Scorer(nn.Module):
-    """It shares the parameters of a model's head. Being a module makes ZeRO-3 gather them for it."""
+tokens_at_once = tokens_per_chunk  # MOVED
 
-    def __init__(self, head: nn.Linear) -> None:
+
+class LogprobHead(nn.Module):
+    """It shares the parameters of a model's output head. Being a module makes ZeRO-3 gather them for it."""
+
+    def __init__(self, lm_head: nn.Linear) -> None:
         super().__init__()
-        self.weight, self.bias = head.weight, head.bias
+        self.weight = lm_head.weight  # (vocabulary, width)
+        self.bias = lm_head.bias
 
     def forward(
         self, hidden: Tensor, tokens: Tensor, temperature: float, compiled: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """The log-prob of each place's token, and the entropy there."""
-        return _Score.apply(hidden, self.weight, self.bias, tokens, temperature, compiled)
+        """From hidden states (N, width) and tokens (N,), return those tokens' log-probs and the entropies."""
+        return _ChunkedLogprobs.apply(hidden, self.weight, self.bias, tokens, temperature, compiled)
 
 
-class _Score(torch.autograd.Function):
-    """It keeps no logits. The backward pass computes them again."""
-
+class _ChunkedLogprobs(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
@@ -45,66 +53,80 @@ class _Score(torch.autograd.Function):
         temperature: float,
         compiled: bool,
     ) -> tuple[Tensor, Tensor]:
-        kind = hidden.device.type
-        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
-        hidden, head = hidden.to(dtype), _cast(weight, bias, dtype)
+        device = hidden.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+        hidden = hidden.to(dtype)
+        cast_weight, cast_bias = _cast(weight, bias, dtype)
         # As a tensor, the temperature is no constant of the compiled code.
         scale = torch.full((), 1 / temperature, device=hidden.device)
-        summarise = _compiled(_summarise) if compiled else _summarise
-        summaries = [
-            summarise(nn.functional.linear(rows, *head), chosen, scale)
-            for rows, chosen in _chunks(len(weight), hidden, tokens)
+        reduce_logits = _compiled(_reduce_logits) if compiled else _reduce_logits
+
+        results = [
+            reduce_logits(nn.functional.linear(rows, cast_weight, cast_bias), targets, scale)
+            for rows, targets in _chunks(len(weight), hidden, tokens)
         ]
-        logprobs, entropy, normaliser = map(torch.cat, zip(*summaries, strict=True))
-        ctx.save_for_backward(hidden, weight, bias, tokens, normaliser, entropy)
+        logprobs, entropy, logsumexp = (torch.cat(parts) for parts in zip(*results, strict=True))
+        ctx.save_for_backward(hidden, weight, bias, tokens, logsumexp, entropy)
         ctx.scale, ctx.compiled = scale, compiled
         return logprobs, entropy
 
     @staticmethod
-    def backward(ctx: Any, by_logprob: Tensor, by_entropy: Tensor) -> tuple[Tensor | None, ...]:
-        hidden, weight, bias, *per_token = ctx.saved_tensors
-        head = _cast(weight, bias, hidden.dtype)
-        gradient = _compiled(_gradient_of_logits) if ctx.compiled else _gradient_of_logits
-        to_hidden, to_weight = [], torch.zeros_like(weight, dtype=torch.float32)
-        to_bias = None if bias is None else torch.zeros_like(bias, dtype=torch.float32)
-        for rows, *columns in _chunks(len(weight), hidden, *per_token, by_logprob, by_entropy):
-            to_logits = gradient(nn.functional.linear(rows, *head), ctx.scale, *columns)
-            to_hidden.append(to_logits @ head[0])
-            if rows.dtype == to_weight.dtype:
-                to_weight.addmm_(to_logits.T, rows)
+    def backward(ctx: Any, grad_logprobs: Tensor, grad_entropy: Tensor) -> tuple[Tensor | None, ...]:
+        hidden, weight, bias, tokens, logsumexp, entropy = ctx.saved_tensors
+        cast_weight, cast_bias = _cast(weight, bias, hidden.dtype)
+        logits_gradient = _compiled(_logits_gradient) if ctx.compiled else _logits_gradient
+
+        grad_hidden = []
+        grad_weight = torch.zeros_like(weight, dtype=torch.float32)
+        grad_bias = None if bias is None else torch.zeros_like(bias, dtype=torch.float32)
+        chunks = _chunks(len(weight), hidden, tokens, logsumexp, entropy, grad_logprobs, grad_entropy)
+        for rows, *per_token in chunks:
+            grad_logits = logits_gradient(
+                nn.functional.linear(rows, cast_weight, cast_bias), ctx.scale, *per_token
+            )
+            grad_hidden.append(grad_logits @ cast_weight)
+            if rows.dtype == grad_weight.dtype:
+                grad_weight.addmm_(grad_logits.T, rows)
             else:
-                to_weight += to_logits.T @ rows
-            if to_bias is not None:
-                to_bias += to_logits.sum(0)
-        return torch.cat(to_hidden), to_weight, to_bias, None, None, None
+                grad_weight += grad_logits.T @ rows
+            if grad_bias is not None:
+                grad_bias += grad_logits.sum(0)
+        return torch.cat(grad_hidden), grad_weight, grad_bias, None, None, None
 
 
-def _summarise(logits: Tensor, tokens: Tensor, scale: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each row's log-prob of its token, its entropy, and the logarithm of its normaliser."""
-    chosen = logits.gather(1, tokens[:, None])[:, 0].float() * scale
+def _reduce_logits(logits: Tensor, tokens: Tensor, scale: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For logits (N, vocabulary) times `scale`, return each row's log-prob, entropy and logsumexp."""
+    target = logits.gather(1, tokens[:, None])[:, 0].float() * scale
     shifted = logits.float() * scale
     peak = shifted.amax(1)
-    odds = shifted.sub_(peak[:, None]).exp()
-    mass = odds.sum(1)
-    entropy = mass.log() - odds.mul_(shifted).sum(1) / mass
-    return chosen - peak - mass.log(), entropy, peak + mass.log()
+    shifted -= peak[:, None]
+    weights = shifted.exp()
+    total = weights.sum(1)
+    entropy = total.log() - weights.mul_(shifted).sum(1) / total
+    return target - peak - total.log(), entropy, peak + total.log()
 
 
-def _gradient_of_logits(
+def _logits_gradient(
     logits: Tensor,
     scale: Tensor,
     tokens: Tensor,
-    normaliser: Tensor,
+    logsumexp: Tensor,
     entropy: Tensor,
-    by_logprob: Tensor,
-    by_entropy: Tensor,
+    grad_logprobs: Tensor,
+    grad_entropy: Tensor,
 ) -> Tensor:
-    by_logprob, by_entropy = by_logprob[:, None] * scale, by_entropy[:, None] * scale
-    logprobs = (logits.float() * scale).sub_(normaliser[:, None])
-    factor = torch.addcmul(-by_logprob - by_entropy * entropy[:, None], -by_entropy, logprobs)
-    is_chosen = torch.arange(logits.shape[1], device=logits.device) == tokens[:, None]
-    gradient = logprobs.exp_().mul_(factor)
-    return torch.where(is_chosen, gradient + by_logprob, gradient).to(logits.dtype)
+    """Return the gradient of the logits, as (N, vocabulary).
+
+    With p = softmax(z), the gradient of log p[token] by z is onehot(token) − p, and that of the entropy H is
+    −p (log p + H). Here z is the logits times `scale`.
+    """
+    grad_logprobs = grad_logprobs[:, None] * scale
+    grad_entropy = grad_entropy[:, None] * scale
+    log_p = (logits.float() * scale).sub_(logsumexp[:, None])
+    factor_of_p = torch.addcmul(-grad_logprobs - grad_entropy * entropy[:, None], -grad_entropy, log_p)
+    is_target = torch.arange(logits.shape[1], device=logits.device) == tokens[:, None]
+    gradient = log_p.exp_().mul_(factor_of_p)
+    return torch.where(is_target, gradient + grad_logprobs, gradient).to(logits.dtype)
 
 
 def _cast(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
@@ -112,8 +134,8 @@ def _cast(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> tuple[Tens
 
 
 def _chunks(vocabulary: int, *per_token: Tensor) -> Iterator[tuple[Tensor, ...]]:
-    """Equal chunks, since a last one of a single token would be compiled apart."""
-    most = tokens_at_once(per_token[0].device.type, vocabulary)
-    count = math.ceil(len(per_token[0]) / most)
+    """Split tensors into chunks of equal size, since a last chunk of one token would be compiled apart."""
+    first = per_token[0]
+    count = math.ceil(len(first) / tokens_per_chunk(first.device.type, vocabulary))
     for chunk in zip(*(values.contiguous().tensor_split(count) for values in per_token), strict=True):
-        yield tuple(part.detach() for part in chunk)  # the compiler would look at the whole that a view is of
+        yield tuple(part.detach() for part in chunk)  # or the compiler would look at the base of each view

@@ -8,31 +8,41 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from freshper.policy.attention import Attention, Ints, KeyLayout, attention_for, pick, take_over
-from freshper.policy.head import Scorer
+from freshper.devices import to_device
+from freshper.policy.attention import (
+    PACKABLE,
+    Attention,
+    AttentionLayout,
+    Ints,
+    attention_for,
+    gather_rows,
+    install_attention,
+)
+from freshper.policy.head import LogprobHead
 from freshper.policy.kernels import PLAIN, Kernels, compile_for_all_sizes
 from freshper.policy.source import ModelSource
-from freshper.policy.tree import TokenRun, Tree
+from freshper.policy.tree import ModelInputs, PrefixTree
 from freshper.policy.vision import to_png
-from freshper.transfers import to_device
 
-_BLANK = to_png(Image.new("RGB", (56, 56)))
+_BLANK_IMAGE = to_png(Image.new("RGB", (56, 56)))
 
 
 class ForwardInputs(NamedTuple):
-    """How likely is each of `tokens` to follow its node in `places`?"""
+    """A tree, and the targets to score in it. Target i is the token `tokens[i]` after the node `nodes[i]`."""
 
-    tree: Tree
-    places: Ints
-    tokens: Ints
+    tree: PrefixTree
+    nodes: Ints  # (targets,)
+    tokens: Ints  # (targets,)
 
 
 class Prediction(NamedTuple):
-    """One value for each place."""
+    logprobs: Tensor  # (targets,)
+    entropy: Tensor  # (targets,)
+    values: Tensor | None  # (targets,) with a critic
 
-    logprobs: Tensor
-    entropy: Tensor
-    values: Tensor | None
+    def select(self, index: Tensor) -> "Prediction":
+        values = None if self.values is None else gather_rows(self.values, index)
+        return Prediction(gather_rows(self.logprobs, index), gather_rows(self.entropy, index), values)
 
     def detach(self) -> "Prediction":
         values = None if self.values is None else self.values.detach()
@@ -40,6 +50,8 @@ class Prediction(NamedTuple):
 
 
 class Policy(nn.Module):
+    """A transformers model, whose embedding, decoder and head are called one by one, and any value head."""
+
     def __init__(
         self,
         source: ModelSource,
@@ -48,90 +60,102 @@ class Policy(nn.Module):
         kernels: Kernels = PLAIN,
     ) -> None:
         super().__init__()
-        self.vision, self.kernels = source.vision, kernels
+        self.vision = source.vision
+        self.kernels = kernels
         self.network = source.load_network(dtype)
+        _turn_off_dropout(self.network)
         if self.vision:
-            self.vision.take_over(self.network)
-        self.packs = take_over(self.network.get_decoder())
-        """If not, a tree may have only one row."""
+            self.vision.install_attention(self.network)
+
+        decoder = self.network.get_decoder()
+        self.is_packable = decoder.config.model_type in PACKABLE
+        """A decoder that is not packable keeps its own attention, and takes trees of only one row."""
+        if self.is_packable:
+            install_attention(decoder)
         if kernels.compiled_layers:
-            for layer in self.network.get_decoder().layers:
+            for layer in decoder.layers:
                 compile_for_all_sizes(layer)
-        self.scorer = Scorer(self.network.get_output_embeddings())
+
+        lm_head = self.network.get_output_embeddings()
+        self.head = LogprobHead(lm_head)
         self.value_head = None
         if critic:
-            self.value_head = nn.Linear(self.network.get_output_embeddings().in_features, 1, dtype=dtype)
+            self.value_head = nn.Linear(lm_head.in_features, 1, dtype=dtype)
             for parameter in self.value_head.parameters():
                 nn.init.zeros_(parameter)
-        for module in self.network.modules():
-            # Dropout would set the trainer's log-probs apart from the sampler's.
-            if isinstance(module, nn.Dropout):
-                module.p = 0.0
-            if isinstance(getattr(module, "attention_dropout", None), float):
-                module.attention_dropout = 0.0
 
     @property
     def device(self) -> torch.device:
-        return self.scorer.weight.device
+        return self.head.weight.device
 
     def stored_parameters(self) -> Iterator[tuple[str, nn.Parameter]]:
-        """Every parameter, under its name in a checkpoint."""
+        """Yield every parameter once, under its name in a checkpoint."""
         yield from self.network.named_parameters()
         if self.value_head is not None:
             yield from self.value_head.named_parameters("value_head")
 
+    def parameters_by_name(self) -> dict[str, nn.Parameter]:
+        """Return the parameters that a sampler needs, with a tied one under each of its names."""
+        return dict(self.network.named_parameters(remove_duplicate=False))
+
     def forward(
         self, inputs: ForwardInputs, temperature: float, force_vision_forward: bool = False
     ) -> Prediction:
-        attention = {"attend": self.attention(inputs.tree.layout())} if self.packs else {}
-        hidden = self.hidden(inputs.tree.nodes, inputs.places, force_vision_forward, **attention)
+        tree = inputs.tree
+        attention = {"attend": self.attention(tree.attention_layout())} if self.is_packable else {}
+        hidden = self.hidden_states(tree.nodes, inputs.nodes, force_vision_forward, **attention)
         tokens = to_device(inputs.tokens, self.device)
-        logprobs, entropy = self.scorer(hidden, tokens, temperature, self.kernels.compiled_head)
+        logprobs, entropy = self.head(hidden, tokens, temperature, self.kernels.compiled_head)
         values = None if self.value_head is None else self.value_head(hidden)[:, 0].float()
         return Prediction(logprobs, entropy, values)
 
-    def attention(self, layout: KeyLayout) -> Attention:
+    def attention(self, layout: AttentionLayout) -> Attention:
         return attention_for(layout, self.device, self.kernels.flash_attention)
 
-    def hidden(
-        self, inputs: TokenRun, places: Ints, force_vision_forward: bool = False, **attention: Any
+    def hidden_states(
+        self, inputs: ModelInputs, index: Ints, force_vision_forward: bool = False, **attention: Any
     ) -> Tensor:
-        """The decoder's output at `places`.
+        """Return the decoder's output for the tokens at `index`, as (len(index), width).
 
         `force_vision_forward` runs the vision tower even without pictures, to stay in step with other ranks.
         """
         device = self.device
         embeddings = self.embed(to_device(inputs.tokens, device))
         if self.vision and inputs.images:
-            seen = self.vision.embed(self.network, inputs.images).to(embeddings.dtype)
-            embeddings = embeddings.index_copy(
-                1, to_device(np.flatnonzero(inputs.is_image), device), seen[None]
-            )
+            features = self.vision.embed(self.network, inputs.images).to(embeddings.dtype)
+            placeholders = to_device(np.flatnonzero(inputs.is_image), device)
+            embeddings = embeddings.index_copy(1, placeholders, features[None])
         elif self.vision and force_vision_forward:
-            embeddings = embeddings + 0 * self.vision.embed(self.network, [_BLANK]).sum()
-        positions = to_device(inputs.positions, device)[:, None].squeeze(0)
-        return pick(self.decode(embeddings, positions, **attention), to_device(places, device))
+            embeddings = embeddings + 0 * self.vision.embed(self.network, [_BLANK_IMAGE]).sum()
+        positions = to_device(inputs.positions, device)[:, None].squeeze(0)  # (1, tokens) or (3, 1, tokens)
+        hidden = self.run_decoder(embeddings, positions, **attention)
+        return gather_rows(hidden, to_device(index, device))
 
     def embed(self, tokens: Tensor) -> Tensor:
-        """(1, tokens, width). Were it a view, the first layer would be compiled apart from the others."""
+        """Return the tokens' embeddings, as (1, tokens, width)."""
+        # With the first axis added afterwards, the first layer would get a view and be compiled apart.
         return self.network.get_input_embeddings()(tokens[None])
 
-    def decode(self, embeddings: Tensor, positions: Tensor, **attention: Any) -> Tensor:
-        """(tokens, width). `attention` is our `attend`, or transformers' `past_key_values`."""
-        return self.network.get_decoder()(
+    def run_decoder(self, embeddings: Tensor, positions: Tensor, **attention: Any) -> Tensor:
+        """Return (tokens, width). `attention` is either our `attend` or transformers' `past_key_values`."""
+        output = self.network.get_decoder()(
             inputs_embeds=embeddings,
             position_ids=positions,
             use_cache="past_key_values" in attention,
             **attention,
-        ).last_hidden_state.squeeze(0)
+        )
+        return output.last_hidden_state.squeeze(0)
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return nn.functional.linear(hidden, self.scorer.weight, self.scorer.bias)
+        """Return (rows, vocabulary), for sampling. Training never holds all logits at once."""
+        return nn.functional.linear(hidden, self.head.weight, self.head.bias)
 
 
-def default_device() -> torch.device:
-    return (
-        torch.device("cuda", torch.cuda.current_device())
-        if torch.cuda.is_available()
-        else torch.device("cpu")
-    )
+def _turn_off_dropout(network: nn.Module) -> None:
+    """Dropout would set the learner's log-probs apart from the sampler's."""
+    module: Any
+    for module in network.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = 0.0
+        if isinstance(getattr(module, "attention_dropout", None), float):
+            module.attention_dropout = 0.0

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from freshper.errors import UserError
-from freshper.policy.vision import Vision, vision_for
+from freshper.policy.vision import QwenVision, Vision
 from freshper.runs.model_files import locate
 
 transformers.logging.set_verbosity_error()
@@ -18,34 +18,39 @@ transformers.logging.disable_progress_bar()
 
 class ModelSource:
     def __init__(self, name: str | Path, image_side: int | None = None) -> None:
-        self.name, self.image_side = str(name), image_side
+        self.name = str(name)
+        self.image_side = image_side
         self.folder = locate(self.name)
         self.config = transformers.AutoConfig.from_pretrained(self.folder)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder)
 
     @cached_property
     def vision(self) -> Vision | None:
-        sees = hasattr(self.config, "vision_config")
-        return vision_for(self.folder, self.config, self.image_side) if sees else None
+        """How the model takes in pictures, or None if it reads only text."""
+        if not hasattr(self.config, "vision_config"):
+            return None
+        kind = QwenVision if self.config.model_type in ("qwen2_vl", "qwen2_5_vl") else Vision
+        return kind(self.folder, self.config, self.image_side)
 
     @cached_property
     def chat_template(self) -> str | None:
-        """A vision model's tokenizer may carry a template that knows no pictures."""
+        # The processor comes first, since a vision model's tokenizer may have a template without pictures.
         processor = transformers.ProcessorMixin.get_processor_dict(self.folder)[0] if self.vision else {}
         template = processor.get("chat_template") or self.tokenizer.chat_template
         return template.get("default") if isinstance(template, dict) else template
 
     @cached_property
     def end_tokens(self) -> set[int]:
-        """Those of the tokenizer and of the generation config, which may list several."""
-        listed = None
+        """The end-of-sequence tokens of the tokenizer and of the generation config."""
+        tokens = {self.tokenizer.eos_token_id}
         if (self.folder / transformers.utils.GENERATION_CONFIG_NAME).exists():
             listed = transformers.GenerationConfig.from_pretrained(self.folder).eos_token_id
-        return {self.tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])} - {None}
+            tokens.update(listed if isinstance(listed, list) else [listed])
+        return tokens - {None}
 
     @property
     def positions(self) -> int | None:
-        """The longest text that the model was made for, if it states one."""
+        """The most tokens that the model was made for, or None if its config does not say."""
         config = self.config.get_text_config()
         stated = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
         rope = getattr(config, "rope_parameters", None) or {}
@@ -56,7 +61,7 @@ class ModelSource:
         return max(stated, int(unscaled * (rope.get("factor") or 1)))
 
     def check_context(self, context: int) -> None:
-        """Past its positions a model with rotary embeddings raises no error, and writes nonsense."""
+        """Refuse a context that is too long, where the model would write nonsense and raise no error."""
         if self.positions and context > self.positions:
             raise UserError(
                 f"context: {context:,} is more than the {self.positions:,} positions of '{self.name}'. "
@@ -67,7 +72,7 @@ class ModelSource:
         return self._auto_class.from_pretrained(self.folder, dtype=dtype)
 
     def count_parameters(self) -> int:
-        """Without loading them."""
+        """Count the model's parameters without loading them."""
         with torch.device("meta"):
             return self._auto_class.from_config(deepcopy(self.config)).num_parameters()
 

@@ -1,1 +1,6 @@
-"""Playing episodes: the chat, the samplers and the collector."""
+"""Playing episodes.
+
+The `collector` takes turns between environments and a `sampler`, and `chat` turns the environments' text into
+tokens and the replies back into text. There are two samplers: `vllm_sampler`, and `transformers_sampler`,
+which runs the learner's own forward pass through `decoding` and `kv_cache`.
+"""

@@ -1,11 +1,17 @@
-"""A model's reasoning before its answer: where such a draft begins and ends, however the model marks it."""
+"""Where a draft, which is a model's reasoning before its answer, begins and ends.
+
+Models delimit drafts in three ways:
+
+- `<think>…</think>` is text. It stays in the reply, and the graders pass over it.
+- A pair of special tokens, such as `[THINK]…[/THINK]`, is removed together with what it encloses.
+- gpt-oss writes `<|channel|>analysis<|message|>…<|end|>`, and then its answer in the channel `final`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 
 THINK, END_THINK = "<think>", "</think>"
-# gpt-oss writes <|channel|>analysis<|message|>DRAFT<|end|>, and then a message in the channel `final`.
 CHANNEL, MESSAGE, END, RETURN, CALL = "<|channel|>", "<|message|>", "<|end|>", "<|return|>", "<|call|>"
-_PAIRS = {
+_TOKEN_PAIRS = {
     "[THINK]": "[/THINK]",
     "<|START_THINKING|>": "<|END_THINKING|>",
     "<seed:think>": "</seed:think>",
@@ -14,56 +20,66 @@ _PAIRS = {
 
 
 class Drafts:
-    """`<think>` is text, which graders read. Other marks are tokens, and what they enclose is removed."""
-
     def __init__(self, added: Mapping[str, int], decode: Callable[[Sequence[int]], str]) -> None:
         """`added` holds the tokenizer's added tokens, by their text."""
         self._decode = decode
-        self.has_channels = {CHANNEL, MESSAGE} <= added.keys()
-        pairs = {first: last for first, last in _PAIRS.items() if first in added and last in added}
-        self._opening = {added[first] for first in pairs}
-        self._closing = {added[last] for last in pairs.values()}
-        self._channel = added[CHANNEL] if self.has_channels else None
-        self._message = added.get(MESSAGE)
-        self._pairs = {THINK: END_THINK} | pairs | ({CHANNEL: END} if self.has_channels else {})
+        self._delimiters = {THINK: END_THINK}  # the text that closes a draft, by the text that opens it
+        self._opening_tokens, self._closing_tokens = set(), set()
+        for opening, closing in _TOKEN_PAIRS.items():
+            if opening in added and closing in added:
+                self._delimiters[opening] = closing
+                self._opening_tokens.add(added[opening])
+                self._closing_tokens.add(added[closing])
+        self.has_channels = CHANNEL in added and MESSAGE in added
+        self._channel_token = added[CHANNEL] if self.has_channels else None
+        self._message_token = added.get(MESSAGE)
+        if self.has_channels:
+            self._delimiters[CHANNEL] = END
 
     def is_closed_in(self, text: str) -> bool:
-        return any(last in text for last in self._pairs.values())
+        return any(closing in text for closing in self._delimiters.values())
 
     def count(self, text: str) -> int:
-        closed = sum(text.count(last) for first, last in self._pairs.items() if first != CHANNEL)
-        return closed + text.count(f"{CHANNEL}analysis")
+        """Return how many drafts a text holds."""
+        closings = [closing for opening, closing in self._delimiters.items() if opening != CHANNEL]
+        return sum(text.count(closing) for closing in closings) + text.count(f"{CHANNEL}analysis")
 
     def left_open(self, text: str) -> str:
-        """The end of `text`, from a mark that nothing closes. Empty if there is none."""
-        for first, last in self._pairs.items():
-            if text.rfind(first) > text.rfind(last):
-                return text[text.rfind(first) :]
+        """Return the end of a text from where it opens a draft that it does not close, or an empty string."""
+        for opening, closing in self._delimiters.items():
+            if text.rfind(opening) > text.rfind(closing):
+                return text[text.rfind(opening) :]
         return ""
 
-    def before_an_answer(self, opened: str) -> str:
-        """What a reply must write, after a prompt that ends in `opened`, to be outside any draft."""
-        if not self.has_channels:
-            return next((last for first, last in self._pairs.items() if opened.startswith(first)), "")
-        final = f"{CHANNEL}final{MESSAGE}"
-        if opened.startswith(final):
-            return ""
-        return f"{END}<|start|>assistant{final}" if opened else final
+    def text_to_leave(self, opened: str) -> str:
+        """Return what a reply must write to be outside any draft, after a prompt that ends in `opened`."""
+        if self.has_channels:
+            final = f"{CHANNEL}final{MESSAGE}"
+            if opened.startswith(final):
+                return ""
+            return f"{END}<|start|>assistant{final}" if opened else final
+        for opening, closing in self._delimiters.items():
+            if opened.startswith(opening):
+                return closing
+        return ""
 
-    def spoken(self, tokens: Sequence[int]) -> list[int]:
-        """A reply without the drafts that tokens mark. Of channels, only a last one named `final` is left."""
+    def remove(self, tokens: Sequence[int]) -> list[int]:
+        """Remove the drafts that special tokens delimit. Of channels, only a last one named `final` stays."""
         kept: list[int] = []
-        header: list[int] | None = None
+        channel_name: list[int] | None = None  # while it is being read
         in_draft = False
         for token in tokens:
-            if token == self._channel:
-                kept, header = [], []
-            elif header is not None and token == self._message:
-                in_draft, header = self._decode(header).split()[:1] != ["final"], None
-            elif header is not None:
-                header.append(token)
-            elif token in self._opening or token in self._closing:
-                in_draft = token in self._opening
+            if token == self._channel_token:
+                kept, channel_name = [], []
+            elif channel_name is not None and token == self._message_token:
+                in_draft = self._decode(channel_name).split()[:1] != ["final"]
+                channel_name = None
+            elif channel_name is not None:
+                channel_name.append(token)
+            elif token in self._opening_tokens:
+                in_draft = True
+            elif token in self._closing_tokens:
+                in_draft = False
             elif not in_draft:
                 kept.append(token)
         return kept

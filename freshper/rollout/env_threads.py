@@ -11,14 +11,19 @@ T = TypeVar("T")
 
 
 class EnvThreads(Generic[T]):
+    """A pool of `count` threads. With none, each call is made as it is submitted.
+
+    At the end of its `with` block, calls that are still under way get `patience` seconds to return.
+    """
+
     def __init__(self, count: int, patience: float) -> None:
-        """With no threads, a call is made as it is started. After an error, calls get `patience` seconds."""
         self._calls: SimpleQueue[tuple[int, Callable[[], T]] | None] = SimpleQueue()
         self._results: SimpleQueue[tuple[int, T | BaseException]] = SimpleQueue()
-        self._patience, self._over = patience, False
-        # Each gets the caller's context, which says with whom searches are pooled.
+        self._patience = patience
+        self._is_closed = False
+        # Each gets the caller's context, which says with which ranks searches are pooled.
         self._threads = [
-            threading.Thread(target=contextvars.copy_context().run, args=(self._serve,), daemon=True)
+            threading.Thread(target=contextvars.copy_context().run, args=(self._work,), daemon=True)
             for _ in range(count)
         ]
 
@@ -28,20 +33,24 @@ class EnvThreads(Generic[T]):
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._over, deadline = True, time.monotonic() + self._patience
+        self._is_closed = True
+        deadline = time.monotonic() + self._patience
         for _thread in self._threads:
             self._calls.put(None)
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
 
-    def start(self, episode: int, call: Callable[[], T]) -> None:
+    def submit(self, episode: int, call: Callable[[], T]) -> None:
         if self._threads:
             self._calls.put((episode, call))
         else:
             self._results.put((episode, call()))
 
-    def returned(self, *, wait: bool) -> Iterator[tuple[int, T]]:
-        """Episodes with their results, until none is left. What a call raised is raised here."""
+    def results(self, *, wait: bool) -> Iterator[tuple[int, T]]:
+        """Yield the episodes whose calls have returned, with the results, or raise what a call raised.
+
+        With `wait`, block until there is at least one.
+        """
         while wait or not self._results.empty():
             episode, result = self._results.get()
             if isinstance(result, BaseException):
@@ -49,9 +58,10 @@ class EnvThreads(Generic[T]):
             wait = False
             yield episode, result
 
-    def _serve(self) -> None:
-        while (asked := self._calls.get()) and not self._over:
-            episode, call = asked
+    def _work(self) -> None:
+        for episode, call in iter(self._calls.get, None):
+            if self._is_closed:
+                return
             try:
                 self._results.put((episode, call()))
             except BaseException as error:  # also a sys.exit, which would otherwise end only this thread

@@ -1,4 +1,4 @@
-"""One vLLM engine per rank, inside the trainer's process."""
+"""A sampler with one vLLM engine for each rank, inside the trainer's process."""
 
 import logging
 import os
@@ -15,28 +15,32 @@ from freshper.config.spec import RunSpec
 from freshper.errors import UserError
 from freshper.policy.source import ModelSource
 from freshper.policy.vision import QwenVision, from_png
-from freshper.rollout.sampler import Completion, Request, Weights
-from freshper.rollout.stopping import Stopping
+from freshper.rollout.sampler import Completion, Request, Stopping, Weights
 
 # vLLM reads these as it is imported.
-for _name, _value in {"VLLM_NO_USAGE_STATS": "1", "VLLM_LOGGING_LEVEL": "ERROR"}.items():
-    os.environ.setdefault(_name, _value)
+os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
 os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
 
-from vllm import LLM, SamplingParams, envs  # noqa: E402
-from vllm.v1.engine.detokenizer import IncrementalDetokenizer  # noqa: E402
+from vllm import LLM, SamplingParams, envs
+from vllm.v1.engine.detokenizer import IncrementalDetokenizer
 
 
 class VllmSampler:
     def __init__(self, source: ModelSource, stopping: Stopping, spec: RunSpec) -> None:
-        self.vision, self.stopping, self.temperature = source.vision, stopping, spec.temperature
-        self.on_gpu, self.asleep = torch.cuda.is_available(), False
-        self._episodes: dict[str, int] = {}  # of the running batch, by the name of their request
-        pictures = {
-            "limit_mm_per_prompt": {"image": spec.rules["max_turns"] * 4, "video": 0},
-            "mm_processor_kwargs": self.vision and self.vision.options,
-            "skip_mm_profiling": True,
-        }
+        self.vision = source.vision
+        self.stopping = stopping
+        self.temperature = spec.temperature
+        self.on_gpu = torch.cuda.is_available()
+        self.asleep = False
+        self._episodes: dict[str, int] = {}  # of the requests under way, by vLLM's id
+        vision_options = {}
+        if self.vision:
+            vision_options = {
+                "limit_mm_per_prompt": {"image": spec.rules["max_turns"] * 4, "video": 0},
+                "mm_processor_kwargs": self.vision.processor_options,
+                "skip_mm_profiling": True,
+            }
         if self.on_gpu:
             os.environ["VLLM_CACHE_ROOT"] = str(cache_folder(Path(envs.VLLM_CACHE_ROOT)))
         with _llvmlite_hidden():
@@ -56,12 +60,12 @@ class VllmSampler:
                 enforce_eager=not self.on_gpu,
                 seed=0,
                 use_tqdm_on_load=False,
-                **(pictures if self.vision else {}),
+                **vision_options,
             )
 
     @contextmanager
     def running_batch(self, episodes: int) -> Iterator[Self]:
-        """The engine's own, which has room for `parallel_episodes`."""
+        """Open the engine's own batch, which always has room for `parallel_episodes`."""
         try:
             yield self
         finally:
@@ -69,19 +73,18 @@ class VllmSampler:
             self._episodes.clear()
 
     def add(self, request: Request) -> None:
-        [name] = self.llm.enqueue([self._prompt(request)], self._settings(request), use_tqdm=False)
-        self._episodes[name.partition("-")[0]] = request.episode  # an output's name lacks the random suffix
+        [request_id] = self.llm.enqueue([self._prompt(request)], self._params(request), use_tqdm=False)
+        self._episodes[request_id.partition("-")[0]] = request.episode  # outputs lack the id's random suffix
         if self.stopping.strings:
-            self.llm.llm_engine.output_processor.request_states[name].detokenizer = _StopWatcher(
-                self.stopping
-            )
+            state = self.llm.llm_engine.output_processor.request_states[request_id]
+            state.detokenizer = _StopStringChecker(self.stopping)
 
     def advance(self) -> dict[int, Completion]:
         ended = (output for output in self.llm.llm_engine.step() if output.finished)
         return {self._episodes.pop(output.request_id): _completion(output) for output in ended}
 
     def forget(self, episode: int) -> None:
-        """The prefix cache drops what is no longer asked for."""
+        """vLLM's prefix cache drops by itself what is no longer asked for."""
 
     def load_weights(self, weights: Weights) -> None:
         if self.asleep:
@@ -106,7 +109,7 @@ class VllmSampler:
     def close(self) -> None:
         self.llm.llm_engine.engine_core.shutdown()  # left until exit, it fails on the closed group
 
-    def _settings(self, request: Request) -> SamplingParams:
+    def _params(self, request: Request) -> SamplingParams:
         return SamplingParams(
             temperature=self.temperature if request.temperature is None else request.temperature,
             max_tokens=request.max_tokens,
@@ -124,22 +127,22 @@ class VllmSampler:
         if not request.images:
             return {"prompt_token_ids": tokens}
         return {
-            "prompt_token_ids": self._collapsed(tokens, request.images),
-            "multi_modal_data": {"image": [self._picture(png) for png in request.images]},
+            "prompt_token_ids": self._collapse_images(tokens, request.images),
+            "multi_modal_data": {"image": [self._image(png) for png in request.images]},
         }
 
-    def _collapsed(self, tokens: list[int], images: Sequence[bytes]) -> list[int]:
-        """vLLM wants one placeholder for each picture, and expands it again itself."""
+    def _collapse_images(self, tokens: list[int], images: Sequence[bytes]) -> list[int]:
+        """Replace each picture's tokens with one placeholder, which vLLM expands again itself."""
         assert self.vision is not None
-        at = 0
+        placeholder, done = self.vision.placeholder, 0
         for png in images:
-            block = self.vision.process(png).tokens
-            at = tokens.index(self.vision.placeholder, at) - block.index(self.vision.placeholder)
-            tokens[at : at + len(block)] = [self.vision.placeholder]
-            at += 1
+            image_tokens = self.vision.process(png).tokens
+            start = tokens.index(placeholder, done) - image_tokens.index(placeholder)
+            tokens[start : start + len(image_tokens)] = [placeholder]
+            done = start + 1
         return tokens
 
-    def _picture(self, png: bytes) -> Image:
+    def _image(self, png: bytes) -> Image:
         if not isinstance(self.vision, QwenVision):
             return from_png(png)
         from qwen_vl_utils import fetch_image
@@ -150,7 +153,7 @@ class VllmSampler:
         return fetch_image({"image": from_png(png)} | limits, image_patch_size=processor.patch_size)
 
 
-class _StopWatcher(IncrementalDetokenizer):
+class _StopStringChecker(IncrementalDetokenizer):
     """It ends a reply at a stop string. vLLM's own detokenizer would decode every token, twice, to do so."""
 
     def __init__(self, stopping: Stopping) -> None:
@@ -158,7 +161,7 @@ class _StopWatcher(IncrementalDetokenizer):
         self._stopping = stopping
 
     def update(self, new_token_ids: list[int], stop_terminated: bool) -> str | None:
-        """Returns a reason to stop, if there is one."""
+        """Take a step's new tokens, and return a reason to stop if there is one."""
         for token in new_token_ids:
             self.token_ids.append(token)
             if self._stopping.ends(self.token_ids):
@@ -169,21 +172,27 @@ class _StopWatcher(IncrementalDetokenizer):
 def _completion(output: Any) -> Completion:
     [reply] = output.outputs
     # The sampled token's log-prob comes first among those of its position.
-    return Completion(
-        list(reply.token_ids), [reply.logprobs.logprobs[at] for at in reply.logprobs.start_indices]
-    )
+    logprobs = [reply.logprobs.logprobs[start] for start in reply.logprobs.start_indices]
+    return Completion(list(reply.token_ids), logprobs)
 
 
 def cache_folder(root: Path) -> Path:
-    """vLLM files its compiled code by global rank, though the code is for one device number and one kind."""
+    """Return a folder for the code that vLLM compiles for this kind of GPU and this device number.
+
+    vLLM itself files that code by global rank, and so could load it on another device.
+    """
     major, minor = torch.cuda.get_device_capability()
     return root / f"sm{major}{minor}-device{torch.cuda.current_device()}"
 
 
 @contextmanager
 def _missing_weights_refused() -> Iterator[None]:
-    """vLLM only warns, and goes on with stale weights or, after a sleep, with whatever the memory holds."""
-    logger, missing = logging.getLogger("vllm.model_executor.model_loader.reload.inplace"), []
+    """Turn vLLM's warning of weights that it did not load into an error.
+
+    It would go on with stale weights or, after a sleep, with whatever the memory holds.
+    """
+    logger = logging.getLogger("vllm.model_executor.model_loader.reload.inplace")
+    missing = []
 
     def note(record: logging.LogRecord) -> bool:
         if "not loaded" in record.getMessage():
@@ -205,7 +214,7 @@ def _missing_weights_refused() -> Iterator[None]:
 
 @contextmanager
 def _llvmlite_hidden() -> Iterator[None]:
-    """On a CPU, vLLM searches every loaded module as it starts, and trips over this one, which BM25 loads."""
+    """Hide a module that BM25 loads. On a CPU, vLLM searches all modules as it starts, and trips over it."""
     name = "llvmlite.binding.ffi"
     module = sys.modules.pop(name, None)
     try:

@@ -42,9 +42,9 @@ def search_alone(query):
 queries, found = list(PASSAGES) * (1 + 2 * ranks.rank), {}
 with pooled_searches(ranks.node), EnvThreads(4, patience=60) as threads:
     for number, query in enumerate(queries):
-        threads.start(number, partial(search_alone, query))
+        threads.submit(number, partial(search_alone, query))
     while len(found) < len(queries):
-        found |= threads.returned(wait=True)
+        found |= threads.results(wait=True)
 assert all(PASSAGES[query] in found[number] for number, query in enumerate(queries))
 assert bool(scans) == ranks.is_main_process
 sys.stdout.write("passed\n")

@@ -10,7 +10,7 @@ import torch
 from support import RIVALS, STALE_LOSSES, first_tasks, spec_for
 
 from freshper.config.spec import RunSpec
-from freshper.learner.objective import Objective
+from freshper.learner.learner import Objective
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.rollout import vllm_sampler

@@ -13,11 +13,10 @@ import pytest
 import torch
 from support import noise_picture, replies_to, spec_for, trajectory
 
-from freshper.envs import Observation
+from freshper.envs import Observation, env_factory
 from freshper.errors import UserError
 from freshper.policy.source import ModelSource
-from freshper.rollout.sampler import Request
-from freshper.rollout.stopping import Stopping
+from freshper.rollout.sampler import Request, Stopping
 from freshper.rollout.vllm_sampler import cache_folder
 from freshper.training.building import build_collector, start_process
 from freshper.training.tasks import evaluation_tasks
@@ -70,7 +69,7 @@ assert len(prompts[0].tokens) >= 256
 check_against(model, sampled())
 [greedy] = replies_to(sampler, [Request(0, prompts[0].tokens, (), 1, 0, temperature=0)])
 assert greedy.tokens == [oracle.distributions(model, trajectory(prompts[0].tokens), 1).argmax().item()]
-opening = collector.chat.prompt(collector._new_env[None]().reset(0))
+opening = collector.chat.prompt(env_factory(collector.spec)().reset(0))
 replies = replies_to(sampler, [Request(seed, opening.tokens, opening.images, 6, seed) for seed in range(8)])
 closed = [reply.tokens for reply in replies if "</answer>" in collector.chat.text(reply.tokens)]
 assert closed and all(collector.chat.text(tokens[-1:]) == "</answer>" for tokens in closed)

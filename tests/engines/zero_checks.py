@@ -13,7 +13,7 @@ from freshper.learner import deepspeed_engine
 from freshper.learner.storage import load_state, save_state
 from freshper.policy import head
 from freshper.policy.source import ModelSource
-from freshper.ranks import PATIENCE, Ranks
+from freshper.ranks import TIMEOUT, Ranks
 from freshper.training.building import build_collector, build_learner
 
 text_model, vision_model, scratch = map(Path, sys.argv[1:])
@@ -43,7 +43,7 @@ def releasing_everything(*arguments):
 
 
 deepspeed_engine._config = releasing_everything
-deepspeed_engine.NUMBERS_IN_A_BUCKET = 50_000
+deepspeed_engine.BUCKET_SIZE = 50_000
 
 
 def learner(folder, on=ranks, **keys):
@@ -72,7 +72,7 @@ def gradients_match(folder, batch, keys, loss=LOSS, **both):
     if keys["zero_stage"] == 3:
         assert not any(parameter.numel() for parameter in zero.engine.policy.network.parameters())
     for _ in range(2):  # a second step shows a gradient that was not cleared
-        with patch.object(type(loss), "is_idle", return_value=False):
+        with patch.object(type(loss), "has_zero_gradient", return_value=False):
             expected = plain.step(batch, loss, 0.0)
         update = zero.step(batch, loss, 0.0)
         for ours, theirs in zip(update.outputs, expected.outputs, strict=True):
@@ -163,7 +163,7 @@ for keys in CONFIGS:
     gradients_match(vision_model, [pictures[0], *blind], keys)  # only one of three has a picture
     gradients_match(text_model, words, keys, CRITIC_LOSS, backbone="ppo")
     gradients_match(text_model, all_idle, keys, clipped_ratio(0.2))
-    with patch.object(head, "tokens_at_once", lambda *_: 7):  # chunks, of which ranks have unequally many
+    with patch.object(head, "tokens_per_chunk", lambda *_: 7):  # chunks, of which ranks have unequally many
         gradients_match(text_model, [*some_idle, *blind], keys, clipped_ratio(0.2))
     clipping_matches(words, keys)
     loss_is_a_token_mean(keys)
@@ -178,6 +178,6 @@ for stage in (1, 2, 3):
     bfloat16_gradients_are_added_in_float32(stage)
 groups = torch.distributed.distributed_c10d._world.pg_map
 assert len(groups) > 2  # DeepSpeed has made its own
-assert {group._get_backend(torch.device("cpu")).options._timeout for group in groups} == {PATIENCE}
+assert {group._get_backend(torch.device("cpu")).options._timeout for group in groups} == {TIMEOUT}
 ranks.wait()
 ranks.leave()

@@ -21,7 +21,7 @@ def device(request, monkeypatch):
 @pytest.fixture
 def compiling(monkeypatch):
     """Tiny models are compiled too."""
-    monkeypatch.setattr(kernels, "_NARROWEST_COMPILED", 0)
+    monkeypatch.setattr(kernels, "_MIN_COMPILED_WIDTH", 0)
     torch.compiler.reset()
     torch._dynamo.utils.counters.clear()
     return torch._dynamo.utils.counters

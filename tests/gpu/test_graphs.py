@@ -8,6 +8,7 @@ import torch
 from architectures import ARCHITECTURES, random_model
 from support import replies_to, spec_for
 
+from freshper.envs import env_factory
 from freshper.policy.attention import PACKABLE
 from freshper.policy.source import ModelSource
 from freshper.rollout import decoding
@@ -36,7 +37,7 @@ def test_a_graph_plays_the_episodes_of_the_plain_step(device, text_model, tmp_pa
     keys = RAMBLING | {"max_turns": 4 if kind == "qwen2" else 2}
     episodes = collector_for(folder, **keys).play(TASKS)
     lengths = np.concatenate([one.reply_lengths for one in episodes])
-    assert len(set(lengths % decoding.STEPS_OF_A_GRAPH)) > 4 and lengths.max() == 40
+    assert len(set(lengths % decoding.GRAPH_STEPS)) > 4 and lengths.max() == 40
     assert_scored_as_the_model_does(folder, episodes, 1e-5)
     plain = collector_for(folder, **keys | {"fast_kernels": False, "parallel_episodes": 20}).play(TASKS)
     # Rounding may tip a draw.
@@ -74,10 +75,10 @@ def test_graphs_outlast_a_batch_and_sample_from_new_weights(device, text_model, 
 def test_it_leaves_once_all_replies_have_ended(device, text_model, monkeypatch):
     collector, steps, run_step = collector_for(text_model), [], decoding.BatchDecoder._run_step
     monkeypatch.setattr(decoding.BatchDecoder, "_run_step", lambda *given: steps.append(run_step(*given)))
-    prompt = collector.chat.prompt(collector._new_env[None]().reset(0)).tokens
+    prompt = collector.chat.prompt(env_factory(collector.spec)().reset(0)).tokens
     replies = replies_to(collector.sampler, [Request(n, prompt, (), 1000, n) for n in range(5)])
     longest = max(len(reply.tokens) for reply in replies)
-    assert longest - 1 <= len(steps) < longest - 1 + decoding.STEPS_OF_A_GRAPH < 50
+    assert longest - 1 <= len(steps) < longest - 1 + decoding.GRAPH_STEPS < 50
 
 
 def test_an_evaluation_does_not_wait_for_the_slowest_episode_of_a_wave(device, text_model, monkeypatch):

@@ -8,7 +8,7 @@ from support import first_tasks, spec_for, trajectory
 
 from freshper.config.resolve import resolve
 from freshper.errors import UserError
-from freshper.learner.objective import IMITATION
+from freshper.learner.learner import IMITATION
 from freshper.policy.kernels import Kernels
 from freshper.policy.source import ModelSource
 from freshper.preflight.node_check.models import MODELS

@@ -13,9 +13,9 @@ from support import assert_same_run, metrics, noise_picture, spec_for, stop_duri
 
 from freshper.envs import Observation
 from freshper.errors import UserError
+from freshper.learner import engine as engine_module
 from freshper.learner import learner as learner_module
-from freshper.learner import torch_engine
-from freshper.learner.objective import Objective
+from freshper.learner.learner import Objective
 from freshper.objectives import Reinforce
 from freshper.policy import attention, head
 from freshper.policy.kernels import PLAIN, choose_kernels
@@ -63,7 +63,9 @@ def test_both_kernels_attend_as_a_loop_over_the_queries_does(device, seed, causa
     rng, window = np.random.default_rng(seed), [None, 5][seed % 2] if causal else None
     key_counts = rng.integers(1, 150, 7)
     query_counts = rng.integers(1, key_counts + 1) if causal else key_counts
-    layout = attention.KeyLayout(query_counts, key_counts, rng.integers(200, size=key_counts.sum()), causal)
+    layout = attention.AttentionLayout(
+        query_counts, key_counts, rng.integers(200, size=key_counts.sum()), causal
+    )
     torch.manual_seed(seed)
     query, (key, value) = torch.randn(query_counts.sum(), 4, 16), torch.randn(2, 200, 2, 16)
     expected, queries = [], iter(query)
@@ -99,7 +101,7 @@ def test_pictures_train_as_in_the_models_own_pass(device, vision_model, dtype, t
 def test_a_compiled_update_is_plain_and_compiles_only_at_the_start(
     device, compiling, text_model, tmp_path, monkeypatch, checkpointing
 ):
-    monkeypatch.setattr(head, "tokens_at_once", lambda *_: 50)
+    monkeypatch.setattr(head, "tokens_per_chunk", lambda *_: 50)
     folder = random_model("llama", text_model, tmp_path, num_hidden_layers=3)
     learner = learner_for(folder, dtype="bfloat16", gradient_checkpointing=checkpointing)
     learner.take_idle_step()
@@ -117,7 +119,7 @@ def test_a_compiled_update_is_plain_and_compiles_only_at_the_start(
 def test_no_value_is_read_from_the_device_until_all_micro_batches_are_queued(request, monkeypatch, model):
     """A tensor on the meta device has no values, and does not mix with a CPU's."""
     folder = request.getfixturevalue(model)
-    for module in (learner_module, torch_engine):
+    for module in (learner_module, engine_module):
         monkeypatch.setattr(module, "default_device", lambda: torch.device("meta"))
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # neither knows that device
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)

@@ -6,8 +6,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from freshper.config.resolve import resolve
 from freshper.errors import UserError
-from freshper.policy import blas
-from freshper.policy.blas import choose_blas
+from freshper.policy import kernels
+from freshper.policy.kernels import choose_blas
 from freshper.runs.folder import RunFolder
 
 
@@ -45,9 +45,9 @@ def test_numpys_products_and_their_gradients_are_those_of_float64(products):
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 @pytest.mark.parametrize(("processor", "rows", "calls"), [("AMD", 300, 3), ("AMD", 1, 2), ("Intel", 300, 0)])
 def test_onednn_makes_the_large_products_on_amds_processors(products, monkeypatch, processor, rows, calls):
-    real = blas._onednn_product
-    monkeypatch.setattr(blas, "cpu_name", lambda: processor)
-    monkeypatch.setattr(blas, "_onednn_product", lambda *pair: products.append(pair) or real(*pair))
+    real = kernels._onednn_product
+    monkeypatch.setattr(kernels, "cpu_name", lambda: processor)
+    monkeypatch.setattr(kernels, "_onednn_product", lambda *pair: products.append(pair) or real(*pair))
     choose_blas(resolve("frozenlake", scale="small"))
     assert_products_are_those_of_float64(rows, 256, 320)
     assert len(products) == calls

@@ -16,13 +16,13 @@ from support import clipped_ratio, noise_picture, replies_to, spec_for, trajecto
 
 from freshper.envs import Observation
 from freshper.learner.batching import plan
-from freshper.learner.objective import Objective
+from freshper.learner.learner import Objective
 from freshper.learner.storage import save_model
 from freshper.objectives import Reinforce
 from freshper.policy import head
 from freshper.policy.attention import PACKABLE
 from freshper.policy.source import ModelSource
-from freshper.policy.tree import lay_out, merge
+from freshper.policy.tree import build_tree, make_row
 from freshper.ranks import Ranks
 from freshper.rollout.chat import Chat
 from freshper.rollout.sampler import Request, generate
@@ -86,7 +86,7 @@ def calls(module):
 def test_each_architecture_samples_and_trains_as_its_own_forward_pass_does(text_model, tmp_path, kind):
     folder = random_model(kind, text_model, tmp_path)
     collector, learner = engines(folder)
-    assert learner.engine.policy.packs == (kind not in ("gemma2", "lfm2", "phi"))
+    assert learner.engine.policy.is_packable == (kind not in ("gemma2", "lfm2", "phi"))
     assert_sampling_is_plain(folder, collector.sampler, [(range(10, 40 + n % 2), ()) for n in range(6)])
     assert_step_is_plain(folder, learner, branching())
 
@@ -111,7 +111,7 @@ def test_equal_tokens_with_other_pictures_are_not_merged(vision_model, tmp_path,
     chat = Chat(ModelSource(folder))
     shown = [(0, 1), (0, 2), (0, 1), (1, 1), (2,), (0, 1)]
     prompts = [chat.prompt(Observation("go", tuple(map(noise_picture, seeds)))) for seeds in shown]
-    assert learner.engine.policy.packs and prompts[0].tokens == prompts[1].tokens
+    assert learner.engine.policy.is_packable and prompts[0].tokens == prompts[1].tokens
     assert_sampling_is_plain(folder, collector.sampler, [(p.tokens, p.images) for p in prompts])
     batch = [trajectory(p.tokens, [(17, 18 + n)], images=p.images) for n, p in enumerate(prompts)]
     # Where the others have their second picture, this policy wrote a placeholder itself.
@@ -125,12 +125,12 @@ def test_equal_tokens_with_other_pictures_are_not_merged(vision_model, tmp_path,
 @pytest.mark.parametrize("budget", [1, 250, 4096])
 def test_logits_are_made_a_few_at_a_time(text_model, monkeypatch, budget, entropy_bonus):
     _, learner = engines(text_model, micro_batch_tokens=budget)
-    monkeypatch.setattr(head, "tokens_at_once", lambda *_: 7)
+    monkeypatch.setattr(head, "tokens_per_chunk", lambda *_: 7)
     assert_step_is_plain(text_model, learner, branching(), entropy_bonus)
 
 
 def test_no_allocation_grows_with_tokens_times_vocabulary():
-    scorer, hidden = head.Scorer(torch.nn.Linear(4, 50_000)), torch.randn(2000, 4, requires_grad=True)
+    scorer, hidden = head.LogprobHead(torch.nn.Linear(4, 50_000)), torch.randn(2000, 4, requires_grad=True)
     kept = []
     with (
         torch.profiler.profile(profile_memory=True) as profile,
@@ -194,7 +194,7 @@ texts = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=12), min_size=
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(texts)
 def test_a_tree_has_one_node_for_each_distinct_prefix(texts):
-    tree = merge([lay_out(np.array(text), True, (), None) for text in texts])
+    tree = build_tree([make_row(np.array(text), True, (), None) for text in texts])
     nodes = {
         (tuple(text[: n + 1]), tree.paths[row, n]) for row, text in enumerate(texts) for n in range(len(text))
     }
@@ -206,7 +206,7 @@ def test_a_tree_has_one_node_for_each_distinct_prefix(texts):
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(texts, st.integers(0, 60), st.integers(1, 5))
 def test_micro_batches_cover_each_row_once_within_the_budget(texts, budget, ranks):
-    plans = plan([lay_out(np.array(text), True, (), None) for text in texts], budget, ranks)
+    plans = plan([make_row(np.array(text), True, (), None) for text in texts], budget, ranks)
     batches = [rows for mine in plans for rows in mine]
     assert len({len(mine) for mine in plans}) == 1
     assert sorted(row for rows in batches for row in rows) == list(range(len(texts)))
@@ -217,6 +217,6 @@ def test_micro_batches_cover_each_row_once_within_the_budget(texts, budget, rank
 
 @pytest.mark.parametrize(("budget", "ranks"), [(110, 1), (1000, 4)])
 def test_groups_stay_together(budget, ranks):
-    rows = [lay_out(np.array([n % 4] * 30 + [10 + n] * 10), True, (), None) for n in range(16)]
+    rows = [make_row(np.array([n % 4] * 30 + [10 + n] * 10), True, (), None) for n in range(16)]
     groups = [{row % 4 for row in batch} for mine in plan(rows, budget, ranks) for batch in mine]
     assert groups == [{0}, {1}, {2}, {3}]

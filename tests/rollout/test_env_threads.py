@@ -29,7 +29,7 @@ def test_delays_change_no_episode_and_a_blocked_one_holds_up_no_other(request, k
 def test_a_request_joins_replies_under_way_and_takes_a_forgotten_place(
     text_model, tmp_path, monkeypatch, kind
 ):
-    monkeypatch.setattr(transformers_sampler, "STEPS_BEFORE_JOINING", 0)
+    monkeypatch.setattr(transformers_sampler, "STEPS_BETWEEN_PREFILLS", 0)
     folder = shutil.copytree(text_model, tmp_path / "model")
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "initializer_range": 0.3}
     sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "vocab_size": 512}

@@ -8,7 +8,7 @@ import pytest
 import torch
 from support import replies_to, spec_for, trajectory
 
-from freshper.learner.objective import IMITATION
+from freshper.learner.learner import IMITATION
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.rollout.sampler import Request
@@ -26,12 +26,12 @@ def tokens(episodes):
 
 
 def add_to_logits(policy, bias):
-    policy.scorer.bias = policy.network.get_output_embeddings().bias = torch.nn.Parameter(bias)
+    policy.head.bias = policy.network.get_output_embeddings().bias = torch.nn.Parameter(bias)
 
 
 def fix_logits(policy, logits):
     """Whatever the input, the head gives these logits, and nothing else has a chance."""
-    bias = torch.full((len(policy.scorer.weight.data.zero_()),), -1e4)
+    bias = torch.full((len(policy.head.weight.data.zero_()),), -1e4)
     bias[list(logits)] = torch.tensor(list(logits.values()))
     add_to_logits(policy, bias)
 

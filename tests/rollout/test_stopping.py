@@ -4,6 +4,7 @@ import pytest
 from scripted import Parrot
 from support import replies_to, spec_for
 
+from freshper.envs import env_factory
 from freshper.policy.source import ModelSource
 from freshper.rollout.chat import Chat
 from freshper.rollout.collector import Collector, Task
@@ -33,7 +34,7 @@ def test_passages_that_a_model_makes_up_are_neither_graded_nor_trained_on(text_m
 def test_the_sampler_stops_at_a_string_that_ends_inside_a_token(text_model):
     def replies(stop_strings):
         collector = build_collector(spec_for(text_model, stop_strings=stop_strings), ModelSource(text_model))
-        prompt = collector.chat.prompt(collector._new_env[None]().reset(0)).tokens
+        prompt = collector.chat.prompt(env_factory(collector.spec)().reset(0)).tokens
         sampled = replies_to(collector.sampler, [Request(n, prompt, (), 6, n) for n in range(16)])
         return [collector.chat.tokenizer.convert_ids_to_tokens(reply.tokens) for reply in sampled]
 
