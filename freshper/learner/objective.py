@@ -1,2 +1,2 @@
-from freshper.learner.learner import Objective as Objective  # noqa  # MOVED
-from freshper.learner.learner import IMITATION as IMITATION  # MOVED
+from freshper.learner.learner import Objective  # noqa  # MOVED
+from freshper.learner.learner import IMITATION  # noqa  # MOVED

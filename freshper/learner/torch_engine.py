@@ -1,1 +1,1 @@
-from freshper.learner.engine import TorchEngine as TorchEngine  # MOVED
+from freshper.learner.engine import TorchEngine  # noqa  # MOVED

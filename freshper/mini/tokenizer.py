@@ -1,3 +1,3 @@
-from freshper.mini.model import CHAT_TEMPLATE as CHAT_TEMPLATE  # noqa  # MOVED
-from freshper.mini.model import build_tokenizer as build_tokenizer  # noqa  # MOVED
-from freshper.mini.model import vision_token_ids as vision_token_ids  # noqa  # MOVED
+from freshper.mini.model import CHAT_TEMPLATE  # noqa  # MOVED
+from freshper.mini.model import build_tokenizer  # noqa  # MOVED
+from freshper.mini.model import vision_token_ids  # noqa  # MOVED

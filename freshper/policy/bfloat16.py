@@ -1,1 +1,1 @@
-from freshper.policy.kernels import multiply_in_float32 as multiply_in_float32  # MOVED
+from freshper.policy.kernels import multiply_in_float32  # noqa  # MOVED

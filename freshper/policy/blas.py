@@ -1,1 +1,1 @@
-from freshper.policy.kernels import choose_blas as choose_blas  # MOVED
+from freshper.policy.kernels import choose_blas  # noqa  # MOVED

@@ -1,1 +1,1 @@
-from freshper.rollout.collector import Episode as Episode  # MOVED
+from freshper.rollout.collector import Episode  # noqa  # MOVED

@@ -1,1 +1,1 @@
-from freshper.rollout.sampler import Stopping as Stopping  # MOVED
+from freshper.rollout.sampler import Stopping  # noqa  # MOVED
