@@ -6,7 +6,7 @@ from typing import Any
 
 
 class UserError(ValueError):
-    """Its message names the place, the cause and the cure."""
+    """An error whose message names the place, the cause and the cure."""
 
 
 class Diverged(UserError):
@@ -14,16 +14,19 @@ class Diverged(UserError):
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
-    """Say that `name` is no valid `kind`, and offer the nearest one."""
+    """Return a message that `name` is no valid `kind`, which offers the nearest one."""
     names = sorted(valid)
     nearest = get_close_matches(str(name).lower(), names, n=1, cutoff=0.0)
-    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
-    listing = f" Choose from: {', '.join(names)}." if 0 < len(names) <= 16 else ""
-    return f"unknown {kind} '{name}'.{hint}{listing}"
+    message = f"unknown {kind} '{name}'."
+    if nearest:
+        message += f" Did you mean '{nearest[0]}'?"
+    if 0 < len(names) <= 16:
+        message += f" Choose from: {', '.join(names)}."
+    return message
 
 
 def choose(kind: str, typed: object, valid: Iterable[str]) -> str:
-    """The valid name that `typed` spells, whatever its case, hyphens and spaces."""
+    """Return the valid name that `typed` spells, whatever its case, hyphens and spaces."""
 
     def letters(name: object) -> str:
         return "".join(filter(str.isalnum, str(name).lower()))
@@ -36,7 +39,7 @@ def choose(kind: str, typed: object, valid: Iterable[str]) -> str:
 
 
 def complaint(fault: Mapping[str, Any]) -> str:
-    """One of pydantic's errors, as the words that follow its key."""
+    """Return one of pydantic's errors as the words that follow its key."""
     if fault["type"] == "value_error":
         return str(fault["ctx"]["error"])
     if fault["type"] == "missing":
@@ -45,7 +48,7 @@ def complaint(fault: Mapping[str, Any]) -> str:
 
 
 def check_format(place: object, found: object, newest: int, cure: str = "Restore the file.") -> None:
-    """Comes before all other checks of a stored file, since a newer format may have other keys."""
+    """Refuse a stored file of an unknown format. Call it first, since a newer format may have other keys."""
     version = str(found)
     if not version.isdecimal() or int(version) < 1:
         raise UserError(f"{place}: format should be a number from 1 to {newest}, not {version}. {cure}")

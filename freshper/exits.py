@@ -24,11 +24,11 @@ def refusing_exits(error_file: Path | None = None) -> Iterator[None]:
     end_at_once, pid = os._exit, os.getpid()
 
     def end_with_a_message(status: int) -> NoReturn:
-        frames = _since_ours(reversed([*traceback.walk_stack(sys._getframe(1))]))
+        frames = _frames_below_ours(reversed([*traceback.walk_stack(sys._getframe(1))]))
         if os.getpid() != pid or not frames:  # this is also how a forked worker ends
             end_at_once(status)
         try:
-            message = _blame(frames, f"os._exit({status})")
+            message = _message(frames, f"os._exit({status})")
             print(f"Error: {message}", file=sys.stderr, flush=True)
             if error_file:
                 error_file.write_text(message, encoding="utf-8")
@@ -39,22 +39,22 @@ def refusing_exits(error_file: Path | None = None) -> Iterator[None]:
     try:
         yield
     except SystemExit as stop:
-        if not (frames := _since_ours(traceback.walk_tb(stop.__traceback__))):
+        frames = _frames_below_ours(traceback.walk_tb(stop.__traceback__))
+        if not frames:
             raise
-        raise UserError(
-            _blame(frames, f"exit({'' if stop.code is None else repr(stop.code):.200})")
-        ) from stop
+        argument = "" if stop.code is None else repr(stop.code)
+        raise UserError(_message(frames, f"exit({argument:.200})")) from stop
     finally:
         os._exit = end_at_once
 
 
 def place_of(error: BaseException) -> str:
-    """The last line of a user's code that the error passed, as `FILE, line N`. Empty if it passed none."""
-    frames = _users([one for one in traceback.walk_tb(error.__traceback__) if not _is_ours(one[0])])
+    """Return the last line of a user's code that the error passed, as `FILE, line N`, or an empty string."""
+    frames = _users_frames([one for one in traceback.walk_tb(error.__traceback__) if not _is_ours(one[0])])
     return _place(*frames[-1]) if frames else ""
 
 
-def _blame(frames: Frames, call: str) -> str:
+def _message(frames: Frames, call: str) -> str:
     first = frames[0][0]
     who = first.f_code.co_qualname
     if who == "<module>":
@@ -63,19 +63,19 @@ def _blame(frames: Frames, call: str) -> str:
     return f"{who} called {call}, at {_place(*frames[-1])}. {CURE}"
 
 
-def _since_ours(frames: Iterable[tuple[FrameType, int]]) -> Frames:
-    """The user's part of the last call that freshper made. Empty if freshper itself came last."""
+def _frames_below_ours(frames: Iterable[tuple[FrameType, int]]) -> Frames:
+    """Return the user's frames in the last call that freshper made, or none if freshper itself came last."""
     called: Frames = []
     for frame, line in frames:
         if _is_ours(frame):
             called.clear()
         else:
             called.append((frame, line))
-    return _users(called)
+    return _users_frames(called)
 
 
-def _users(frames: Frames) -> Frames:
-    """Never Python's own. Those of installed packages and of `exec` count only if there are no others."""
+def _users_frames(frames: Frames) -> Frames:
+    """Return the user's frames. Those of installed packages and of `exec` count only if no others do."""
     foreign = [one for one in frames if _package(one[0]) not in sys.stdlib_module_names]
     return [one for one in foreign if _is_local(one[0].f_code.co_filename)] or foreign
 

@@ -21,6 +21,7 @@ Schedule = Callable[[Path, Callable[[Path], object]], None]
 
 
 def at_once(path: Path, write: Callable[[Path], object]) -> None:
+    """The `Schedule` that writes each file immediately."""
     write(path)
 
 
@@ -46,7 +47,7 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Wait for whoever else holds the folder. It leaves no file, and works where nothing may be written."""
+    """Hold a folder, after waiting for whoever else does. The folder need not be writable."""
     if not folder.is_dir():
         raise UserError(f"{folder} is no folder. Name a study's, such as results/quick.")
     descriptor = os.open(folder, os.O_RDONLY)
@@ -58,6 +59,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def draft_of(path: Path) -> Path:
+    """Return the hidden name under which a file or folder is written until it is whole."""
     return path.with_name(f".{path.name}.partial")
 
 
@@ -88,7 +90,7 @@ def _flush(path: Path) -> None:
 
 
 def json_rows(lines: Iterable[bytes], path: Path, cure: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The place and values of each line that is not blank."""
+    """Yield the place and the values of each line that is not blank."""
     for number, line in enumerate(lines, start=1):
         if line.strip():
             place = f"{path}, line {number}"

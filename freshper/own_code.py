@@ -31,7 +31,7 @@ _reached: dict[str, list[str]] = {}  # for each module that an import path names
 
 
 def sources(module: str) -> dict[str, ModuleText]:
-    """By name, the module and those of the user's own that it reaches, also from inside a function.
+    """Return, by name, a module and those of the user's own that it imports, even inside a function.
 
     A module is the user's own if it is of the same package as `module`, or was not installed. Ours are not.
     """
@@ -41,10 +41,10 @@ def sources(module: str) -> dict[str, ModuleText]:
 
 
 def module_of(import_path: str) -> str:
-    """Of `package.module:Name` or `package.module.Name`, without running it."""
+    """Return the module of `package.module:Name` or `package.module.Name`, without running it."""
     name, colon, _ = import_path.partition(":")
     while not colon and "." in name and not _file(name):
-        name = _above(name)
+        name = _parent(name)
     return name
 
 
@@ -54,14 +54,15 @@ def sha256(content: bytes) -> str:
 
 @cache
 def syntax_digest(text: bytes) -> str:
-    """Comments and layout do not count. Docstrings do, since code can read them."""
-    if (tree := _parsed(text)) is None:
+    """Return a digest that ignores comments and layout, but not docstrings, which code can read."""
+    tree = _parsed(text)
+    if tree is None:
         return sha256(text)[:16]
     # Unlike `ast.dump`, this leaves out empty fields, which are what later Pythons add.
-    nodes = [
-        (_outline(node), [(name, _outline(v)) for name, v in ast.iter_fields(node) if v not in (None, [])])
-        for node in ast.walk(tree)
-    ]
+    nodes = []
+    for node in ast.walk(tree):
+        fields = [(name, _outline(value)) for name, value in ast.iter_fields(node) if value not in (None, [])]
+        nodes.append((_outline(node), fields))
     return sha256(ascii(nodes).encode())[:16]
 
 
@@ -72,6 +73,7 @@ def _outline(value: object) -> object:
 
 
 def _read_from(module: str) -> Iterator[str]:
+    """Read the text of each of the user's modules that this one reaches, and yield their names."""
     package = module.partition(".")[0]
     seen, waiting = set(), [module]
     while waiting:
@@ -80,11 +82,12 @@ def _read_from(module: str) -> Iterator[str]:
         if name in seen or top in ("", "freshper"):
             continue
         seen.add(name)
-        waiting.append(_above(name))
+        waiting.append(_parent(name))
         path = _file(name)
         if path is None or (_is_installed(path) and (top != package or top in sys.stdlib_module_names)):
             continue
-        if not (name in sys.modules and name in _texts and _texts[name].path == path):
+        is_held = name in sys.modules and name in _texts and _texts[name].path == path
+        if not is_held:
             if not path.is_file():
                 continue
             _texts[name] = ModuleText(path, path.read_bytes())
@@ -93,10 +96,10 @@ def _read_from(module: str) -> Iterator[str]:
         if _HeldTextFinder not in sys.meta_path:
             sys.meta_path.insert(0, _HeldTextFinder)
         yield name
-        waiting += _imported_names(_texts[name].text, name if path.stem == "__init__" else _above(name))
+        waiting += _imported_names(_texts[name].text, name if path.stem == "__init__" else _parent(name))
 
 
-def _above(name: str) -> str:
+def _parent(name: str) -> str:
     return name.rpartition(".")[0]
 
 
@@ -114,13 +117,13 @@ def _file(name: str) -> Path | None:
 
 
 def _spec(name: str) -> ModuleSpec | None:
-    """Unlike `find_spec`, this does not import the packages above a module."""
+    """Do as `find_spec`, but without importing the packages above a module."""
     if name in sys.modules:
         return getattr(sys.modules[name], "__spec__", None)
-    above, _, last = name.rpartition(".")
-    if not above:
+    package, _, last = name.rpartition(".")
+    if not package:
         return find_spec(last) if last else None
-    parent = _spec(above)
+    parent = _spec(package)
     return PathFinder.find_spec(last, list(parent.submodule_search_locations or []) if parent else [])
 
 
@@ -132,9 +135,11 @@ def _parsed(text: bytes) -> ast.Module | None:
 
 
 def _imported_names(text: bytes, package: str) -> Iterator[str]:
-    """Some of them are no modules: `from a import b` gives both `a` and `a.b`."""
+    """Yield the names that a module imports. Not all are modules: `from a import b` gives `a` and `a.b`."""
     tree = _parsed(text)
-    for node in ast.walk(tree) if tree else ():
+    if tree is None:
+        return
+    for node in ast.walk(tree):
         match node:
             case ast.Import():
                 yield from (alias.name for alias in node.names)
@@ -148,6 +153,8 @@ def _imported_names(text: bytes, package: str) -> Iterator[str]:
 
 
 class _HeldTextLoader(SourceFileLoader):
+    """Runs the text that `sources` read, in place of the file or its bytecode."""
+
     def get_code(self, fullname: str) -> CodeType:
         path = Path(self.path)
         if fullname not in _not_yet_run or _texts[fullname].path != path:  # it is reloaded, as in a notebook

@@ -3,7 +3,7 @@
 import inspect
 import sys
 import traceback
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -28,7 +28,7 @@ class RunInfo:
     group_size: int = 1
     age_unit: Literal["updates", "iterations"] = "updates"
     problem_pool: int | None = None
-    """How many problems the stream passes over again and again, if it does."""
+    """The number of problems that the stream passes over again and again, if it does."""
     length_was_read: bool = False
 
     @property
@@ -46,7 +46,7 @@ class Part:
     """
 
     class Keys(Config):
-        model_config = ConfigDict(use_attribute_docstrings=True, ser_json_inf_nan="constants")
+        model_config = ConfigDict(ser_json_inf_nan="constants")
 
     keys: Any
 
@@ -60,15 +60,15 @@ class Part:
         """Raise a ValueError if the run cannot work. It is called when the study is planned."""
 
     def warnings(self) -> list[str]:
-        """Why the run may not do what its user hopes. They are shown when the study is planned."""
+        """Return reasons why the run may disappoint its user. They are shown when the study is planned."""
         return []
 
     def ignored_keys(self) -> set[str]:
-        """The keys that cannot change this run. A sweep of one of them adds no runs."""
+        """Return the keys that cannot change this run. A sweep of one of them adds no runs."""
         return set()
 
     def metrics(self) -> Mapping[str, float]:
-        """Figures for the row of metrics.jsonl, asked for at the end of each iteration."""
+        """Return figures for the row of metrics.jsonl. It is called at the end of each iteration."""
         return {}
 
 
@@ -83,9 +83,9 @@ class Kind:
     """Classes that no path leads to, such as one defined inside a test."""
 
     def name(self, typed: object) -> str:
-        """The built-in name, whatever its case and hyphens, or the import path once it has been tried."""
+        """Return the built-in name, whatever its case and hyphens, or the import path once it has loaded."""
         path = str(typed).strip()
-        if self.built_in and not {":", "."} & set(path):
+        if self.built_in and ":" not in path and "." not in path:
             try:
                 return choose(self.key, path, self.built_in)
             except UserError as error:
@@ -93,35 +93,37 @@ class Kind:
         found = self.load(path)
         return next((name for name in self.built_in if self.load(name) is found), path)
 
+    def name_of_key(self, typed: object, key: str | None = None) -> str:
+        """Return what `name` does, with the key that held `typed` at the start of any error."""
+        try:
+            return self.name(typed)
+        except UserError as error:
+            raise UserError(f"{key or self.key}: {error}") from None
+
     def load(self, name: str) -> Any:
-        found, base = self.local.get(name) or imported(self.built_in.get(name, name)), imported(self.base)
-        if not (isinstance(found, type) and issubclass(found, base)):
+        """Return the class that a built-in name or an import path leads to."""
+        found: Any = self.local.get(name) or imported(self.built_in.get(name, name))
+        is_subclass = inspect.isclass(found) and issubclass(found, imported(self.base))
+        if not is_subclass:
             raise UserError(f"'{name}' must be a subclass of {self.base.replace(':', '.')}.")
         if inspect.isabstract(found):
-            raise UserError(f"'{name}' must define {' and '.join(sorted(found.__abstractmethods__))}.")  # type: ignore[attr-defined]
-        for parent in found.__mro__[1:]:
-            if (
-                issubclass(found, Part)
-                and issubclass(parent, Part)
-                and not issubclass(found.Keys, parent.Keys)
-            ):
-                raise UserError(
-                    f"'{name}' loses its parent's keys. Write `class Keys({parent.__name__}.Keys):`."
-                )
+            raise UserError(f"'{name}' must define {' and '.join(sorted(found.__abstractmethods__))}.")
         if issubclass(found, Part):
-            _refuse_keys_as_attributes(found, name)
+            _check_keys(found, name)
         return found
 
 
-def _refuse_keys_as_attributes(part: type[Part], name: str) -> None:
-    """The spec would record one value, and the run ignore it or use the other."""
-    for owner in part.__mro__:
-        for key in sorted(vars(owner).keys() & part.Keys.model_fields.keys()):
-            value = vars(owner)[key]
-            if not hasattr(value, "__get__"):  # a property or a method may compute with the key
+def _check_keys(part: type[Part], name: str) -> None:
+    """Refuse the two mistakes by which a user's class would ignore a value that its spec records."""
+    for parent in part.__mro__:
+        if issubclass(parent, Part) and not issubclass(part.Keys, parent.Keys):
+            raise UserError(f"'{name}' loses its parent's keys. Write `class Keys({parent.__name__}.Keys):`.")
+        for key, value in vars(parent).items():
+            # A property or a method of that name may compute with the key.
+            if key in part.Keys.model_fields and not hasattr(value, "__get__"):
                 raise UserError(
-                    f"'{name}' sets {key} on the class {owner.__name__}, where it is no key of the run. Move "
-                    f"it into `class Keys`, as `{key}: {type(value).__name__} = {value!r}`, and read "
+                    f"'{name}' sets {key} on the class {parent.__name__}, where it is no key of the run. "
+                    f"Move it into `class Keys`, as `{key}: {type(value).__name__} = {value!r}`, and read "
                     f"self.keys.{key}."
                 )
 
@@ -176,14 +178,15 @@ PARTS = (METHODS, ESTIMATORS, LOSSES)
 
 
 def own_sources(path: str) -> dict[str, ModuleText]:
-    """The text of the user's modules behind an import path, which this process then holds to."""
-    if (here := str(Path.cwd())) not in sys.path:
+    """Return the text of the user's modules behind an import path. This process then runs that text."""
+    here = str(Path.cwd())
+    if here not in sys.path:
         sys.path.append(here)  # a user's own module lies beside their envs/ folder
     return {} if path.startswith("freshper.") else sources(module_of(path))
 
 
 def imported(path: str) -> Any:
-    """The object that an import path such as `package.module:Name` points to."""
+    """Return the object that an import path such as `package.module:Name` points to."""
     try:
         own_sources(path)
         return resolve_name(path)
@@ -198,23 +201,28 @@ def imported(path: str) -> Any:
         raise UserError(f"cannot import '{path}': {type(error).__name__}: {error}{place}. Mend it.") from None
 
 
-def declared_keys(parts: Collection[type[Part]]) -> set[str]:
+def declared_keys(parts: Iterable[type[Part]]) -> set[str]:
     return {key for part in parts for key in part.Keys.model_fields}
+
+
+@cache
+def built_in_parts() -> tuple[type[Part], ...]:
+    return tuple(kind.load(name) for kind in PARTS for name in kind.built_in)
 
 
 @cache
 def built_in_keys() -> frozenset[str]:
     """Return the keys of all built-in parts. Any run may be given them, so one study serves every method."""
-    return frozenset(declared_keys([kind.load(name) for kind in PARTS for name in kind.built_in]))
+    return frozenset(declared_keys(built_in_parts()))
 
 
 def own_defaults(part: type[Part]) -> dict[str, Any]:
-    """The defaults that a user's class gives its keys, and not those that it inherits from ours."""
-    own = [keys for keys in part.Keys.__mro__ if not keys.__module__.startswith(("freshper.", "pydantic."))]
-    fields = part.Keys.model_fields
-    return {
-        key: fields[key].get_default(call_default_factory=True)
-        for keys in own
-        for key in inspect.get_annotations(keys)
-        if key in fields and not fields[key].is_required()
-    }
+    """Return the defaults that a user's class gives its keys, without those that it inherits from ours."""
+    defaults = {}
+    for keys in part.Keys.__mro__:
+        if not keys.__module__.startswith(("freshper.", "pydantic.")):
+            for key in inspect.get_annotations(keys):
+                info = part.Keys.model_fields.get(key)
+                if info and not info.is_required():
+                    defaults[key] = info.get_default(call_default_factory=True)
+    return defaults

@@ -1,7 +1,7 @@
-"""The base of every config type, and validation errors in the user's words."""
+"""The base of every config type, its keys as rows of a table, and validation errors in the user's words."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
@@ -12,8 +12,10 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
+from pydantic_core import to_jsonable_python
 
 from freshper.errors import UserError, complaint, unknown
+from freshper.swept import value_text
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Tau = Annotated[
@@ -25,37 +27,53 @@ AnyCase = BeforeValidator(lambda typed: typed.lower() if isinstance(typed, str) 
 
 
 def at_most(limit: int) -> AfterValidator:
-    def within(value: float) -> float:
+    def check(value: float) -> float:
         if value > limit:
             raise ValueError(f"{value:,} is over the limit of {limit:,}. Lower it.")
         return value
 
-    return AfterValidator(within)
+    return AfterValidator(check)
+
+
+def listed(typed: Any) -> list[Any]:
+    """Return a list, given a list, one value, or values between commas."""
+    if isinstance(typed, str):
+        return [part.strip() for part in typed.split(",") if part.strip()]
+    return typed if isinstance(typed, list) else [typed]
+
+
+def omitted_if_default(default: Any, **bounds: Any) -> Any:
+    """Return a field that a dump leaves out at its default, so that a new key changes no stored hash."""
+    return Field(default, exclude_if=lambda value: value == default, **bounds)
 
 
 class Config(BaseModel):
-    """Frozen, and refuses a key that it does not have."""
+    """A frozen block of keys, which refuses any that it does not have. A string under a key documents it."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, values: Any) -> Any:
-        if isinstance(values, Mapping):
-            for key, value in values.items():
-                if key not in cls.model_fields:
-                    if cls.model_config["extra"] == "forbid":
-                        raise ValueError(unknown("key", key, cls.model_fields))
-                elif isinstance(value, bool) and _is_numeric(cls.model_fields[key].annotation):
-                    raise ValueError(f"{key}: expected a number, not {str(value).lower()}")
+        if not isinstance(values, Mapping):
+            return values
+        fields = cls.model_fields
+        for key, value in values.items():
+            if key not in fields:
+                if cls.model_config["extra"] == "forbid":
+                    raise ValueError(unknown("key", key, fields))
+            elif isinstance(value, bool) and _is_numeric(fields[key].annotation):
+                raise ValueError(f"{key}: expected a number, not {str(value).lower()}")
         return values
 
 
-def _is_numeric(kind: Any) -> bool:
-    """Also if it may be None, or has bounds."""
-    parts = get_args(kind)
-    optional = len(parts) == 2 and parts[1] is type(None)
-    return _is_numeric(parts[0]) if optional or hasattr(kind, "__metadata__") else kind in (int, float)
+def _is_numeric(annotation: Any) -> bool:
+    """Return whether a type is int or float, even if it is optional or has bounds."""
+    arguments = get_args(annotation)
+    is_optional = len(arguments) == 2 and arguments[1] is type(None)
+    if is_optional or hasattr(annotation, "__metadata__"):
+        return _is_numeric(arguments[0])
+    return annotation in (int, float)
 
 
 C = TypeVar("C", bound=Config)
@@ -70,17 +88,12 @@ def validate(schema: type[C], values: object, source: object, context: object = 
 
 
 def faults(error: ValidationError) -> Iterator[str]:
+    """Yield each of pydantic's errors as `key: what is wrong`."""
     for fault in error.errors():
-        key = ".".join(map(str, fault["loc"]))
-        message = complaint(fault) + "; add it" * (fault["type"] == "missing")
+        key, message = ".".join(map(str, fault["loc"])), complaint(fault)
+        if fault["type"] == "missing":
+            message += "; add it"
         yield f"{key}: {message}" if key else message
-
-
-def listed(typed: Any) -> list[Any]:
-    """A list, one value, or values between commas."""
-    if isinstance(typed, str):
-        return [part.strip() for part in typed.split(",") if part.strip()]
-    return typed if isinstance(typed, list) else [typed]
 
 
 def defaults_of(schema: type[BaseModel]) -> dict[str, Any]:
@@ -90,3 +103,23 @@ def defaults_of(schema: type[BaseModel]) -> dict[str, Any]:
         for key, field in schema.model_fields.items()
         if not field.is_required() and field.exclude_if is None
     }
+
+
+class KeyRow(NamedTuple):
+    key: str
+    default: str | None
+    """As a user would type it, or None if the key has no default."""
+    docstring: str
+
+
+def key_rows(schema: type[BaseModel], prefix: str = "") -> list[KeyRow]:
+    """Return a row for each key of a config class, in the order of the class. `prefix` names its block."""
+    rows = []
+    for key, field in schema.model_fields.items():
+        default = None
+        if not field.is_required():
+            default = value_text(
+                to_jsonable_python(field.get_default(call_default_factory=True), fallback=str)
+            )
+        rows.append(KeyRow(prefix + key, default, " ".join((field.description or "").split())))
+    return rows

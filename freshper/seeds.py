@@ -15,5 +15,5 @@ class Stream(IntEnum):
 
 
 def seeds(stream: Stream, *key: int, count: int = 1) -> list[int]:
-    """A function of its arguments alone, so a resumed run needs no saved generator."""
+    """Return seeds that follow from the arguments alone, so a resumed run needs no saved generator."""
     return np.random.default_rng([stream, *key]).integers(2**31, size=count).tolist()

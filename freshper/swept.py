@@ -4,18 +4,18 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-# These decide the problem, the start weights, or how a run is evaluated and shown.
-_SETTING_KEYS = {
+SETTING_KEYS = {
     *("environment", "rules", "model", "image_side", "warm_start", "context", "reply_tokens"),
     *("iterations", "eval_every", "eval_episodes", "eval_split", "final_eval", "label"),
     *("chat_template_kwargs", "stop_strings", "eval_samples", "pass_at", "eval_temperature", "test_sets"),
     *("keep_best", "chat_template", "chat_template_date"),
 }
+"""The keys that decide the problem, the start weights, or how a run is evaluated and shown."""
 
 
 def splits_a_setting(key: str) -> bool:
-    """Runs that differ in such a key cannot be compared. Any other key only makes another arm."""
-    return key.partition(".")[0] in _SETTING_KEYS
+    """Return whether runs that differ in this key cannot be compared. Any other key makes another arm."""
+    return key.partition(".")[0] in SETTING_KEYS
 
 
 def short_key(key: str) -> str:
@@ -23,7 +23,7 @@ def short_key(key: str) -> str:
 
 
 def value_at(spec: Mapping[str, Any], key: str) -> Any:
-    """None inside a block that the run lacks, such as its warm start."""
+    """Return the value of a dotted key, or None inside a block that the run lacks, such as a warm start."""
     value: Any = spec
     for name in key.split("."):
         value = value.get(name) if isinstance(value, Mapping) else None
@@ -31,7 +31,7 @@ def value_at(spec: Mapping[str, Any], key: str) -> Any:
 
 
 def value_text(value: object) -> str:
-    """Text as it is, and anything else as JSON."""
-    return (
-        value if value and isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
-    )
+    """Return text as it is, and anything else, the empty text included, as JSON."""
+    if value and isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)

@@ -6,9 +6,9 @@ from support import SHORT
 
 from freshper.cli.train import train
 from freshper.config import yaml_files
-from freshper.config.spec import RunSpec
 from freshper.runs import provenance
 from freshper.runs.folder import RunFolder
+from freshper.runs.migrations import read_spec
 from freshper.tuning.selection import select
 from freshper.workflow.plan import Plan
 
@@ -32,7 +32,7 @@ def started(file="mine.yaml", **config):
 
 
 def trials_of(plan):
-    return [*{folder: None for search in plan.study.searches for folder in search.trials()}]
+    return [*{folder: None for search in plan.tuning.searches.values() for folder in search.trials()}]
 
 
 def train_all(folders):
@@ -42,7 +42,7 @@ def train_all(folders):
 
 def finish(plan):
     train_all(trials_of(plan))
-    for search in plan.study.searches:
+    for search in plan.tuning.searches.values():
         train_all(search.runs(select(search.folder).winner))
 
 
@@ -52,5 +52,5 @@ def pretend(folder, *curve, score=0.0):
     start, end = ({"eval_success": success, "eval_score": score} for success in curve)
     run.rewrite_metrics([counts | {"iteration": n} | row for n, row in enumerate([start, {}, end])])
     run.write_result(2)
-    spec = RunSpec.read(run.spec_file)
-    provenance.record(run, spec, provenance.present(spec, {}), 0, 1, [])
+    spec = read_spec(run.spec_file)
+    provenance.record(run, spec, provenance.current_identity(spec, {}), 0, 1, [])

@@ -16,7 +16,6 @@ from typer import Argument, Option
 
 from freshper.config import project, yaml_files
 from freshper.config.resolve import parse_assignments
-from freshper.config.spec import RunSpec
 from freshper.config.study import FIGURES, RESULTS, Study
 from freshper.errors import UserError, choose
 from freshper.io import new_folder, write_text
@@ -24,14 +23,12 @@ from freshper.plugins import METHODS
 from freshper.process import die_with_parent
 from freshper.report import draw
 from freshper.results.merging import merge
-from freshper.results.origins import RESTORE, read_origins
-from freshper.runs.cures import JOINING, REASON, Cures
-from freshper.runs.folder import RunFolder
-from freshper.runs.identity import Identity
+from freshper.results.origins import read_origins
+from freshper.runs.folder import JOINING, REASON, RerunCommands, RunFolder
 from freshper.training.entry import prepare_data
-from freshper.tuning.joining import PublishedSetting
+from freshper.tuning.joining import published_settings
 from freshper.tuning.published import find_published, merge_searches
-from freshper.tuning.records import FILE, read_records
+from freshper.tuning.searches import planned_runs, searches_of
 from freshper.workflow.plan import Plan
 
 
@@ -53,37 +50,43 @@ def join(
     ] = None,
 ) -> None:
     """Tune and run your method as the published arms were, and draw it among them. It resumes."""
-    if not (home := find_published(leaderboard)):
+    home = find_published(leaderboard)
+    if not home:
         raise UserError(
             f"no leaderboard called '{leaderboard}' is published, here or in the installed package, so there "
             "is nothing to join. To tune every arm yourself, add your method to a study with a tune block."
         )
-    method, own, settings = METHODS.name(method), parse_assignments(ranges or []), _settings(home)
+    method, space = METHODS.name(method), parse_assignments(ranges or [])
+    settings = published_settings(home, {run.name: (run.spec, run.provenance) for run in read_origins(home)})
+    envs = dict.fromkeys(choose("published setting", typed, settings) for typed in env or settings)
     name = home.name + "+" + re.split("[:.]", method)[-1].strip("_").lower()
     # The user's other studies may have made other weights from the same keys.
     os.environ["FRESHPER_SETUPS"] = str(RESULTS / name / "start_weights")
+
     words = ["freshper", "join", method, *(ranges or []), *(f"--env={one}" for one in env or [])]
-    words += [] if leaderboard == "leaderboard" else [f"--leaderboard={leaderboard}"]
-    words += [] if cores == os.cpu_count() else [f"--cores={cores}"]
-    cures = Cures(shlex.join([*words, "--retrain"]), shlex.join([*words, "--accept", REASON]))
+    if leaderboard != "leaderboard":
+        words.append(f"--leaderboard={leaderboard}")
+    if cores != os.cpu_count():
+        words.append(f"--cores={cores}")
+    commands = RerunCommands(shlex.join([*words, "--retrain"]), shlex.join([*words, "--accept", REASON]))
+
     with _alone_in(RESULTS / name):
-        files = []
-        for chosen in dict.fromkeys(
-            choose("published setting", typed, settings) for typed in env or settings
-        ):
-            files.append(file := RESULTS / name / f"{chosen}.yaml")
-            write_text(file, yaml_files.dump({"name": name} | settings[chosen].study_of(method, own)))
-            [search] = Study.load(file).searches
-            settings[chosen].admit(search, prepare_data)
+        files = {chosen: RESULTS / name / f"{chosen}.yaml" for chosen in envs}
+        for chosen, file in files.items():
+            write_text(file, yaml_files.dump({"name": name} | settings[chosen].study_for(method, space)))
+            [search] = searches_of(Study.load(file))
+            settings[chosen].admit(search, prepare_data(search.spec))
             keys = ", ".join(search.candidates[0].values)
             print(f"{chosen}: {len(search.trials())} trials over {keys}, then {len(search.runs(1))} seeds.")
-        cures.save(RESULTS / name)
-        for file in files:  # all are checked before any trains
-            plan = Plan({"study": str(file), "retrain": retrain, "accept_code_change": accept}, cures=cures)
+        commands.save(RESULTS / name)
+        for file in files.values():  # all are checked before any trains
+            plan = Plan(
+                {"study": str(file), "retrain": retrain, "accept_code_change": accept}, cures=commands
+            )
             plan.reopen()
             plan.stored_runs()
-        for file in files:
-            _train(file, Study.load(file), cores)
+        for file in files.values():
+            _train(file, cores)
         print(_draw_among(home, name))
 
 
@@ -99,34 +102,9 @@ def _alone_in(folder: Path) -> Iterator[None]:
         yield
 
 
-def _settings(home: Path) -> dict[str, PublishedSetting]:
-    """Each is known by a finished run of one of our own methods, since another's may not be installed."""
-    searches, origins, settings = read_records(home / FILE), read_origins(home), {}
-    for search in sorted(searches, key=lambda search: search.method != "on_policy"):
-        runs = [origin for origin in origins if origin.name.startswith(f"{search.name}/")]
-        finished = next((run for run in runs if run.provenance), None)
-        if (
-            finished
-            and finished.provenance
-            and search.method in METHODS.built_in
-            and search.env not in settings
-        ):
-            values = yaml_files.parse(finished.spec, finished.name)
-            settings[search.env] = PublishedSetting(
-                home,
-                [other for other in searches if other.env == search.env],
-                search,
-                RunSpec.model_validate(values),
-                Identity.recorded(finished.provenance, values, home / finished.name, RESTORE),
-                sorted(int(run.name.rpartition("/seed")[2]) for run in runs),
-            )
-    if not settings:
-        raise UserError(f"{home} has no finished run of a built-in method, so there is nothing to join.")
-    return settings
-
-
-def _train(file: Path, study: Study, cores: int) -> None:
-    targets = [RunFolder(folder).result_file for folder in study.runs()]
+def _train(file: Path, cores: int) -> None:
+    study = Study.load(file)
+    targets = [RunFolder(folder).result_file for folder in planned_runs(study)]
     words = ["--snakefile", project.SHIPPED / "Snakefile", *targets, "--cores", cores, "--quiet", "rules"]
     words += ["--rerun-incomplete", "--nolock", "--config", f"study={file}"]
     sys.stdout.flush()
@@ -136,7 +114,7 @@ def _train(file: Path, study: Study, cores: int) -> None:
 
 
 def _draw_among(home: Path, name: str) -> str:
-    """In a copy, which leaves the published results as they are."""
+    """Merge the method's runs into a copy of the published study, draw that, and return the summary."""
     results, figures = RESULTS / name / home.name, FIGURES / name / home.name
     with new_folder(results) as draft:
         for path in home.iterdir():

@@ -1,61 +1,83 @@
-"""What a method, a backbone or a loss can be told."""
+"""`freshper keys`: lists keys with their defaults and their docstrings."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+import shutil
+import textwrap
 from typing import Annotated
 
 from typer import Argument
 
+from freshper.config.spec import RUN_KEYS, Label, RunSpec, WarmStart
+from freshper.config.study_file import StudyFile
 from freshper.errors import UserError, choose
-from freshper.plugins import PARTS, Part, imported
+from freshper.plugins import PARTS, Kind, imported
+from freshper.schema import KeyRow, key_rows
 from freshper.swept import value_text
+from freshper.tuning.tune import Tune
+
+_FIRST_COLUMN = 32
 
 
 def keys(
-    parts: Annotated[
-        list[str] | None, Argument(help="Methods, backbones or losses: names or module:Class.")
+    names: Annotated[
+        list[str] | None,
+        Argument(help="trainer, study, or methods, backbones and losses by name or as module:Class."),
     ] = None,
 ) -> None:
-    """List the keys of a method, a backbone or a loss. Without one, list the built-in ones."""
-    print(describe(parts or []))
-
-
-def describe(names: Sequence[str]) -> str:
+    """List the keys of the trainer, a study, a method, a backbone or a loss. Alone, list the names."""
     if not names:
-        lines = [
-            f"{kind.key}={name}: {_summary(kind.load(name))}" for kind in PARTS for name in kind.built_in
-        ]
-        return "\n".join(
-            [*lines, "", "`freshper keys NAME` lists the keys of one of these, or of your module:Class."]
-        )
-    return "\n\n".join("\n".join(_lines(title, part)) for name in names for title, part in _parts(name))
+        for kind in PARTS:
+            for name in kind.built_in:
+                print(_heading(kind, name))
+        print("trainer: The keys that every run has.")
+        print("study: The keys of a study file.")
+        print("\n`freshper keys NAME` lists the keys of one of these, or of your module:Class.")
+        return
+    print("\n\n".join(section for name in names for section in _sections(name)))
 
 
-def _parts(typed: str) -> list[tuple[str, type[Part]]]:
-    """A backbone and a loss may have the same name."""
-    if not {":", "."} & set(typed):
-        name = choose("method, backbone or loss", typed, {name for kind in PARTS for name in kind.built_in})
-        return [(f"{kind.key}={name}", kind.load(name)) for kind in PARTS if name in kind.built_in]
-    found = imported(typed)
-    for kind in (
-        kind for kind in PARTS if isinstance(found, type) and issubclass(found, imported(kind.base))
-    ):
-        return [(f"{kind.key}={typed}", kind.load(typed))]
-    raise UserError(f"'{typed}' must be a subclass of Method, AdvantageEstimator or Loss.")
+def _sections(typed: str) -> list[str]:
+    if ":" in typed or "." in typed:
+        found = imported(typed)
+        for kind in PARTS:
+            if isinstance(found, type) and issubclass(found, imported(kind.base)):
+                return [_part_section(kind, typed)]
+        raise UserError(f"'{typed}' must be a subclass of Method, AdvantageEstimator or Loss.")
+
+    name = choose("name", typed, {"trainer", "study"}.union(*(kind.built_in for kind in PARTS)))
+    if name == "trainer":
+        rows = [row for row in key_rows(RunSpec) if row.key in RUN_KEYS]
+        rows += key_rows(WarmStart, "warm_start.") + key_rows(Label, "label.")
+        return [_section("trainer: The setting and the scale replace some of these defaults.", rows)]
+    if name == "study":
+        rows = key_rows(StudyFile) + key_rows(Tune, "tune.")
+        return [_section("study: Any run key may stand beside these.", rows)]
+    # A backbone and a loss may have the same name.
+    return [_part_section(kind, name) for kind in PARTS if name in kind.built_in]
 
 
-def _lines(title: str, part: type[Part]) -> Iterator[str]:
-    yield f"{title}: {_summary(part)}".removesuffix(": ")
-    for key, field in part.Keys.model_fields.items():
-        default = (
-            "" if field.is_required() else f" = {value_text(field.get_default(call_default_factory=True))}"
-        )
-        yield f"  {key + default:<28}  {' '.join((field.description or '').split())}".rstrip()
+def _heading(kind: Kind, name: str) -> str:
+    summary = inspect.cleandoc(kind.load(name).__doc__ or "").partition("\n")[0]
+    return f"{kind.key}={name}: {summary}" if summary else f"{kind.key}={name}"
+
+
+def _part_section(kind: Kind, name: str) -> str:
+    part = kind.load(name)
+    lines = [_section(_heading(kind, name), key_rows(part.Keys))]
     for key, value in getattr(part, "defaults", {}).items():
-        yield f"  It also sets {key} = {value_text(value)}."
+        lines.append(f"  It also sets {key} = {value_text(value)}.")
     if not part.Keys.model_fields:
-        yield "  It has no keys of its own."
+        lines.append("  It has no keys of its own.")
+    return "\n".join(lines)
 
 
-def _summary(part: type[Part]) -> str:
-    return inspect.cleandoc(part.__doc__ or "").partition("\n")[0]
+def _section(heading: str, rows: list[KeyRow]) -> str:
+    width = max(shutil.get_terminal_size().columns, 2 * _FIRST_COLUMN)
+    lines = [heading]
+    for key, default, docstring in rows:
+        start = f"  {key}  " if default is None else f"  {key} = {default}  "
+        text = textwrap.fill(
+            docstring, width, initial_indent=start.ljust(_FIRST_COLUMN), subsequent_indent=" " * _FIRST_COLUMN
+        )
+        lines.append(text or start.rstrip())
+    return "\n".join(lines)

@@ -27,7 +27,7 @@ _JINJA = re.compile(r"\{[{%]")
 
 
 def name_or_text(typed: str | None) -> str | None:
-    """A file gives way to its text. The spec then holds the template, and an edit is a change to the spec."""
+    """Return a built-in name or Jinja text as it is, and a file's text, so that the spec shows any edit."""
     if typed is None or typed in BUILT_IN or _JINJA.search(typed):
         return typed
     cure = f"Give {', '.join(BUILT_IN)}, or a file such as a model's chat_template.jinja"

@@ -7,12 +7,26 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 SHIPPED = _PACKAGE / "project" if (_PACKAGE / "project").is_dir() else _PACKAGE.parent
 
 
+def settings() -> dict[str, Path]:
+    return yaml_files("envs/optional") | usual_settings()
+
+
+def usual_settings() -> dict[str, Path]:
+    """Return the settings that `envs: all` stands for."""
+    return yaml_files("envs")
+
+
+def scales() -> dict[str, Path]:
+    return yaml_files("workflow/scales")
+
+
+def studies() -> dict[str, Path]:
+    return yaml_files("workflow/studies")
+
+
 def yaml_files(folder: str) -> dict[str, Path]:
-    """The YAML files of one of the project's folders, by name. A laid-out workflow has only its own."""
-    laid_out = Path("Snakefile").exists() and Path("workflow/scales").is_dir()
-    return {
-        path.stem: path
-        for root in ([Path()] if laid_out else [SHIPPED, Path()])
-        for path in sorted((root / folder).glob("[!.]*"))
-        if path.suffix in (".yaml", ".yml")
-    }
+    """Return the YAML files of one of the project's folders, by name. A laid-out project has only its own."""
+    is_laid_out = Path("Snakefile").exists() and Path("workflow/scales").is_dir()
+    roots = [Path()] if is_laid_out else [SHIPPED, Path()]
+    paths = [path for root in roots for path in sorted((root / folder).glob("[!.]*"))]
+    return {path.stem: path for path in paths if path.suffix in (".yaml", ".yml")}

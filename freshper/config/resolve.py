@@ -1,41 +1,37 @@
-"""A run's spec, built from layers: setting, scale, the setting at that scale, method, the user's keys."""
+"""Builds a run's spec from layers: setting, scale, the setting at that scale, method, the user's keys."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from freshper.config import project, yaml_files
-from freshper.config.parts import built_in_keys, part_keys
-from freshper.config.spec import Label, RunSpec, has_tau
+from freshper.config.spec import RUN_KEYS, Label, RunSpec
 from freshper.errors import UserError, choose, unknown
-from freshper.plugins import ENVIRONMENTS, METHODS, PARTS, own_defaults
-from freshper.schema import validate
+from freshper.plugins import (
+    ENVIRONMENTS,
+    ESTIMATORS,
+    LOSSES,
+    METHODS,
+    PARTS,
+    Part,
+    built_in_keys,
+    built_in_parts,
+    declared_keys,
+    own_defaults,
+)
+from freshper.schema import listed, validate
 
 log = logging.getLogger(__name__)
 Values = dict[str, Any]
-_IDENTITY = {"env", "method", "seed", "scale"}
-TRAINER_KEYS = set(RunSpec.model_fields) - _IDENTITY - {"format", "swept", "look"}
 BLOCKS = ("rules", "label", "warm_start")
-# The environment of a setting that names none, by a key that it has.
-_IMPLIED = {
+"""The keys whose values are merged key by key. A later layer replaces any other value whole."""
+_KEYS_THAT_NAME_PARTS = {"methods": METHODS, "backbone": ESTIMATORS, "loss": LOSSES}
+_IMPLIED_ENVIRONMENTS = {
     "reasoning_gym": "freshper.envs.tasks.gym:ReasoningGym",
     "data": "freshper.envs.tasks.data:DataTask",
 }
-
-
-def settings() -> dict[str, Path]:
-    return project.yaml_files("envs/optional") | usual_settings()
-
-
-def usual_settings() -> dict[str, Path]:
-    """Those that `all` stands for."""
-    return project.yaml_files("envs")
-
-
-def scales() -> dict[str, Path]:
-    return project.yaml_files("workflow/scales")
 
 
 def resolve(
@@ -47,47 +43,48 @@ def resolve(
     source: object = "arguments",
     other_keys: Collection[str] = (),
 ) -> RunSpec:
-    """Of several layers of overrides, the later wins. `source` names them in error messages.
+    """Return the spec of one run. Of several layers of overrides, the later wins.
 
-    `other_keys` belong to the other methods of a study, and are passed over.
+    `source` names the overrides in error messages. `other_keys` belong to the other parts of a study, and
+    are passed over.
     """
-    env, method, scale = (
-        choose("setting", env, settings()),
-        METHODS.name(method),
-        choose("scale", scale, scales()),
-    )
-    own = METHODS.load(method)
-    layers = [own.defaults, *([overrides] if isinstance(overrides, Mapping) else overrides)]
-    known = part_keys(source, {"methods": method}, *layers) | setting_part_keys(env, scale) | set(other_keys)
-    values = _defaults(settings()[env], scales()[scale], known)
-    wanted: Values = {}
+    settings, scales = project.settings(), project.scales()
+    env, scale = choose("setting", env, settings), choose("scale", scale, scales)
+    method = METHODS.name(method)
+    method_type = METHODS.load(method)
+    layers = [method_type.defaults, *([overrides] if isinstance(overrides, Mapping) else overrides)]
+    parts = named_parts(source, {"methods": method}, *layers) | parts_in_files(settings[env], scales[scale])
+    part_keys = declared_keys(parts).union(other_keys)
+
+    defaults = _setting_at_scale(settings[env], scales[scale], part_keys)
+    given: Values = {}
     for layer in layers:
-        wanted = _merge(wanted, _routed(layer, values["environment"], source, known))
-    if wanted.get("model", values["model"]) != values["model"] and "warm_start" not in wanted:
-        wanted["warm_start"] = None  # a scale's warm start is tuned for that scale's own model
-    _warn_of_replaced_keys(settings()[env], scales()[scale], wanted)
-    values = _merge(values, wanted)
-    values |= {
-        key: value for key, value in _own_values(values | {"method": method}).items() if key not in wanted
-    }
-    if isinstance(data := values["rules"].get("data"), dict) and "generator" in data:
+        given = _merge(given, _nested(layer, defaults["environment"], source, part_keys))
+    if given.get("model", defaults["model"]) != defaults["model"]:
+        given.setdefault("warm_start", None)  # a scale's warm start is tuned for that scale's own model
+    _warn_of_replaced_keys(settings[env], scales[scale], given)
+
+    values = _merge(defaults, given)
+    values.update(env=env, method=method, scale=scale, seed=seed)
+    values |= {key: value for key, value in _users_defaults(values).items() if key not in given}
+    tau = method_type.Keys.model_fields.get("tau")
+    if tau and tau.is_required():
+        values.setdefault("tau", values["label"]["default_tau"])
+    data = values["rules"].get("data")
+    if isinstance(data, dict) and "generator" in data:
         values["label"] = values["label"] | {"title": f"{values['label']['title']} (generated)"}
-    if has_tau(method):
-        tau = own.Keys.model_fields["tau"]
-        values.setdefault("tau", values["label"]["default_tau"] if tau.is_required() else tau.default)
-    else:
-        values["tau"] = None
-    return _checked(values | {"env": env, "method": method, "scale": scale, "seed": seed}, source, known)
+    return _validated(values, source, part_keys)
 
 
 def revise(spec: RunSpec, overrides: Mapping[str, Any]) -> RunSpec:
-    known = part_keys("arguments", overrides) | spec.part_keys.keys()
-    wanted = _routed(overrides, spec.environment, "arguments", known)
-    return _checked(_merge(spec.model_dump(), wanted), "arguments", known)
+    """Return a spec with some of its keys replaced."""
+    part_keys = declared_keys(named_parts("arguments", overrides)).union(spec.part_keys)
+    given = _nested(overrides, spec.environment, "arguments", part_keys)
+    return _validated(_merge(spec.model_dump(), given), "arguments", part_keys)
 
 
 def parse_assignments(assignments: Sequence[str]) -> Values:
-    """`KEY=VALUE` words as a mapping."""
+    """Return the command line's `KEY=VALUE` words as a mapping."""
     values = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
@@ -99,24 +96,123 @@ def parse_assignments(assignments: Sequence[str]) -> Values:
     return values
 
 
+def check_needs(specs: Iterable[RunSpec]) -> None:
+    """Refuse runs whose method needs what their task lacks, and log the warnings of their parts."""
+    warnings: list[str] = []
+    for spec in specs:
+        name, parts = f"{spec.method} on {spec.env}", spec.parts()
+        if parts.method.needs_success and spec.label.metric != "success":
+            environment = ENVIRONMENTS.load(spec.environment)
+            if not environment.defines_success(environment.rules_type.model_validate(spec.rules)):
+                raise UserError(
+                    f"{name}: it replays only successes, but this task is judged by its score and defines "
+                    "none. Set success_at, or have your environment set Step.success and override "
+                    "defines_success."
+                )
+        warnings += [f"{name}: {warning}" for part in parts for warning in part.warnings()]
+    for warning in dict.fromkeys(warnings):
+        log.warning("Warning: %s", warning)
+
+
 def rule_keys(env: str, scale: str) -> set[str]:
-    return set(ENVIRONMENTS.load(resolve(env, scale=scale).environment).rules_type.model_fields)
+    """Return the keys that a setting's environment reads."""
+    files = project.settings()[env], project.scales()[scale]
+    values = _setting_at_scale(*files, declared_keys(parts_in_files(*files)))
+    return set(ENVIRONMENTS.load(values["environment"]).rules_type.model_fields)
 
 
-def setting_part_keys(env: str, scale: str) -> set[str]:
-    """A setting or a scale may name a loss or a backbone of the user's, and give its keys."""
-    return set().union(*(part_keys(path, _read(path)) for path in (settings()[env], scales()[scale])))
+def named_parts(source: object, *layers: object) -> set[type[Part]]:
+    """Return the built-in parts, and every part that is named anywhere in these layers of keys."""
+    try:
+        return {*built_in_parts(), *_parts_in(list(layers))}
+    except UserError as error:
+        raise UserError(f"{source}: {error}") from None
 
 
-def _warn_of_replaced_keys(setting: Path, scale: Path, wanted: Values) -> None:
-    """The keys at the top of a setting are those of its full size, which a user's own may not mean."""
+def parts_in_files(*paths: Path) -> set[type[Part]]:
+    """Return the parts that these settings or scales name, since one may bring a user's loss or backbone."""
+    return {part for path in paths for part in named_parts(path, _read(path))}
+
+
+def _parts_in(layer: Any) -> Iterator[type[Part]]:
+    if isinstance(layer, list):
+        for item in layer:
+            yield from _parts_in(item)
+    if not isinstance(layer, Mapping):
+        return
+    for key, value in layer.items():
+        if key in _KEYS_THAT_NAME_PARTS:
+            kind = _KEYS_THAT_NAME_PARTS[key]
+            for name in listed(value):
+                if isinstance(name, str):  # anything else is refused when the key is validated
+                    part = kind.load(kind.name_of_key(name, key))
+                    yield part
+                    yield from _parts_in(getattr(part, "defaults", {}))
+        elif key in ("extra", "sweep", "tune", "space"):
+            yield from _parts_in(value)
+        elif key in ("per_env", "scales", "per_method") and isinstance(value, Mapping):
+            yield from _parts_in(list(value.values()))
+            if key == "per_method":
+                yield from _parts_in({"methods": list(value)})
+
+
+def _setting_at_scale(setting: Path, scale: Path, part_keys: set[str]) -> Values:
+    """Return the values of a setting, under those of the scale, under the setting's own for that scale."""
+    own = dict(_read(setting))
+    by_scale = own.pop("scales", None) or {}
+    if not isinstance(by_scale, dict) or not all(isinstance(keys, dict) for keys in by_scale.values()):
+        raise UserError(f"{setting}: scales: expected a block of keys under each scale's name.")
+    for name in by_scale:
+        if name not in project.scales():
+            raise UserError(f"{setting}: scales: {unknown('scale', name, project.scales())}")
+
+    environment = own.setdefault("environment", _implied_environment([own, *by_scale.values()]))
+    if not isinstance(environment, str):
+        raise UserError(f"{setting}: add 'data: FILE', 'reasoning_gym: TASK' or 'environment: module:Class'.")
+    try:
+        ENVIRONMENTS.load(environment)
+    except UserError as error:
+        raise UserError(f"{setting}: environment: {error}") from None
+
+    values: Values = {"rules": {}, "label": Label(title=setting.stem).model_dump()}
+    for path, layer in ((setting, own), (scale, _read(scale)), (setting, by_scale.get(scale.stem, {}))):
+        values = _merge(values, _nested(layer, environment, path, part_keys))
+    # Checked alone first, so that a fault in the setting is not blamed on the study or the command line.
+    _validated(values | {"env": setting.stem, "method": "on_policy", "scale": scale.stem}, setting, part_keys)
+    return values
+
+
+def _implied_environment(blocks: list[Values]) -> str | None:
+    """Return the environment of a setting that names none, by the keys in its blocks."""
+    keys: list[object] = []
+    for block in blocks:
+        keys += block
+        if isinstance(block.get("rules"), Mapping):
+            keys += block["rules"]
+    names = {str(key).partition(".")[0] for key in keys}
+    return next((path for key, path in _IMPLIED_ENVIRONMENTS.items() if key in names), None)
+
+
+def _users_defaults(values: Values) -> Values:
+    """Return the defaults that a user's parts give to built-in keys. They replace the scale's values."""
+    defaults: Values = {}
+    for kind in reversed(PARTS):
+        name = values.get(kind.key)
+        if isinstance(name, str):
+            defaults |= own_defaults(kind.load(kind.name(name)))
+    return {key: value for key, value in defaults.items() if key in built_in_keys() - RUN_KEYS}
+
+
+def _warn_of_replaced_keys(setting: Path, scale: Path, given: Values) -> None:
+    """The keys at the top of a setting are those of its full size, which a user's own may not intend."""
     if any((project.SHIPPED / folder / setting.name).exists() for folder in ("envs", "envs/optional")):
         return
-    own, theirs = _read(setting), _read(scale)
-    settled = {*wanted, *BLOCKS, *(own.get("scales") or {}).get(scale.stem, {})}
-    if keys := [key for key in own if key not in settled and theirs.get(key, own[key]) != own[key]]:
+    own, of_scale = _read(setting), _read(scale)
+    set_later = {*given, *BLOCKS, *(own.get("scales") or {}).get(scale.stem, {})}
+    replaced = [key for key in own if key in of_scale and of_scale[key] != own[key] and key not in set_later]
+    if replaced:
         _warn_once(
-            f"Warning: {setting}: the scale {scale.stem} replaces its {', '.join(keys)}. To keep your "
+            f"Warning: {setting}: the scale {scale.stem} replaces its {', '.join(replaced)}. To keep your "
             f"values, put them under `scales: {{{scale.stem}: ...}}`."
         )
 
@@ -126,88 +222,53 @@ def _warn_once(message: str) -> None:
     log.warning("%s", message)
 
 
-def _own_values(values: Values) -> Values:
-    """A user's defaults for keys that built-in parts have too. A scale's values are meant for those."""
-    own: Values = {}
-    for kind in reversed(PARTS):
-        if isinstance(name := values.get(kind.key), str):
-            own |= own_defaults(kind.load(kind.name(name)))
-    return {key: value for key, value in own.items() if key in built_in_keys() - TRAINER_KEYS}
-
-
-def _defaults(setting: Path, scale: Path, known: set[str]) -> Values:
-    own = dict(_read(setting))
-    own.setdefault("environment", _implied_environment(own))
-    by_scale = own.pop("scales", None) or {}
-    if not isinstance(own.get("environment"), str):
-        raise UserError(f"{setting}: add 'data: FILE', 'reasoning_gym: TASK' or 'environment: module:Class'.")
-    if not isinstance(by_scale, dict) or not all(isinstance(v, dict) for v in by_scale.values()):
-        raise UserError(f"{setting}: scales: expected a block of keys under each scale's name.")
-    for name in by_scale.keys() - scales().keys():
-        raise UserError(f"{setting}: scales: {unknown('scale', name, scales())}")
-    values: Values = {"rules": {}, "label": Label(title=setting.stem).model_dump()}
-    try:
-        ENVIRONMENTS.load(own["environment"])
-    except UserError as error:
-        raise UserError(f"{setting}: environment: {error}") from None
-    for path, layer in ((setting, own), (scale, _read(scale)), (setting, by_scale.get(scale.stem, {}))):
-        values = _merge(values, _routed(layer, own["environment"], path, known))
-    plain = {"env": setting.stem, "method": "on_policy", "scale": scale.stem, "tau": None}
-    _checked(values | plain, setting, known)
-    return values
-
-
-def _implied_environment(setting: Values) -> str | None:
-    by_scale = setting.get("scales")
-    blocks = [setting, *(by_scale.values() if isinstance(by_scale, Mapping) else ())]
-    blocks += [block.get("rules") for block in blocks if isinstance(block, Mapping)]
-    keys = {str(key).partition(".")[0] for block in blocks if isinstance(block, Mapping) for key in block}
-    return next((path for key, path in _IMPLIED.items() if key in keys), None)
-
-
-def _checked(values: Values, source: object, known: set[str]) -> RunSpec:
-    rules = validate(ENVIRONMENTS.load(str(values["environment"])).rules_type, values["rules"], source)
-    spec = validate(RunSpec, values | {"rules": rules.model_dump(mode="json")}, source, known)
-    for name, own in spec.test_sets.items():
-        validate(type(rules), spec.rules | own, f"{source}: test_sets.{name}")
+def _validated(values: Values, source: object, part_keys: set[str]) -> RunSpec:
+    rules_type = ENVIRONMENTS.load(str(values["environment"])).rules_type
+    rules = validate(rules_type, values["rules"], source).model_dump(mode="json")
+    spec = validate(RunSpec, values | {"rules": rules}, source, context=part_keys)
+    for name, test_rules in spec.test_sets.items():
+        validate(rules_type, spec.rules | test_rules, f"{source}: test_sets.{name}")
     return spec
 
 
-def _routed(layer: Mapping[str, Any], environment: str, source: object, known: set[str]) -> Values:
-    """Nest dotted keys, and move the environment's own keys under `rules`."""
-    own_keys, run_keys = ENVIRONMENTS.load(environment).rules_type.model_fields.keys(), TRAINER_KEYS | known
-    for key in sorted(known - built_in_keys() & own_keys):
+def _nested(layer: Mapping[str, Any], environment: str, source: object, part_keys: set[str]) -> Values:
+    """Return a layer in the shape of a spec: dotted keys in blocks, and the environment's under `rules`."""
+    rules = ENVIRONMENTS.load(environment).rules_type.model_fields.keys()
+    ambiguous = (part_keys - built_in_keys()) & rules
+    if ambiguous:
         raise UserError(
-            f"{source}: {key} is both a rule of {environment} and a key of your own. Rename the key."
+            f"{source}: {min(ambiguous)} is both a rule of {environment} and a key of your own. "
+            "Rename the key."
         )
+    run_keys = RUN_KEYS | part_keys
     values: Values = {}
     for key, value in layer.items():
         path = str(key).split(".")
         if path[0] not in run_keys:
-            if path[0] in _IDENTITY:
+            if path[0] in ("env", "method", "seed", "scale"):
                 raise UserError(f"{source}: give {path[0]} as --{path[0]}, or in a study's lists.")
-            if path[0] not in own_keys:
-                raise UserError(f"{source}: {unknown('key', path[0], run_keys | own_keys)}")
+            if path[0] not in rules:
+                raise UserError(f"{source}: {unknown('key', path[0], run_keys | rules)}")
             path.insert(0, "rules")
         for name in reversed(path):
             value = {name: value}
-        values = _nest(values, value)
+        values = overlay(values, value, depth=yaml_files.DEEPEST)
     for key in ("rules", "label"):
         if not isinstance(values.get(key, {}), dict):
             raise UserError(f"{source}: {key}: expected a block of keys.")
     return values
 
 
-def _nest(base: Any, extra: Any) -> Any:
-    if not (isinstance(base, dict) and isinstance(extra, dict)):
-        return extra
-    return base | {key: _nest(base.get(key), value) for key, value in extra.items()}
-
-
 def _merge(base: Values, layer: Values) -> Values:
-    """A later layer replaces a value whole: half of one data source and half of another is no source."""
-    blocks = [key for key in BLOCKS if isinstance(base.get(key), dict) and isinstance(layer.get(key), dict)]
-    return base | layer | {key: base[key] | layer[key] for key in blocks}
+    """Only `BLOCKS` are merged, since half of one data source and half of another is no source."""
+    return base | {key: overlay(base.get(key), layer[key], 1 if key in BLOCKS else 0) for key in layer}
+
+
+def overlay(old: Any, new: Any, depth: int) -> Any:
+    """Return `new` in place of `old`, except that dicts are merged key by key, down to `depth` levels."""
+    if depth and isinstance(old, dict) and isinstance(new, dict):
+        return old | {key: overlay(old.get(key), value, depth - 1) for key, value in new.items()}
+    return new
 
 
 def _read(path: Path) -> Values:
@@ -217,3 +278,8 @@ def _read(path: Path) -> Values:
 @cache
 def _read_version(path: Path, _modified: int) -> Values:
     return yaml_files.read_mapping(path)
+
+
+from freshper.config.project import settings as settings  # noqa  # MOVED
+from freshper.config.project import scales as scales  # noqa  # MOVED
+from freshper.config.project import usual_settings as usual_settings  # noqa  # MOVED

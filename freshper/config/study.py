@@ -1,92 +1,111 @@
-"""A study file expands to settings × methods × τ × swept values × seeds, or to searches and their runs."""
+"""Expands a study into its runs, settings × methods × swept values × seeds, and names their folders."""
 
+import hashlib
 import logging
 import math
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import chain, product
+from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
-from freshper.config.begun import keys_left_off
-from freshper.config.parts import part_keys
-from freshper.config.resolve import (
-    TRAINER_KEYS,
-    Values,
-    resolve,
-    rule_keys,
-    scales,
-    setting_part_keys,
-    settings,
-    usual_settings,
-)
-from freshper.config.run_names import run_path
-from freshper.config.searches import TrialSearch, candidates, check_values
-from freshper.config.spec import RunSpec, has_tau
-from freshper.config.study_file import StudyFile, find_study, read_study
-from freshper.config.sweep import by_path, combinations, without_other_rules
+from freshper.config import project
+from freshper.config.resolve import Values, named_parts, parts_in_files, resolve, rule_keys
+from freshper.config.spec import RUN_KEYS, RunSpec
+from freshper.config.study_file import StudyFile, by_path, find_study, read_study
 from freshper.errors import UserError, unknown
 from freshper.io import write_text
-from freshper.plugins import METHODS
+from freshper.methods import Method
+from freshper.plugins import METHODS, Part, declared_keys
 from freshper.schema import listed, validate
-from freshper.swept import value_at, value_text
+from freshper.swept import short_key, splits_a_setting, value_at, value_text
 
 log = logging.getLogger(__name__)
 RESULTS, FIGURES = Path("results"), Path("paper_figures")
-DEFAULT_BASELINE, BASELINE_FILE = "on_policy", "baseline.txt"
+DEFAULT_BASELINE = "on_policy"
+BASELINE_FILE = "baseline.txt"
+"""In a study's folder, it lists `Study.baselines`, one on a line."""
 MOST_RUNS = 100_000
 _MAY_BE_BLANK = ("extra", "per_env", "sweep", "jobs", "tune")
+_LONGEST_FOLDER_NAME, _LONGEST_VALUE_NAME = 120, 24
 
 
 @dataclass(frozen=True)
 class Study:
     grid: StudyFile
-    shared: Values
-    """Run keys from the file, which `per_env` may replace."""
-    forced: Values
-    """Run keys from the command line, which replace both."""
-    narrowed: dict[str, list[Any]]
-    """Swept keys from the command line, whose values replace those of every sweep."""
-    run_keys: set[str]
-    """Those of the trainer and of every part that the study names."""
+    """The study's own keys."""
+    from_file: Values
+    """The run keys of the file, which `per_env` may replace."""
+    from_command: Values
+    """The run keys of the command line, by dotted path. They replace the file's, and the lists of a sweep."""
+    overridden: set[str]
+    """All keys of the command line, as they were typed."""
+    parts: set[type[Part]]
+    """The built-in methods, estimators and losses, and those that the study names."""
     source: str
+    """How error messages name the study."""
 
     @classmethod
     def load(cls, name_or_file: object, overrides: Mapping[str, Any] | None = None) -> Self:
+        """Read and check a study. `overrides` are the keys of the command line."""
         path, overrides = find_study(str(name_or_file)), dict(overrides or {})
-        stored = read_study(path)
         source = f"{path} with {', '.join(overrides)} from the command line" if overrides else str(path)
-        run_keys = (
-            TRAINER_KEYS | part_keys(source, stored, overrides) | _keys_named_in_settings(stored | overrides)
-        )
+        in_file = read_study(path)
+        parts = named_parts(source, in_file, overrides) | _parts_of_settings(in_file | overrides)
+        run_keys = RUN_KEYS | declared_keys(parts)
         if "methods" in overrides:
-            stored.pop("extra", None)
-        if "tau" in overrides and isinstance(stored.get("sweep"), dict):
-            stored["sweep"].pop("tau", None)
-        values = {"name": path.stem} | stored | overrides
-        values = {key: value for key, value in values.items() if value or key not in _MAY_BE_BLANK}
-        own = StudyFile.model_fields.keys() - (run_keys & {"baseline"})
-        grid = validate(
-            StudyFile, {key: value for key, value in values.items() if key in own}, source, run_keys
-        )
-        grid.check_keys(values, run_keys, source)
-        grid.check_tune(run_keys, overrides.keys(), source)
+            in_file.pop("extra", None)
+        if "tau" in overrides and isinstance(in_file.get("sweep"), dict):
+            in_file["sweep"].pop("tau", None)
+
+        study_keys = set(StudyFile.model_fields)
+        if "baseline" in run_keys:  # a user's estimator may well have a key of that name
+            study_keys.remove("baseline")
+        values = {"name": path.stem} | in_file | overrides
+        own = {key: values[key] for key in values if key in study_keys}
+        own = {key: value for key, value in own.items() if value or key not in _MAY_BE_BLANK}
+        grid = validate(StudyFile, own, source, context=run_keys)
+
+        from_file = {key: value for key, value in in_file.items() if key not in study_keys}
+        from_command: Values = {}
+        for key, value in overrides.items():
+            if key not in study_keys:
+                from_command |= by_path({key: value}, run_keys)
+        study = cls(grid, from_file, from_command, set(overrides), parts, source)
+        study._check_keys(values)
+        study._check_names()
+        return study
+
+    def _check_keys(self, typed: Iterable[str]) -> None:
+        """Refuse a key, or a swept key, that means nothing to any of the settings that it is given to."""
+
+        def check(keys: Iterable[str], envs: list[str], place: str, also: Iterable[str] = ()) -> None:
+            known = self.run_keys.union(also, *(rule_keys(env, self.grid.scale) for env in envs))
+            for key in keys:
+                if key.partition(".")[0] not in known:
+                    raise UserError(f"{place}: {unknown('key', key, known)}")
+
+        check(typed, self.grid.envs, self.source, also=StudyFile.model_fields)
+        check(map(short_key, self.grid.sweep), self.grid.envs, f"{self.source}: sweep")
+        for number, block in enumerate(self.grid.extra):
+            check(map(short_key, block.sweep), block.envs, f"{self.source}: extra.{number}")
+
+    def _check_names(self) -> None:
+        """Refuse a setting, method or study that is named in vain. The command line may leave some out."""
+        grid, source = self.grid, self.source
         if grid.rehearses:
             read_study(find_study(grid.rehearses))  # or a wrong name would show only after the runs
-        if "envs" not in overrides:
-            grid.check_mentions(source)
-        named = [method for block in (grid, *grid.extra) for method in block.methods]
-        if grid.baseline and grid.baseline not in named and "methods" not in overrides:
+        if grid.baseline and grid.baseline not in grid.all_methods and "methods" not in self.overridden:
             raise UserError(f"{source}: baseline: {grid.baseline} is not in methods. Add it there.")
-        shared, typed = ({k: v for k, v in layer.items() if k not in own} for layer in (stored, overrides))
-        swept = {key for block in (grid, *grid.extra) for key in block.sweep}
-        by_key = {
-            path: value for key in typed for path, value in by_path({key: typed[key]}, run_keys).items()
-        }
-        forced = {key: value for key, value in by_key.items() if key not in swept}
-        narrowed = {key: listed(value) for key, value in by_key.items() if key in swept}
-        return cls(grid, shared, forced, narrowed, run_keys, source)
+        if "envs" in self.overridden:
+            return
+        for env in [*grid.per_env, *(env for block in grid.extra for env in block.envs)]:
+            if env not in grid.envs:
+                raise UserError(f"{source}: {env} has keys or extra arms, but is not in envs. Add it there.")
+            if "tau" in grid.whole_sweep and "tau" in grid.per_env.get(env, {}):
+                raise UserError(f"{source}: per_env.{env}.tau: the study has a tau already. Use extra.")
 
     @property
     def results(self) -> Path:
@@ -96,169 +115,202 @@ class Study:
     def figures(self) -> Path:
         return FIGURES / self.grid.name
 
+    @cached_property
+    def run_keys(self) -> set[str]:
+        """The keys of the trainer and of all of `parts`."""
+        return RUN_KEYS | declared_keys(self.parts)
+
     @property
     def baselines(self) -> list[str]:
         """The methods that may be the baseline. A report takes the first of them that has runs."""
         if self.grid.baseline:
             return [self.grid.baseline]
-        methods = [method for block in (self.grid, *self.grid.extra) for method in block.methods]
-        return list(dict.fromkeys([DEFAULT_BASELINE, *methods]))
+        return list(dict.fromkeys([DEFAULT_BASELINE, *self.grid.all_methods]))
 
     def record_baseline(self) -> None:
-        if read_baseline(self.results, self.grid.methods) != read_choice(self.baselines, self.grid.methods):
-            (self.results / "report.html").unlink(missing_ok=True)
+        """Write the baseline where reports find it, and remove a report that was drawn against another."""
+        methods = self.grid.all_methods
+        before = read_baseline(self.results, methods)
         write_text(self.results / BASELINE_FILE, "\n".join(self.baselines) + "\n")
+        if read_baseline(self.results, methods) != before:
+            (self.results / "report.html").unlink(missing_ok=True)
+
+    @property  # MOVED: tuning.searches.searches_of(study)
+    def searches(self) -> Any:  # MOVED
+        from freshper.tuning.searches import searches_of  # MOVED
+
+        return searches_of(self)  # MOVED
 
     def runs(self) -> dict[Path, RunSpec]:
-        """Each run's folder and spec. In a tuned study, a search's first trial stands in for its winner."""
-        self._check_size()
-        if self.grid.tune:
-            trials = {folder: spec for search in self.searches for folder, spec in search.trials().items()}
-            return trials | {folder: spec for one in self.searches for folder, spec in one.runs(1).items()}
-        arms = {run_path(arm): arm for arm in self._arms()}.values()
-        self._check_distinct(arms)
-        self._warn_of_idle_sweeps(arms)
-        specs = (arm.model_copy(update={"seed": seed}) for seed in self.grid.seeds for arm in arms)
+        """Return each run's spec by its folder. A tuned study needs `tuning.searches.planned_runs`."""
+        if self.grid.tune:  # MOVED: delete these four lines once all callers use planned_runs
+            from freshper.tuning.searches import planned_runs  # MOVED
+
+            return planned_runs(self)  # MOVED
+        assert not self.grid.tune, "the runs of a tuned study depend on its searches"
+        sweeps = list(self._sweeps())
+        self.check_size(
+            len(self.grid.seeds) * sum(math.prod(map(len, sweep.values())) for _, _, sweep in sweeps)
+        )
+        arms = {}
+        for env, method, sweep in sweeps:
+            for values in self._combinations(sweep):
+                arm = self._arm(env, method, values)
+                arms[run_path(arm)] = arm
+        self.check_distinct(arms.values())
+        for key in self.grid.sweep:
+            if not any(key.partition(".")[0] in arm.keys_read() for arm in arms.values()):
+                log.warning("Warning: %s sweeps %s, which none of its methods reads.", self.source, key)
+        specs = [arm.with_seed(seed) for seed in self.grid.seeds for arm in arms.values()]
         return {self.results / "runs" / run_path(spec): spec for spec in specs}
 
-    @cached_property
-    def searches(self) -> list[TrialSearch]:
-        if not (tune := self.grid.tune):
-            return []
-        envs, methods = (dict.fromkeys(names) for names in (self.grid.envs, self.grid.methods))
-        check_values(tune, self.grid.methods, partial(self._tuned, self.grid.envs[0]), self.source)
-        budgets = [(method, tune.trials) for method in methods]
-        budgets += [(method, trials) for method, trials in tune.more_trials.items() if method in methods]
-        searches = [self.search(env, method, trials) for env in envs for method, trials in budgets]
-        self._check_distinct(search.spec for search in searches)
-        return searches
+    def current_spec(self, stored: RunSpec) -> RunSpec:
+        """Return the spec that this study gives a run of the same setting, method, swept values and seed."""
+        return self._arm(stored.env, stored.method, stored.varied).with_seed(stored.seed)
 
-    def search(self, env: str, method: str, trials: int) -> TrialSearch:
-        tune = self.grid.tune
-        assert tune
-        pool = str(self.keys_given(env).get("problem_pool")).strip().lower()
-        if pool == "auto" and len(tune.space["group_size"]) > 1:
-            raise UserError(
-                f"{self.source} ({env}): problem_pool: auto would follow group_size. Give a number."
-            )
-        found = candidates(tune, method, trials, partial(self._tuned, env, method), f"{self.source} ({env})")
-        return TrialSearch(self.results, found, tune.seeds, self.grid.seeds, is_larger=trials > tune.trials)
+    def spec(self, env: str, method: str, values: Values) -> RunSpec:
+        """Return the spec of a method in a setting, with swept or tuned `values` over the study's keys."""
+        layers = self._layers(env)
+        if self.grid.rehearses:
+            layers.append({"label.rehearsal": True})
+        source, part_keys = f"{self.source} ({env})", self.run_keys - RUN_KEYS
+        # A value for a part of a rule, such as `data.train`, keeps the rest of that rule.
+        entered = {key.split(".")[1] for key in values if key.startswith("rules.") and key.count(".") > 1}
+        if entered:
+            rules = resolve(env, "on_policy", self.grid.scale, 0, layers, source, part_keys).rules
+            values = {"rules": {name: rules[name] for name in entered}} | values
+        return resolve(env, method, self.grid.scale, 0, [*layers, values], source, part_keys)
 
     def keys_given(self, env: str) -> Values:
-        """The run keys that the study gives every arm of a setting."""
-        layers = (self.shared, self.grid.per_env.get(env, {}), self.forced)
-        tau = {"tau": self.grid.tau[0]} if self.grid.tau else {}
-        return {key: value for layer in layers for key, value in by_path(layer, self.run_keys).items()} | tau
+        """Return the run keys that the study gives every arm of a setting, by dotted path."""
+        keys: Values = {}
+        for layer in self._layers(env):
+            keys |= by_path(layer, self.run_keys)
+        return keys
 
-    def _tuned(self, env: str, method: str, values: Values) -> RunSpec:
-        return self._spec(env, method, self.grid.tau[0] if self.grid.tau else None, values)
+    def _layers(self, env: str) -> list[Values]:
+        fixed = {key: value for key, value in self.from_command.items() if key not in self._narrowed}
+        return [self.from_file, self.grid.per_env.get(env, {}), fixed]
 
-    def redo(self, stored: RunSpec) -> RunSpec:
-        """The spec that this study gives a run of the same setting, method, τ, swept values and seed."""
-        arm = self._arm(stored.env, stored.method, stored.tau, stored.swept)
-        return arm.model_copy(update={"seed": stored.seed})
+    @cached_property
+    def _narrowed(self) -> dict[str, list[Any]]:
+        """The swept keys that the command line gives other values."""
+        swept = {key for block in self.grid.blocks for key in block.sweep}
+        return {key: listed(value) for key, value in self.from_command.items() if key in swept}
 
-    def _check_size(self) -> None:
-        """Before anything is expanded, so some of these may yet turn out to be one run."""
-        count = 0
-        for block in (self.grid, *self.grid.extra):
-            taus, sweep = (
-                len(block.tau or self.grid.tau or [None]),
-                self.grid.sweep | block.sweep | self.narrowed,
-            )
-            arms = sum(taus if has_tau(method) else 1 for method in block.methods) * math.prod(
-                map(len, sweep.values())
-            )
-            count += len(self.grid.seeds) * len(set(block.envs) & set(self.grid.envs)) * arms
-        if tune := self.grid.tune:
-            trials = sum(tune.more_trials.get(method, tune.trials) for method in self.grid.methods)
-            count += len(self.grid.envs) * trials * len(tune.seeds)
-        if count > MOST_RUNS:
-            raise UserError(
-                f"{self.source}: settings × methods × τ × swept values × seeds make {count:,} runs, over the "
-                f"limit of {MOST_RUNS:,}. Sweep fewer values, or split the study."
-            )
+    def _sweeps(self) -> Iterator[tuple[str, str, dict[str, list[Any]]]]:
+        """Yield each block's settings and methods, each pair with the part of the sweep that it reads."""
+        rules = {env: rule_keys(env, self.grid.scale) for env in self.grid.envs}
+        shared_keys = RUN_KEYS | declared_keys(part for part in self.parts if not issubclass(part, Method))
+        for block in self.grid.blocks:
+            sweep = self.grid.whole_sweep | block.whole_sweep | self._narrowed
+            envs = [env for env in block.envs if env in self.grid.envs]
+            for env, method in product(envs, block.methods):
+                method_keys = shared_keys | declared_keys([METHODS.load(method)])
+                applied = {}
+                for key, values in sweep.items():
+                    known = rules[env] if key.startswith("rules.") else method_keys
+                    if short_key(key).partition(".")[0] in known:
+                        applied[key] = values
+                yield env, method, applied
 
-    def _arms(self) -> Iterator[RunSpec]:
-        for block in (self.grid, *self.grid.extra):
-            sweep = self.grid.sweep | block.sweep | self.narrowed
-            for env in (env for env in block.envs if env in self.grid.envs):
-                own_sweep = without_other_rules(sweep, rule_keys(env, self.grid.scale))
-                for method, values in product(
-                    block.methods, combinations(own_sweep, self.run_keys, self.source)
-                ):
-                    taus = (block.tau or self.grid.tau) if has_tau(method) else None
-                    for tau in [*taus] if taus else [None]:
-                        yield self._arm(env, method, tau, values)
+    def _combinations(self, sweep: Mapping[str, list[Any]]) -> Iterator[Values]:
+        """A swept value may be a block of rules, whose keys then move together."""
+        for combination in product(*sweep.values()):
+            try:
+                yield by_path(dict(zip(sweep, combination, strict=True)), self.run_keys)
+            except ValueError as error:
+                raise UserError(f"{self.source}: sweep: {error}") from None
 
-    def _arm(self, env: str, method: str, tau: float | None, values: Values) -> RunSpec:
-        """Only values that change the run stay in `swept`. So a run has one name, whatever asks for it."""
-        spec = self._spec(env, method, tau, values)
-        for key in sorted(values):
+    def _arm(self, env: str, method: str, values: Values) -> RunSpec:
+        """Return the spec with only those values in `swept` that change it, so that a run has one name."""
+        spec = self.spec(env, method, values)
+        swept = sorted(values.keys() - {"tau"})  # a run's name has its τ in any case
+        for key in list(swept):
             fewer = {other: value for other, value in values.items() if other != key}
             try:
-                plainer = self._spec(env, method, tau, fewer)
+                plainer = self.spec(env, method, fewer)
             except UserError:  # the run needs this value, as priority=td needs backbone=ppo
                 continue
             if plainer.keys_read() == spec.keys_read():
                 spec, values = plainer, fewer
+                swept.remove(key)
         resolved = spec.model_dump()
-        return spec.model_copy(update={"swept": {key: value_at(resolved, key) for key in sorted(values)}})
+        return spec.model_copy(update={"swept": {key: value_at(resolved, key) for key in swept}})
 
-    def _spec(self, env: str, method: str, tau: float | None, swept: Values) -> RunSpec:
-        layers = [self._left_off[env], self.shared, self.grid.per_env.get(env, {}), self.forced]
-        layers += [{"tau": tau}] if tau else []
-        layers += [{"label.rehearsal": True}] if self.grid.rehearses else []
-        source, scale, others = f"{self.source} ({env})", self.grid.scale, self.run_keys - TRAINER_KEYS
-        if entered := {key.split(".")[1] for key in swept if key.count(".") > 1 and key.startswith("rules.")}:
-            rules = resolve(env, "on_policy", scale, 0, layers, source, others).rules
-            swept = {"rules": {name: rules[name] for name in entered}} | swept  # data.train keeps data.test
-        return resolve(env, method, scale, 0, [*layers, swept], source, others)
+    def check_size(self, runs: int) -> None:
+        if runs > MOST_RUNS:
+            raise UserError(
+                f"{self.source}: settings × methods × swept values × seeds make {runs:,} runs, over the "
+                f"limit of {MOST_RUNS:,}. Sweep fewer values, or split the study."
+            )
 
-    @cached_property
-    def _left_off(self) -> dict[str, Values]:
-        runs = self.results / "runs"
-        return {
-            env: keys_left_off(chain(runs.glob(f"{env}/*/*"), runs.glob(f"{env}-*/*/*")))
-            for env in self.grid.envs
-        }
-
-    def _warn_of_idle_sweeps(self, arms: Collection[RunSpec]) -> None:
-        for key in self.grid.sweep:
-            if not any(key.partition(".")[0] in arm.keys_read() for arm in arms):
-                log.warning("Warning: %s sweeps %s, which none of its methods reads.", self.source, key)
-
-    def _check_distinct(self, arms: Iterable[RunSpec]) -> None:
-        first: dict[object, str] = {}
+    def check_distinct(self, arms: Iterable[RunSpec]) -> None:
+        """Refuse two methods that the study's keys have made into the same one."""
+        method_of: dict[object, str] = {}
         for arm in arms:
             run = _algorithm(METHODS.load(arm.method)), value_text(arm.keys_read())
-            if first.setdefault(run, arm.method) != arm.method:
+            other = method_of.setdefault(run, arm.method)
+            if other != arm.method:
                 raise UserError(
-                    f"{self.source}: these keys make {first[run]} and {arm.method} the same method. "
+                    f"{self.source}: these keys make {other} and {arm.method} the same method. "
                     "Drop the key that removes their difference, or one of the two."
                 )
 
 
 def _algorithm(method: type) -> type:
-    """A subclass that only renames a method, or changes its defaults, runs its parent's."""
+    """Return the nearest class that adds code. One that only renames a method or sets defaults adds none."""
     cosmetic = {"Keys", "keys", "defaults", "title", "colour", "marker", "_abc_impl"}
-    return next(
-        kind
-        for kind in method.__mro__
-        if any(name not in cosmetic and "__" not in name for name in vars(kind))
-    )
+    for parent in method.__mro__:
+        if any(name not in cosmetic and "__" not in name for name in vars(parent)):
+            return parent
+    return method
 
 
-def _keys_named_in_settings(values: Values) -> set[str]:
-    """A setting's own loss or backbone may have keys too."""
+def _parts_of_settings(values: Values) -> set[type[Part]]:
+    """Return the parts that a study's settings and scale name. Wrong names are refused later."""
     typed = {str(name).lower() for name in listed(values.get("envs", "all"))}
-    scale = next((name for name in scales() if name == values.get("scale")), "mini")
-    named = usual_settings().keys() if "all" in typed else settings().keys() & typed
-    return set().union(*(setting_part_keys(env, scale) for env in named))
+    settings, scales = project.settings(), project.scales()
+    envs: Collection[str] = project.usual_settings() if "all" in typed else settings.keys() & typed
+    scale = scales.get(str(values.get("scale", "mini")))
+    return parts_in_files(*(settings[env] for env in envs), *([scale] if scale else []))
+
+
+def run_path(spec: RunSpec) -> Path:
+    """Return SETTING/ARM/seedN. The runs under one SETTING share their start weights and data."""
+    setting, arm = [spec.env], [method_name(spec.method)]
+    if "tau" in spec.varied:
+        arm.append(f"tau{spec.varied['tau']:.12g}")
+    for key, value in sorted(spec.swept.items()):
+        words = setting if splits_a_setting(key) else arm
+        words.append(f"{short_key(key)}_{_value_name(value_text(value))}")
+    return Path(_folder_name(setting), _folder_name(arm), f"seed{spec.seed}")
+
+
+def method_name(method: str) -> str:
+    """Return a method's part in the name of a folder."""
+    return method if method in METHODS.built_in else _value_name(method)
+
+
+def _value_name(text: str) -> str:
+    """Return a name that is safe in any shell and file system, even one that ignores case."""
+    if len(text) <= _LONGEST_VALUE_NAME and re.fullmatch(r"-?[a-z0-9]+(\.[a-z0-9]+)*([-+]\d+)?", text):
+        return text
+    words = ".".join(re.findall("[a-z0-9]+", text.lower()))
+    return f"{words[-_LONGEST_VALUE_NAME:].strip('.')}+{_digest(text)}"
+
+
+def _folder_name(words: list[str]) -> str:
+    name = "-".join(words)
+    return name if len(name) <= _LONGEST_FOLDER_NAME else f"{name[:_LONGEST_FOLDER_NAME]}+{_digest(name)}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
 def results_folder(typed: str) -> Path:
-    """Where the results of a study are, given that folder, the study's name or its file."""
+    """Return the folder of a study's results, given that folder, the study's name or its file."""
     path = Path(typed).expanduser()
     if path.is_file():
         return Study.load(path).results
@@ -270,11 +322,8 @@ def results_folder(typed: str) -> Path:
 
 
 def read_baseline(results: Path, methods: Sequence[str]) -> str:
-    """Return the method that a study's other methods are compared with, given those that it has runs of."""
+    """Return the method that a study's others are compared with, given the methods that it has runs of."""
     path = results / BASELINE_FILE
     recorded = path.read_text(encoding="utf-8", errors="replace").split() if path.exists() else []
-    return read_choice(recorded or [DEFAULT_BASELINE, *methods], methods)
-
-
-def read_choice(candidates: Sequence[str], methods: Sequence[str]) -> str:
+    candidates = recorded or [DEFAULT_BASELINE, *methods]
     return next((method for method in candidates if method in methods), candidates[0])

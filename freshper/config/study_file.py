@@ -1,44 +1,79 @@
-"""The keys of a study file."""
+"""The keys of a study file, and how a study inherits them from the one that it extends."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, ValidationInfo, model_validator
 
 from freshper.config import project, yaml_files
-from freshper.config.resolve import BLOCKS, rule_keys, scales, settings, usual_settings
-from freshper.config.sweep import Sweep, by_path
-from freshper.config.tune import MORE_TRIALS, Tune
-from freshper.errors import UserError, choose, unknown
+from freshper.config.resolve import BLOCKS, Values, overlay
+from freshper.errors import UserError, choose
 from freshper.plugins import METHODS
 from freshper.schema import Config, Tau, listed
 from freshper.swept import short_key
 
 MOST_SEEDS = 1000
-# How far an heir's block is merged into the one that it inherits. Any other value is replaced whole.
-_DEPTHS = dict.fromkeys(BLOCKS, 1) | {"per_env": 2, "jobs": 2, "tune": 2}
+# How many levels deep a block is merged into the one that it inherits. Any other value is replaced whole.
+_MERGE_DEPTHS = dict.fromkeys(BLOCKS, 1) | {"per_env": 2, "jobs": 2, "tune": 2}
 
 
-def _seed_list(typed: Any) -> list[Any]:
-    """One number is a count of seeds; a list names them."""
+def by_path(values: Mapping[str, Any], run_keys: Collection[str]) -> Values:
+    """Return values by their dotted paths: `slippery` and `rules: {slippery: ...}` are `rules.slippery`."""
+    paths: Values = {}
+    for typed, value in values.items():
+        key = str(typed)
+        if key.partition(".")[0] not in run_keys:
+            key = f"rules.{key}"
+        entries = {key: value}
+        if key in BLOCKS and isinstance(value, Mapping):
+            entries = {f"{key}.{name}": inner for name, inner in value.items()}
+        for path, entry in entries.items():
+            if path in paths:
+                raise ValueError(f"{path} is given twice. Keep one.")
+            paths[path] = entry
+    return paths
+
+
+def _parse_sweep(typed: object, info: ValidationInfo) -> dict[str, list[Any]]:
+    """Return a list of values for each dotted path. The validation's context holds the study's run keys."""
+    if not isinstance(typed, Mapping):
+        raise ValueError("expected keys with their values, such as {capacity: [64, 512]}")
+    sweep = {}
+    for key, values in by_path(typed, info.context or ()).items():
+        if short_key(key) in ("env", "envs", "method", "methods", "seed", "seeds", "scale"):
+            raise ValueError(
+                f"{short_key(key)} cannot be swept here. "
+                "List envs, methods and seeds beside the sweep, and give each scale its own study."
+            )
+        if values is None or not listed(values):
+            raise ValueError(f"{key} has no values. Give a list, such as [1, 2] or [null].")
+        sweep[key] = listed(values)
+    return sweep
+
+
+def _parse_seeds(typed: Any) -> list[Any]:
+    """One number is a count of seeds, and a list names them."""
     if isinstance(typed, bool) or (isinstance(typed, int) and typed < 1):
         raise ValueError("give a count of 1 or more, or a list such as [0, 7]")
     count = str(typed).strip().removesuffix(".0")
-    if count.isdigit() and int(count) > MOST_SEEDS:
+    if not count.isdigit():
+        return listed(typed)
+    if int(count) > MOST_SEEDS:
         raise ValueError(
             f"one number is a count, of at most {MOST_SEEDS:,}. For that one seed, write [{count}]"
         )
-    return list(range(int(count))) if count.isdigit() else listed(typed)
+    return list(range(int(count)))
 
 
-def _setting_list(typed: list[str]) -> list[str]:
-    every = [name.lower() for name in typed] == ["all"]
-    return list(usual_settings()) if every else [choose("setting", name, settings()) for name in typed]
+def _parse_settings(typed: list[str]) -> list[str]:
+    if [name.lower() for name in typed] == ["all"]:
+        return list(project.usual_settings())
+    return [choose("setting", name, project.settings()) for name in typed]
 
 
-def _free_name(typed: object) -> str:
+def _parse_name(typed: object) -> str:
     name = str(typed)
     if not re.fullmatch(r"[^\W_][\w .+-]*", name):
         raise ValueError(f"'{name}' cannot name a folder. Set name to letters, digits, spaces and . + - _")
@@ -47,141 +82,130 @@ def _free_name(typed: object) -> str:
     return name
 
 
-Some = Field(min_length=1)
-Envs = Annotated[list[str], Some, BeforeValidator(listed), AfterValidator(_setting_list)]
-SettingName = Annotated[str, AfterValidator(lambda typed: choose("setting", typed, settings()))]
-SettingOrAll = Annotated[str, AfterValidator(lambda typed: choose("setting", typed, [*settings(), "all"]))]
+def _parse_extra_block(block: Any, info: ValidationInfo) -> Any:
+    """Move the block's run keys into its sweep, each with one value."""
+    if not isinstance(block, Mapping):
+        return block
+    sweep = block.get("sweep") or {}
+    if not isinstance(sweep, Mapping):
+        return block
+    run_keys = info.context or ()
+    own = {key: value for key, value in block.items() if key in ArmBlock.model_fields}
+    fixed = by_path({key: value for key, value in block.items() if key not in own}, run_keys)
+    twice = fixed.keys() & by_path(sweep, run_keys).keys()
+    if twice:
+        raise ValueError(f"{min(twice)} is given both in the sweep and beside it. Keep one.")
+    return own | {"sweep": dict(sweep) | {key: [value] for key, value in fixed.items()}}
+
+
+NotEmpty = Field(min_length=1)
+Sweep = Annotated[dict[str, list[Any]], BeforeValidator(_parse_sweep)]
+Settings = Annotated[list[str], NotEmpty, BeforeValidator(listed), AfterValidator(_parse_settings)]
+SettingName = Annotated[str, AfterValidator(lambda typed: choose("setting", typed, project.settings()))]
+SettingOrAll = Annotated[
+    str, AfterValidator(lambda typed: choose("setting", typed, [*project.settings(), "all"]))
+]
 MethodName = Annotated[str, AfterValidator(lambda typed: METHODS.name(typed))]
-Methods = Annotated[list[MethodName], Some, BeforeValidator(listed)]
-Taus = Annotated[list[Tau], Some, BeforeValidator(listed)]
+Methods = Annotated[list[MethodName], NotEmpty, BeforeValidator(listed)]
 
 
 class ArmBlock(Config):
-    """Settings × methods × τ × swept values."""
+    """Stands for one arm of every combination of its settings, methods and swept values."""
 
-    envs: Envs
+    envs: Settings
+    """The settings that get this block's arms."""
     methods: Methods
-    tau: Taus | None = None
+    """The methods of this block's arms."""
+    tau: Annotated[list[Tau], NotEmpty, BeforeValidator(listed)] | None = None
+    """The values of τ, as a shorthand for `sweep: {tau: ...}`. Without it, each setting has its default."""
     sweep: Sweep = {}
+    """Lists of values for any run keys or rules. Each combination is trained, for the methods that read
+    those keys."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _tau_out_of_the_sweep(cls, values: Any) -> Any:
-        if (
-            isinstance(values, Mapping)
-            and isinstance(sweep := values.get("sweep"), Mapping)
-            and "tau" in sweep
-        ):
-            if "tau" in values:
-                raise ValueError("tau is given both in the sweep and beside it. Keep one.")
-            return {**values, "tau": sweep["tau"], "sweep": {k: v for k, v in sweep.items() if k != "tau"}}
-        return values
+    @model_validator(mode="after")
+    def _check_tau(self) -> Self:
+        if self.tau and "tau" in self.sweep:
+            raise ValueError("tau is given both in the sweep and beside it. Keep one.")
+        return self
 
-
-def _run_keys_into_the_sweep(block: Any, info: ValidationInfo) -> Any:
-    """A run key in an extra block is a sweep of one value."""
-    if not isinstance(block, Mapping) or not isinstance(sweep := block.get("sweep") or {}, Mapping):
-        return block
-    own = {key: value for key, value in block.items() if key in ArmBlock.model_fields}
-    fixed = by_path({key: value for key, value in block.items() if key not in own}, info.context or ())
-    for key in fixed.keys() & by_path(sweep, info.context or ()).keys():
-        raise ValueError(f"{key} is given both in the sweep and beside it. Keep one.")
-    return own | {"sweep": {**sweep} | {key: [value] for key, value in fixed.items()}}
-
-
-Extra = Annotated[ArmBlock, BeforeValidator(_run_keys_into_the_sweep)]
+    @property
+    def whole_sweep(self) -> dict[str, list[Any]]:
+        """The sweep, with the shorthand for τ written out."""
+        return self.sweep | {"tau": self.tau} if self.tau else self.sweep
 
 
 class StudyFile(ArmBlock):
-    name: Annotated[str, BeforeValidator(_free_name)]
-    scale: Annotated[str, AfterValidator(lambda typed: choose("scale", typed, scales()))] = "mini"
-    envs: Envs = Field(["all"], validate_default=True)
+    """A study's own keys. Any run key may stand beside them, and then holds for every run."""
+
+    envs: Settings = Field(["all"], validate_default=True)
+    """The settings. `all` stands for those directly in envs/, and leaves out those in envs/optional/."""
     methods: Methods = ["on_policy", "per", "freshper"]
-    seeds: Annotated[list[NonNegativeInt], Some, BeforeValidator(_seed_list)] = [0]
+    """Built-in methods by name, and your own as `module:Class`. Given on the command line, it also drops
+    the `extra` blocks."""
+    name: Annotated[str, BeforeValidator(_parse_name)]
+    """The name of the folders for results and figures. By default it is the name of the study's file."""
+    scale: Annotated[str, AfterValidator(lambda typed: choose("scale", typed, project.scales()))] = "mini"
+    """The scale of all runs: `mini`, `small`, `paper`, or a file of your own in workflow/scales/."""
+    seeds: Annotated[list[NonNegativeInt], NotEmpty, BeforeValidator(_parse_seeds)] = [0]
+    """A number of seeds, counted from 0 and at most 1,000, or a list such as `[100, 101]`."""
     baseline: MethodName | None = None
-    extra: Annotated[list[Extra], BeforeValidator(listed)] = []
+    """The method that reports compare the others with. By default it is `on_policy` or, in a study without
+    that, the first method."""
+    extra: Annotated[
+        list[Annotated[ArmBlock, BeforeValidator(_parse_extra_block)]], BeforeValidator(listed)
+    ] = []
+    """Blocks that add arms to some of the settings. Each has its own `envs` and `methods`, and may have
+    `tau`, `sweep` and run keys."""
     per_env: dict[SettingName, dict[str, Any]] = {}
+    """Run keys for single settings, which replace those for every run."""
     jobs: dict[SettingOrAll, dict[str, Any]] = {}
-    """Job sizes, which replace the cluster's."""
-    tune: Tune | None = None
+    """Job sizes that replace the cluster's, under `all` or a setting's name, as in `{all: {hours: 4}}`."""
+    tune: dict[str, Any] | None = None  # `freshper.tuning.tune` reads it
+    """A block of trials that choose each method's values before its seeds are run."""
     reuse_tuning: bool = False
-    """Take over the choices that are published under the study's name, in place of running their trials."""
+    """Take over the choices that are published under the study's name, and skip their trials."""
     extends: str | None = None
+    """Another study, by its name or its path from this file, whose keys this one inherits."""
     rehearses: str | None = None
-    """The study whose cost this one measures."""
+    """The study whose cost this one measures. This one then gives no verdicts, and writes cost.md."""
 
-    def check_keys(self, keys: Iterable[str], run_keys: set[str], source: str) -> None:
-        """Each of the study's keys, and each swept key, must mean something to one of its settings."""
-        self._check_known(keys, self.envs, source, run_keys | StudyFile.model_fields.keys())
-        self._check_known(map(short_key, self.sweep), self.envs, f"{source}: sweep", run_keys)
-        for number, block in enumerate(self.extra):
-            self._check_known(map(short_key, block.sweep), block.envs, f"{source}: extra.{number}", run_keys)
+    @model_validator(mode="after")
+    def _check_reuse(self) -> Self:
+        if self.reuse_tuning and not self.tune:
+            raise ValueError("reuse_tuning needs a tune block. Add one, or drop the key.")
+        return self
 
-    def check_tune(self, run_keys: set[str], typed: Collection[str], source: str) -> None:
-        """`typed` holds the keys of the command line."""
-        if not (tune := self.tune):
-            if self.reuse_tuning:
-                raise UserError(f"{source}: reuse_tuning needs a tune block. Add one, or drop the key.")
-            return
-        tune.check_keys(run_keys, source)
-        if both := sorted(set(tune.seeds) & set(self.seeds)):
-            raise UserError(
-                f"{source}: tune.seeds: seed {both[0]} is also reported, and a winner looks too good on the "
-                "seed that chose it. Give other tuning seeds."
-            )
-        if self.sweep or self.extra or len(self.tau or ()) > 1:
-            raise UserError(
-                f"{source}: a tuned study has one arm for each method, so it takes no sweep, extra or list "
-                "of tau. Move those values into tune, or into another study."
-            )
-        if MORE_TRIALS in run_keys:
-            raise UserError(f"{source}: in a tuned study, no key may be called {MORE_TRIALS}. Rename yours.")
-        for key in sorted(set(typed) & {key for method in self.methods for key in tune.keys_of(method)}):
-            raise UserError(f"{source}: {key} is tuned. Drop it from the command line, or edit tune.")
-        for method in [] if "methods" in typed else [*tune.per_method, *tune.more_trials]:
-            if method not in self.methods:
-                raise UserError(f"{source}: tune names {method}, which is not in methods. Add it there.")
+    @property
+    def blocks(self) -> list[ArmBlock]:
+        return [self, *self.extra]
 
-    def _check_known(self, keys: Iterable[str], envs: list[str], place: str, also: set[str]) -> None:
-        known = {*also, *(key for env in envs for key in rule_keys(env, self.scale))}
-        for key in keys:
-            if key.split(".")[0] not in known:
-                raise UserError(f"{place}: {unknown('key', key, known)}")
-
-    def check_mentions(self, source: str) -> None:
-        """Refuse what would otherwise be ignored."""
-        for env in [*self.per_env, *(env for block in self.extra for env in block.envs)]:
-            if env not in self.envs:
-                raise UserError(f"{source}: {env} has keys or extra arms, but is not in envs. Add it there.")
-            if self.tau and "tau" in self.per_env.get(env, {}):
-                raise UserError(f"{source}: per_env.{env}.tau: the study has a tau already. Use extra.")
+    @property
+    def all_methods(self) -> list[str]:
+        """The methods of the study and of its extra blocks."""
+        return list(dict.fromkeys(method for block in self.blocks for method in block.methods))
 
 
 def find_study(typed: str, beside: Path = Path()) -> Path:
-    """By its name, or by its path from the folder `beside`."""
+    """Return a study's file, given its name or its path from the folder `beside`."""
     path = beside / Path(typed).expanduser()
     if path.is_file() or path.suffix in (".yaml", ".yml") or len(Path(typed).parts) > 1:
         return path
-    studies = project.yaml_files("workflow/studies")
+    studies = project.studies()
     return studies[choose("study", typed, studies)]
 
 
-def read_study(path: Path, heirs: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """The file's keys, on top of those of the study that it `extends`."""
-    if path.resolve() in heirs:
+def read_study(path: Path, extended_by: tuple[Path, ...] = ()) -> Values:
+    """Return the file's keys, on top of those of the study that it `extends`."""
+    if path.resolve() in extended_by:
         raise UserError(f"{path} extends itself, directly or through another study. Remove one `extends`.")
     own = yaml_files.read_mapping(path)
     if not own.get("extends"):
         return own
     try:
-        inherited = read_study(find_study(str(own["extends"]), path.parent), (*heirs, path.resolve()))
+        values = read_study(find_study(str(own["extends"]), path.parent), (*extended_by, path.resolve()))
     except UserError as error:
         raise UserError(f"{path}: extends: {error}") from None
-    inherited.pop("name", None)
-    return inherited | {key: _laid_over(inherited.get(key), own[key], _DEPTHS.get(key, 0)) for key in own}
-
-
-def _laid_over(old: Any, new: Any, depth: int) -> Any:
-    if not (depth and isinstance(old, dict) and isinstance(new, dict)):
-        return new
-    return old | {key: _laid_over(old.get(key), value, depth - 1) for key, value in new.items()}
+    values.pop("name", None)
+    for key, value in own.items():
+        values[key] = overlay(values.get(key), value, _MERGE_DEPTHS.get(key, 0))
+    return values

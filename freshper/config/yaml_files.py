@@ -1,4 +1,4 @@
-"""YAML as people type it."""
+"""Reads YAML as people type it, and refuses what would silently mean something else."""
 
 import re
 from pathlib import Path
@@ -36,16 +36,18 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 
 
 def _check_size(text: str | bytes, source: object) -> None:
-    """From the parser's events, since building deep values overflows the stack, and aliases multiply."""
-    total, anchors, open_blocks = 0, dict[str | None, int](), list[tuple[str | None, int]]()
+    """Count the parser's events, since building deep values overflows the stack, and aliases multiply."""
+    total = 0
+    size_of_anchor: dict[str | None, int] = {}
+    open_blocks: list[tuple[str | None, int]] = []  # each with its anchor, and the total at its start
     for event in yaml.parse(text, _Loader):
         if isinstance(event, yaml.CollectionStartEvent):
             open_blocks.append((event.anchor, total))
-            anchors[event.anchor] = MOST_VALUES  # an alias inside its own block has no end
+            size_of_anchor[event.anchor] = MOST_VALUES  # an alias inside its own block has no end
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, before = open_blocks.pop()
-            anchors[anchor] = total - before
-        total += anchors.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+            size_of_anchor[anchor] = total - before
+        total += size_of_anchor.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if total > MOST_VALUES or len(open_blocks) > DEEPEST:
             raise UserError(
                 f"{source}: with its aliases written out, this is over the limit of {MOST_VALUES:,} values "

@@ -1,1 +1,1 @@
-"""What runs keep on disk, readable without torch."""
+"""A run's folder, what made the run, and whether it may go on or stand beside another. No torch."""

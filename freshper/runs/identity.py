@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from freshper.config.spec import EXECUTION_KEYS, RunSpec
 from freshper.errors import UserError
 from freshper.own_code import sha256
+from freshper.plugins import METHODS, PARTS, own_defaults
 from freshper.swept import splits_a_setting
 
 MODEL_FILES = "model files"
@@ -114,8 +115,8 @@ class Identity(BaseModel):
 class Scope(NamedTuple):
     """How much two runs must share, beyond the protocol of training and any code that both name."""
 
-    compares_key: Callable[[str], bool] | None
-    """Says whether they must agree in a key such as `rules.max_turns`. None compares no key."""
+    compares_key: Callable[[str], bool]
+    """Says whether they must agree in a key such as `rules.max_turns`."""
     same_setting: bool = True
     """Whether they must have the same data, start weights and whole protocol."""
 
@@ -124,13 +125,42 @@ class Scope(NamedTuple):
         return self.compares_key  # MOVED
 
 
+def _no_key(key: str) -> bool:
+    return False
+
+
 SAME_RUN = Scope(lambda key: True)
 SAME_ARM = Scope(lambda key: key != "seed")
 SAME_SETTING = Scope(splits_a_setting)
-SAME_INPUTS = Scope(None)
-SAME_STUDY = Scope(None, same_setting=False)
+SAME_INPUTS = Scope(_no_key)
+SAME_STUDY = Scope(_no_key, same_setting=False)
 FORMAT = 2  # MOVED: migrations.PROVENANCE_FORMAT
 FIRST_PROTOCOL = {"training": 1, "grading": 1, "chat": 1}  # MOVED
+
+
+def scope_of_arms(spec: RunSpec, other: RunSpec) -> Scope:
+    """Return the scope of two arms whose classes are at hand: all keys that both read, less their own."""
+    if spec.env != other.env:
+        return Scope(lambda key: key in ("scale", "eval_split"), same_setting=False)
+    read_by_both = spec.keys_read().keys() & other.keys_read().keys()
+    varied = {*spec.varied, *other.varied}
+    ours, theirs = _defaults_of_parts(spec), _defaults_of_parts(other)
+    may_differ = {"seed", *varied, *(key for key in ours | theirs if ours.get(key) != theirs.get(key))}
+
+    def compares_key(key: str) -> bool:
+        if any(key == block or key.startswith(f"{block}.") for block in may_differ):
+            return False
+        return key.partition(".")[0] in read_by_both or splits_a_setting(key)
+
+    return Scope(compares_key, same_setting=not any(splits_a_setting(key) for key in varied))
+
+
+def _defaults_of_parts(spec: RunSpec) -> dict[str, Any]:
+    method = METHODS.load(spec.method)
+    defaults = {key: field.default for key, field in method.Keys.model_fields.items()}
+    for kind in PARTS:
+        defaults |= own_defaults(kind.load(getattr(spec, kind.key)))
+    return defaults | dict(method.defaults)
 
 
 class Conflict(NamedTuple):
@@ -141,6 +171,10 @@ class Conflict(NamedTuple):
     """The key, import path or part of the protocol that differs."""
     versions: frozenset[str] = frozenset()
     """The two sides' versions of `name`. Empty for what cannot be accepted: values, data and weights."""
+
+
+def can_be_accepted(found: Iterable[Conflict]) -> bool:
+    return all(conflict.versions for conflict in found)
 
 
 class EquivalentVersions:
@@ -217,7 +251,7 @@ def spec_conflicts(one: RunSpec, other: RunSpec, scope: Scope = SAME_RUN) -> lis
 
 
 def _key_conflicts(one: Identity, other: Identity, scope: Scope) -> list[Conflict]:
-    if not (scope.compares_key and one.keys and other.keys) or one.keys == other.keys:
+    if scope.compares_key is _no_key or not (one.keys and other.keys) or one.keys == other.keys:
         return []
     # A spec lacks the keys of other parts. A key of the setting, though, is only absent at its default.
     names = one.keys.keys() & other.keys.keys()

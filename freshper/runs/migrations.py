@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from freshper.config import yaml_files
 from freshper.config.spec import FORMAT as SPEC_FORMAT
-from freshper.config.spec import Label, MethodLook, RunSpec
+from freshper.config.spec import Label, MethodLook, RunSpec, look_of
 from freshper.errors import UserError, check_format, complaint
 from freshper.io import RETRAIN, read_json
 from freshper.plugins import ESTIMATORS, LOSSES, METHODS, built_in_keys
@@ -100,7 +100,7 @@ def _keys_of_parts(method: str, backbone: str, loss: str) -> tuple[dict[str, Any
 def default_look(method: str) -> dict[str, Any]:
     """Return the title, colour and marker of a method whose spec or CSV row recorded none."""
     if method in METHODS.built_in:
-        return MethodLook.of(METHODS.load(method)).model_dump()
+        return look_of(METHODS.load(method))
     return MethodLook(title=method).model_dump()
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from freshper.data.cache import ALWAYS_READ_BYTES, digest
 from freshper.errors import UserError
+from freshper.io import read_json
 
 COMPANION_SUFFIXES = (".json", ".txt", ".jinja", ".model")  # configuration, tokenizer and processor
 _MODEL_FILES = [f"*{suffix}" for suffix in (".safetensors", *COMPANION_SUFFIXES)]
@@ -17,7 +18,7 @@ _SETTINGS = (
 
 
 def locate(name: str) -> Path:
-    """A folder as it is; a hub model from the local cache, so that an offline node asks no server."""
+    """Return a model's folder. The local cache comes before the hub, so an offline node asks no server."""
     folder = Path(name).expanduser()
     if not folder.is_dir():
         folder = on_disk(name) or _from_hub(name)
@@ -29,7 +30,7 @@ def locate(name: str) -> Path:
 
 
 def on_disk(name: str) -> Path | None:
-    """The model's folder, if it is whole on this machine."""
+    """Return a model's folder, if it is whole on this machine."""
     folder = Path(name).expanduser()
     if not folder.is_dir():
         from huggingface_hub import errors, try_to_load_from_cache
@@ -44,15 +45,28 @@ def on_disk(name: str) -> Path | None:
     return folder if _is_whole(folder) else None
 
 
+def chat_template_of(name: str) -> str | None:
+    """Return the text of a model's chat templates, or None if the model is not on this machine."""
+    folder = on_disk(name)
+    if not folder:
+        return None
+    if (folder / "chat_template.jinja").exists():
+        return (folder / "chat_template.jinja").read_text(encoding="utf-8", errors="replace")
+    files = [folder / "chat_template.json", folder / "tokenizer_config.json"]
+    return "".join(
+        str(read_json(file, "Restore it.").get("chat_template", "")) for file in files if file.exists()
+    )
+
+
 def model_fingerprint(folder: Path) -> str:
-    """Of its weights and its vocabulary."""
+    """Return a digest of a model's weights and vocabulary."""
     return _fingerprint([*folder.glob("*.safetensors"), *folder.glob("tokenizer.json")])
 
 
-def files_fingerprint(folder: Path) -> str:
-    """Of its configuration and chat template as well."""
+def files_fingerprint(folder: Path, weights: str) -> str:
+    """Return a digest of a model's configuration and chat template too, given its `model_fingerprint`."""
     settings = [folder / name for name in _SETTINGS if (folder / name).exists()]
-    return hashlib.sha256((model_fingerprint(folder) + _fingerprint(settings)).encode()).hexdigest()
+    return hashlib.sha256((weights + _fingerprint(settings)).encode()).hexdigest()
 
 
 def _fingerprint(files: list[Path]) -> str:

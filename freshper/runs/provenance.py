@@ -1,4 +1,4 @@
-"""What a run was made with: code, packages, hardware, model and data."""
+"""Finds out what would make a run now, and records it: our protocol, the user's code, the data, the model."""
 
 import json
 import os
@@ -14,36 +14,33 @@ from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
-from freshper.config.changes import EXECUTION_KEYS
 from freshper.config.project import SHIPPED
-from freshper.config.spec import MINIATURE, RunSpec
+from freshper.config.spec import EXECUTION_KEYS, MINIATURE, RunSpec
+from freshper.envs import Env
 from freshper.errors import UserError
 from freshper.io import write_text
 from freshper.own_code import ModuleText, module_of, sha256, syntax_digest
 from freshper.plugins import ENVIRONMENTS, PARTS, own_sources
-from freshper.runs.continuing import Review
 from freshper.runs.folder import RunFolder
-from freshper.runs.identity import (
-    FORMAT,
-    MODEL_FILES,
-    SAME_STUDY,
-    Code,
-    Identity,
-    conflicts,
-    listing,
-    text_digest,
-)
-from freshper.runs.model_files import files_fingerprint, model_fingerprint, on_disk
-from freshper.runs.protocol import protocol_of
+from freshper.runs.identity import MODEL_FILES, SAME_STUDY, Code, Identity, conflicts, listing, text_digest
+from freshper.runs.migrations import FIRST_PROTOCOL, PROVENANCE_FORMAT
+from freshper.runs.model_files import chat_template_of, files_fingerprint, model_fingerprint, on_disk
 from freshper.runs.start_weights import needs_warm_start, setup_folder, were_made_from
 
 _IMPORT_PATH = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
+_TOKENS_OF_ONE_ANSWER = 12
+_TEMPLATE_READS_THE_TEXT = re.compile(
+    r"""[|.]\s*(trim|[lr]?strip|r?split|replace|startswith|endswith)\b"""
+    r"""|["'] (not )?in |think|channel|strftime_now"""
+)
 
 
-def present(spec: RunSpec, fingerprints: Mapping[str, str], with_warm_start: bool = False) -> Identity:
-    """The identity of this run if it began now, given the fingerprints of its data.
+def current_identity(
+    spec: RunSpec, fingerprints: Mapping[str, str], with_warm_start: bool = False
+) -> Identity:
+    """Return the identity that this run would have if it began now, given the fingerprints of its data.
 
-    A warm start differs between processors, so it matters only where something is left to train.
+    A warm start differs between processors, so ask for it only where something is left to train.
     """
     identity = Identity(
         keys=spec.model_dump(),
@@ -51,106 +48,124 @@ def present(spec: RunSpec, fingerprints: Mapping[str, str], with_warm_start: boo
         fingerprints=dict(fingerprints),
         code=own_code(spec),
     )
-    if spec.model != MINIATURE and (folder := on_disk(spec.model)):
-        identity.fingerprints[MODEL_FILES] = files_fingerprint(folder)
+    model = None if spec.model == MINIATURE else on_disk(spec.model)
+    if model:
+        weights = model_fingerprint(model)
+        identity.fingerprints[MODEL_FILES] = files_fingerprint(model, weights)
         if not needs_warm_start(spec):
-            identity.fingerprints.setdefault("model", model_fingerprint(folder))
+            identity.fingerprints.setdefault("model", weights)
     if with_warm_start and needs_warm_start(spec) and were_made_from(setup_folder(spec), identity):
         identity.fingerprints.setdefault("model", model_fingerprint(setup_folder(spec) / "model"))
     return identity
 
 
+def protocol_of(spec: RunSpec) -> dict[str, int]:
+    """Return the versions of freshper's own part in a run's results. docs/studies.md says when to raise one.
+
+    A raise applies only to the runs that its change can alter. All others keep their version, and so stay
+    comparable with what is stored and published. `chat` is left out until the model is on this machine.
+    """
+    protocol = dict(FIRST_PROTOCOL)
+
+    # Version 2: only a last answer that stands whole and alone scores.
+    if _is_graded_by_us(spec) and not _has_only_bare_answers(spec):
+        protocol["grading"] = 2
+
+    # Version 2: the template sees the real messages and a fixed date, and an open draft is no answer.
+    if spec.model != MINIATURE:
+        template = spec.chat_template or chat_template_of(spec.model)
+        if template is None:
+            del protocol["chat"]
+        elif _TEMPLATE_READS_THE_TEXT.search(template):
+            protocol["chat"] = 2
+    return protocol
+
+
+def _is_graded_by_us(spec: RunSpec) -> bool:
+    if spec.rules.get("reward"):
+        return False
+    parents = set(ENVIRONMENTS.load(spec.environment).__mro__) - {Env}
+    return any(parent.__module__.startswith("freshper.") for parent in parents)
+
+
+def _has_only_bare_answers(spec: RunSpec) -> bool:
+    """Return whether replies have no room for a second answer, and references are plain ones of ours."""
+    sources = [rules["data"] for rules in (spec.rules, *spec.test_sets.values()) if "data" in rules]
+    are_ours = all(
+        isinstance(data, dict) and str(data.get("generator")).startswith("freshper.") for data in sources
+    )
+    return spec.reply_tokens <= _TOKENS_OF_ONE_ANSWER and are_ours
+
+
 def own_code(spec: RunSpec) -> dict[str, Code]:
-    """The user's code behind each import path in the spec, as this process imported it."""
-    named = _import_paths([spec.rules, spec.test_sets, spec.part_keys])
-    homes = {path: ("code", path) for path in named}
+    """Return the user's code behind each import path in the spec, as this process imported it."""
+    # For each path, its role in the digest, and a path into the module that defines what it leads to.
+    paths = {path: ("code", path) for path in _import_paths([spec.rules, spec.test_sets, spec.part_keys])}
     for kind in (ENVIRONMENTS, *PARTS):
         path = getattr(spec, kind.key)
         if path not in kind.built_in:
-            homes[path] = "code" if kind is ENVIRONMENTS else kind.key, f"{kind.load(path).__module__}:"
+            role = "code" if kind is ENVIRONMENTS else kind.key
+            paths[path] = role, f"{kind.load(path).__module__}:"
     code = {}
-    for path, (role, home) in homes.items():
-        if texts := own_sources(path) | own_sources(home):
-            code[path] = _code(role, module_of(home), tuple(sorted(texts.items())))
+    for path, (role, definition) in paths.items():
+        modules = own_sources(path) | own_sources(definition)
+        if modules:
+            code[path] = _code(role, module_of(definition), tuple(sorted(modules.items())))
     return code
 
 
 def check_same_code(spec: RunSpec, recorded: Mapping[str, Code]) -> None:
-    """For a run's other processes, which import the user's files later than the one that records them."""
-    if found := conflicts(Identity(code=dict(recorded)), Identity(code=own_code(spec)), SAME_STUDY):
+    """Refuse one of a run's processes if it has imported other code than the one that records it."""
+    found = conflicts(Identity(code=dict(recorded)), Identity(code=own_code(spec)), SAME_STUDY)
+    if found:
         raise UserError(
             f"the run's processes have imported different versions of:{listing(found)}\n"
             "Run the same command again, and leave the files as they are until it has started."
         )
 
 
-def _import_paths(value: Any, is_named: bool = False) -> Iterator[str]:
-    """Any `module:name` may be code that the run loads. Rewards and generators may also be `module.name`."""
+def _import_paths(value: Any, is_code: bool = False) -> Iterator[str]:
+    """Yield each `module:name` in a value. A reward or a generator may also be written `module.name`."""
     if isinstance(value, str):
-        if is_named or _IMPORT_PATH.fullmatch(value):
+        if is_code or _IMPORT_PATH.fullmatch(value):
             yield value
     elif isinstance(value, list):
         for item in value:
-            yield from _import_paths(item, is_named)
+            yield from _import_paths(item, is_code)
     elif isinstance(value, dict):
         for key, item in value.items():
-            yield from _import_paths(key, is_named)
-            yield from _import_paths(item, key in ("reward", "generator"))
+            yield from _import_paths(key, is_code)
+            yield from _import_paths(item, is_code=key in ("reward", "generator"))
 
 
 @cache
 def _code(role: str, module: str, modules: tuple[tuple[str, ModuleText], ...]) -> Code:
-    texts = {name: one.text for name, one in modules}
-    syntax = {name: syntax_digest(text) for name, text in texts.items()}
-    own = texts.pop(module, b"")
-    imports = json.dumps({name: sha256(text) for name, text in texts.items()})
-    digest = text_digest(role, sha256(own), sha256(imports.encode()) if texts else None)
-    is_compiled = b"\0" in own
-    return Code(sha256=digest, syntax=syntax, source="" if is_compiled else decode_source(own))
-
-
-def review(folder: RunFolder, now: Identity) -> Review:
-    """Of the run and, if it is a job of a study, of the runs that it will be compared with."""
-    asked, study = {folder.path: now}, folder.study
-    if study:
-        setting = folder.path.resolve().parents[1].name
-        beside = now.model_copy(update={"keys": {}})
-        for kind in ("runs", "trials"):
-            for run in (file.parent for file in study.glob(f"{kind}/*/*/*/provenance.json")):
-                if not run.samefile(folder.path):
-                    asked[run] = beside if run.parents[1].name == setting else beside.in_any_setting()
-    return Review(asked)
-
-
-def check_inputs(folder: RunFolder, spec: RunSpec, fingerprints: dict[str, str]) -> Identity:
-    """The identity to record, once the start weights are known too."""
-    now = present(spec, fingerprints)
-    checked = review(folder, now)
-    if checked.stale:
-        raise checked.refusal(folder.cures())
-    # Each run carries the accepted changes that it rests on, since it may be published without the others.
-    for acceptance in checked.accepted:
-        is_relevant = any(now.has(name, versions) for name, versions in acceptance.versions.items())
-        if is_relevant and acceptance.reason not in {one.reason for one in now.accepted}:
-            now.accepted.append(acceptance)
-    return now
+    imported = {name: one.text for name, one in modules}
+    syntax = {name: syntax_digest(text) for name, text in imported.items()}
+    text = imported.pop(module, b"")
+    imports_digest = None
+    if imported:
+        imports_digest = sha256(json.dumps({name: sha256(one) for name, one in imported.items()}).encode())
+    is_compiled = b"\0" in text
+    source = "" if is_compiled else decode_source(text)
+    return Code(sha256=text_digest(role, sha256(text), imports_digest), syntax=syntax, source=source)
 
 
 def record(
     folder: RunFolder, spec: RunSpec, identity: Identity, iteration: int, ranks: int, gpus: list[str]
 ) -> None:
-    """Add one start of the trainer. A run that resumes keeps the code and protocol that it began with."""
+    """Add a start to provenance.json. A run that resumes keeps the code and protocol that it began with."""
     starts = []
     if iteration:
         earlier, starts = folder.identity(), folder.provenance()["starts"]
-        exact = {path: code.sha256 for path, code in identity.code.items()}
-        edited = {path: code for path, code in earlier.code.items() if code.sha256 != exact.get(path)}
-        reasons = {one.reason for one in earlier.accepted}
-        identity = Identity(
-            protocol=earlier.protocol,
-            fingerprints=identity.fingerprints,
-            code=identity.code | edited,
-            accepted=earlier.accepted + [one for one in identity.accepted if one.reason not in reasons],
+        code = dict(identity.code)
+        for path, original in earlier.code.items():
+            if path not in code or code[path].sha256 != original.sha256:
+                code[path] = original
+        reasons = {acceptance.reason for acceptance in earlier.accepted}
+        accepted = earlier.accepted + [one for one in identity.accepted if one.reason not in reasons]
+        identity = identity.model_copy(
+            update={"protocol": earlier.protocol, "code": code, "accepted": accepted}
         )
     start = {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -161,12 +176,12 @@ def record(
         "execution": spec.model_dump(include=EXECUTION_KEYS),
         "packages": _packages(),
     }
-    document = {"format": FORMAT, **identity.model_dump(), "starts": [*starts, start]}
+    document = {"format": PROVENANCE_FORMAT, **identity.model_dump(), "starts": [*starts, start]}
     write_text(folder.provenance_file, json.dumps(document, indent=1) + "\n")
 
 
 def _commit() -> str | None:
-    """None for a wheel, which only has a version."""
+    """Return freshper's commit, or None for a wheel, which only has a version."""
     if (SHIPPED / ".git").exists() and shutil.which("git"):
         command = ["git", "-C", str(SHIPPED), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
         return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip() or None
@@ -180,7 +195,24 @@ def _packages() -> dict[str, str]:
 
 
 def cpu_name() -> str:
-    listing = Path("/proc/cpuinfo")
-    lines = listing.read_text().splitlines() if listing.exists() else []
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     return next(names, platform.machine())
+
+
+def review(folder: RunFolder, now: Identity) -> Any:  # MOVED: review.check_run
+    from freshper.runs.review import Review, _checked  # MOVED
+
+    _checked(RunSpec.model_validate(now.keys), folder, now)  # MOVED
+    return Review({})  # MOVED
+
+
+def check_inputs(folder: RunFolder, spec: RunSpec, prints: Any) -> Identity:  # MOVED: review.record_start
+    from freshper.runs.review import _checked  # MOVED
+
+    return _checked(spec, folder, current_identity(spec, prints))  # MOVED
+
+
+from freshper.runs.provenance import current_identity as present  # noqa  # MOVED
+from freshper.runs.data_fingerprints import fetch_data as fetch_data  # noqa  # MOVED

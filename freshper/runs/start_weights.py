@@ -3,18 +3,24 @@
 import hashlib
 import json
 import os
+import shutil
 from pathlib import Path
 
 from freshper.config.spec import MINIATURE, RunSpec
+from freshper.data.cache import seal
+from freshper.io import new_folder
 from freshper.runs.identity import SAME_SETTING, Identity, conflicts
+from freshper.runs.migrations import read_identity
 
 RECORD = "warm_start.json"
+"""Beside the weights, it says what they were made from. It is written last."""
 _RECIPE = 1  # raise it for a new way to make the weights, not for rounding: stopped runs need their old ones
-_DECISIVE = {"environment", "rules", "model", "image_side", "warm_start", "context", "reply_tokens"}
-# So that runs without them keep their folders.
-_IF_SET = {"chat_template_kwargs", "chat_template", "chat_template_date"}
-_PRACTICAL = {"env", "scale", "label", "micro_batch_tokens", "gradient_checkpointing", "parallel_episodes"}
-_PRACTICAL |= {"fast_kernels"}
+_DECISIVE_KEYS = {"environment", "rules", "model", "image_side", "warm_start", "context", "reply_tokens"}
+_DECISIVE_IF_SET = {"chat_template_kwargs", "chat_template", "chat_template_date"}
+_OTHER_KEYS_READ = {
+    *("env", "scale", "label", "micro_batch_tokens", "gradient_checkpointing"),
+    *("parallel_episodes", "fast_kernels"),
+}
 
 
 def needs_warm_start(spec: RunSpec) -> bool:
@@ -22,16 +28,17 @@ def needs_warm_start(spec: RunSpec) -> bool:
 
 
 def setup_folder(spec: RunSpec) -> Path:
-    decisive = spec.model_dump(include=_DECISIVE) | spec.model_dump(include=_IF_SET, exclude_defaults=True)
-    keys = json.dumps([_RECIPE, decisive], sort_keys=True)
-    home = Path(os.environ.get("FRESHPER_SETUPS", "results/_setups"))
-    return home / f"{spec.env}-{hashlib.sha256(keys.encode()).hexdigest()[:10]}"
+    """Return the folder that all runs with these start weights share. Its name must never change."""
+    keys = spec.model_dump(include=_DECISIVE_KEYS)
+    keys |= spec.model_dump(include=_DECISIVE_IF_SET, exclude_defaults=True)
+    digest = hashlib.sha256(json.dumps([_RECIPE, keys], sort_keys=True).encode()).hexdigest()
+    return Path(os.environ.get("FRESHPER_SETUPS", "results/_setups")) / f"{spec.env}-{digest[:10]}"
 
 
 def were_made_from(folder: Path, now: Identity) -> bool:
-    """Whether the folder has weights, made from the data, the model and the environment's code of `now`."""
+    """Return whether the folder has weights that were made from the data, model and code of `now`."""
     try:
-        made = Identity.recorded(dict(json.loads((folder / RECORD).read_bytes())), now.keys, folder, "")
+        made = read_identity(dict(json.loads((folder / RECORD).read_bytes())), now.keys, folder, "")
     except (FileNotFoundError, ValueError, TypeError):  # with a damaged record, they are made again
         return False
     made.protocol = {}  # `_RECIPE` stands for it
@@ -39,6 +46,16 @@ def were_made_from(folder: Path, now: Identity) -> bool:
 
 
 def warm_start_spec(spec: RunSpec) -> RunSpec:
-    """The spec that makes the start weights: plain torch in float32, whatever the run goes on to use."""
-    keys = spec.model_dump(include=_DECISIVE | _IF_SET | _PRACTICAL)
+    """Return the spec that makes the start weights: plain torch in float32, whatever the run uses."""
+    keys = spec.model_dump(include=_DECISIVE_KEYS | _DECISIVE_IF_SET | _OTHER_KEYS_READ)
     return RunSpec.model_validate(keys | {"method": "on_policy", "iterations": 1})
+
+
+def copy_weights(source: Path, target: Path, sealed: bool = True) -> None:
+    """Copy start weights and their record, without the permissions that a read-only package has."""
+    with new_folder(target / "model") as draft:
+        for path in (source / "model").glob("[!.]*"):
+            shutil.copyfile(path, draft / path.name)
+        if sealed:
+            seal(draft)
+    shutil.copyfile(source / RECORD, target / RECORD)

@@ -1,1 +1,1 @@
-"""Searches as files: what each is to do, the rule that selects its winner, and what is published."""
+"""Tuned studies: their trials, the rule that selects each winner, and joining one that is published."""

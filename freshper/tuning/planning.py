@@ -1,19 +1,18 @@
-"""Sets a study's searches against what its folder holds, and writes what the job `select` will read."""
+"""Works out which trials and runs a study needs, given the choices that are already made or published."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 from freshper.config import yaml_files
-from freshper.config.searches import TrialSearch, runs_folder, search_folder
 from freshper.config.spec import RunSpec
 from freshper.config.study import Study
 from freshper.errors import UserError
 from freshper.io import write_text
 from freshper.runs.folder import RunFolder
 from freshper.runs.identity import SAME_SETTING, conflicts, listing
-from freshper.runs.provenance import present
+from freshper.runs.provenance import current_identity
 from freshper.tuning.published import find_published
 from freshper.tuning.records import (
+    CANDIDATES,
     FILE,
     SEARCH,
     WINNER,
@@ -24,74 +23,100 @@ from freshper.tuning.records import (
     read_records,
     write_records,
 )
-from freshper.tuning.selection import CANDIDATES
+from freshper.tuning.searches import (
+    Search,
+    fixed_values,
+    plan_search,
+    planned_runs,
+    runs_folder,
+    search_folder,
+    searches_of,
+)
+from freshper.tuning.tune import read_tune
 
-_ELSEWHERE = "give the study another name (--config name=NEW)"
+_RENAME = "give the study another name (--config name=NEW)"
 
 
 class Tuning:
+    """A study's searches, and how far each has come. An untuned study has none, and only `runs`."""
+
     def __init__(self, study: Study) -> None:
         self._study = study
-        self.searches = {search.folder: search for search in study.searches}
-        self.reused = dict(self._published_choices()) if study.grid.reuse_tuning else {}
-        """The records of the searches that need no trials, by folder."""
+        self.searches = {search.folder: search for search in searches_of(study)}
+        self.reused = self._published_choices() if study.grid.reuse_tuning else {}
+        """The published records of the searches that need no trials, by folder."""
+        self.runs = planned_runs(study, list(self.searches.values()))
+        """Every trial and run to be trained, by folder."""
+        self.unchosen: set[Path] = set()
+        """The runs whose values are still to be selected. Their specs in `runs` only size their jobs."""
 
-    def winner(self, search: TrialSearch) -> int | None:
+        spared: set[Path] = set()
+        needed: set[Path] = set()
+        for folder, search in self.searches.items():
+            if folder in self.reused:
+                spared |= search.trials().keys()
+            else:
+                needed |= search.trials().keys()
+            winner = self.winner(search)
+            if winner:
+                self.runs |= search.runs(winner)
+            else:
+                self.unchosen |= search.runs(1).keys()
+        for trial in spared - needed:  # a method's second search may still need the trials of its first
+            del self.runs[trial]
+
+    def spared_trials(self) -> set[Path]:  # MOVED: Tuning.runs has this applied
+        return {t for one in self.searches.values() for t in one.trials()} - self.runs.keys()  # MOVED
+
+    def chosen_runs(self) -> dict[Path, RunSpec]:  # MOVED: Tuning.runs has this applied
+        return {f: spec for f, spec in self.runs.items() if f not in self.unchosen}  # MOVED
+
+    def winner(self, search: Search) -> int | None:
+        """Return the number of the winning trial, if one has been chosen among the search's present ones."""
         chosen = self.reused.get(search.folder) or read_record(search.folder / WINNER)
-        return chosen.winner if chosen and chosen.has_the_trials_of(self._record(search)) else None
+        if chosen and chosen.has_the_trials_of(self._record(search)):
+            return chosen.winner
+        return None
 
-    def spared_trials(self) -> set[Path]:
-        """A method's second search may still need those of its first."""
-        trials = {folder: search.trials() for folder, search in self.searches.items()}
-        needed = {trial for folder, own in trials.items() if folder not in self.reused for trial in own}
-        return {trial for folder in self.reused for trial in trials[folder]} - needed
-
-    def chosen_runs(self) -> dict[Path, RunSpec]:
-        return {
-            folder: spec
-            for search in self.searches.values()
-            if (winner := self.winner(search))
-            for folder, spec in search.runs(winner).items()
-        }
-
-    def asked_of(self, run: Path, stored: RunSpec) -> RunSpec | None:
-        """The spec that this study gives a stored run, planned or not. None until its winner is chosen."""
+    def current_spec(self, run: Path, stored: RunSpec) -> RunSpec | None:
+        """Return the spec that the study gives a stored run, or None until its winner is chosen."""
         folder = search_folder(run)
-        if not (begun := read_record(folder / SEARCH)):
+        recorded = read_record(folder / SEARCH)
+        if not recorded:
             raise UserError(
                 f"{run} was not chosen by a search: {folder / SEARCH} is missing. "
-                f"Restore it, delete the run, or {_ELSEWHERE}."
+                f"Restore it, delete the run, or {_RENAME}."
             )
-        tune = self._study.grid.tune
-        assert tune
-        trials = len(begun.trials) if begun.is_larger else tune.trials
-        search = self.searches.get(folder) or self._study.search(stored.env, stored.method, trials)
-        if not begun.has_the_trials_of(self._record(search)) and RunFolder(run).has_results():
+        search = self.searches.get(folder)
+        if not search:  # the command has left its method out
+            tune = read_tune(self._study)
+            trials = len(recorded.trials) if recorded.is_larger else tune.trials
+            search = plan_search(self._study, tune, stored.env, stored.method, trials)
+        if not recorded.has_the_trials_of(self._record(search)) and RunFolder(run).has_results():
             raise UserError(
                 f"{run} was chosen among other trials than the study now has. Put back its tune block and "
-                f"iterations, or {_ELSEWHERE}. To choose again with the finished trials, delete {run.parent}."
+                f"iterations, or {_RENAME}. To choose again with the finished trials, delete {run.parent}."
             )
-        if not (winner := self.winner(search)):
-            return None
-        return next(iter(search.runs(winner).values())).model_copy(update={"seed": stored.seed})
+        winner = self.winner(search)
+        return search.winning_spec(winner).with_seed(stored.seed) if winner else None
+
+    def stale(self) -> list[Search]:
+        """Return the searches whose choice was made among other trials than they now have."""
+        chosen = [search for folder, search in self.searches.items() if (folder / WINNER).exists()]
+        return [search for search in chosen if not self.winner(search)]
 
     def forget_stale_choices(self) -> None:
-        """Once `asked_of` has found that no run rests on them."""
+        """Call this only once `current_spec` has found that no run rests on them."""
         for search in self.stale():
             (search.folder / WINNER).unlink()
             for spec_file in runs_folder(search.folder).glob("*/spec.yaml"):
                 spec_file.unlink()
 
-    def stale(self) -> list[TrialSearch]:
-        return [
-            one for one in self.searches.values() if (one.folder / WINNER).exists() and not self.winner(one)
-        ]
-
     def freeze(self) -> None:
+        """Write what the job `select` will read, and the choices that are reused."""
         self._study.record_baseline()  # MOVED: into Plan.freeze
         for folder, search in self.searches.items():
-            runs = [search.runs(number) for number in range(1, len(search.candidates) + 1)]
-            specs = [next(iter(own.values())).model_dump() for own in runs]
+            specs = [search.winning_spec(n).model_dump() for n in range(1, len(search.candidates) + 1)]
             write_text(folder / CANDIDATES, yaml_files.dump({"seeds": search.reported_seeds, "specs": specs}))
             write_records(folder / SEARCH, [self._record(search)])
         for folder, record in self.reused.items():
@@ -99,38 +124,45 @@ class Tuning:
                 write_records(folder / WINNER, [record])
         gather(self._study.results)
 
-    def _published_choices(self) -> Iterator[tuple[Path, SearchRecord]]:
+    def _published_choices(self) -> dict[Path, SearchRecord]:
         name = self._study.grid.name
-        if not (home := find_published(name)):
+        home = find_published(name)
+        if not home:
             raise UserError(f"reuse_tuning: no tuned study is published as {name}. Drop the key.")
         published = {record.name: record for record in read_records(home / FILE) if record.winner}
+        reused = {}
         for folder, search in self.searches.items():
             ours = self._record(search)
-            if not (theirs := published.get(ours.name)):
+            theirs = published.get(ours.name)
+            if not theirs:
                 continue
-            if not theirs.has_the_trials_of(ours) or _keys(theirs) != _keys(ours):
+            if not theirs.has_the_trials_of(ours) or theirs.study_keys() != ours.study_keys():
                 raise UserError(
                     f"reuse_tuning: {home} tuned {ours.name} with other keys or trials than the study now "
                     "has. Put back the published ones, or drop reuse_tuning."
                 )
-            if found := conflicts(theirs.made_with, present(search.spec, {}), SAME_SETTING):
+            found = conflicts(theirs.made_with, current_identity(search.spec, {}), SAME_SETTING)
+            if found:
                 raise UserError(
                     f"reuse_tuning: {home} tuned {ours.name} with something that has since changed:"
-                    f"{listing(found)}\nPut that back, or drop reuse_tuning and {_ELSEWHERE}."
+                    f"{listing(found)}\nPut that back, or drop reuse_tuning and {_RENAME}."
                 )
-            if (own := read_record(folder / WINNER)) not in (None, theirs):
+            local = read_record(folder / WINNER)
+            if local and local != theirs:
                 raise UserError(
                     f"reuse_tuning: {folder} has made a choice of its own. Drop the key, or move "
                     f"{self._study.results} away."
                 )
             # A choice that was made here keeps its trials, since other inputs would rerun its jobs.
-            if not (own and all(RunFolder(trial).is_finished() for trial in search.trials())):
-                yield folder, theirs
+            if not (local and all(RunFolder(trial).is_finished() for trial in search.trials())):
+                reused[folder] = theirs
+        return reused
 
-    def _record(self, search: TrialSearch) -> SearchRecord:
-        spec, grid = search.spec, self._study.grid
-        assert grid.tune
-        tune = grid.tune.model_dump(include={"trials", "seeds", "space"})
+    def _record(self, search: Search) -> SearchRecord:
+        """Return the search's record as it is before any trial has run."""
+        study, spec = self._study, search.spec
+        protocol = {"scale": study.grid.scale} | study.keys_given(spec.env) | fixed_values(study)
+        protocol["tune"] = read_tune(study).model_dump(include={"trials", "seeds", "space"})
         return SearchRecord(
             env=spec.env,
             arm=search.folder.name,
@@ -141,10 +173,6 @@ class Tuning:
             is_larger=search.is_larger,
             seeds=search.tuning_seeds,
             iterations=spec.iterations,
-            protocol=yaml_files.dump({"scale": grid.scale, **self._study.keys_given(spec.env), "tune": tune}),
-            trials=[TrialRecord(values=values) for values, _ in search.candidates],
+            protocol=yaml_files.dump(protocol),
+            trials=[TrialRecord(values=candidate.values) for candidate in search.candidates],
         )
-
-
-def _keys(record: SearchRecord) -> object:
-    return yaml_files.parse(record.protocol, record.name)

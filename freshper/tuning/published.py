@@ -1,20 +1,19 @@
-"""What a tuned study publishes beside its runs: every trial, and the start weights that others need."""
+"""What is published of a tuned study besides its runs: the records of its searches, and its start weights."""
 
 import logging
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 from filelock import FileLock
 
-from freshper.config import project, yaml_files
+from freshper.config import project
 from freshper.config.spec import RunSpec
 from freshper.config.study import RESULTS
 from freshper.errors import UserError
-from freshper.io import new_folder
 from freshper.runs.folder import RunFolder
+from freshper.runs.migrations import read_spec
 from freshper.runs.model_files import model_fingerprint
-from freshper.runs.start_weights import RECORD, needs_warm_start, setup_folder
+from freshper.runs.start_weights import RECORD, copy_weights, needs_warm_start, setup_folder
 from freshper.tuning.records import FILE, SearchRecord, gather, read_records, write_records
 
 log = logging.getLogger(__name__)
@@ -23,20 +22,24 @@ MOST_BYTES = 20_000_000  # of one setting's start weights, since git and the whe
 
 
 def find_published(name: str) -> Path | None:
-    """In the current folder first, then in the package."""
-    folders = (root / RESULTS / "published" / name for root in (Path(), project.SHIPPED))
-    return next((folder for folder in folders if (folder / FILE).exists()), None)
+    """Return the folder of a published, tuned study, from the current folder or else from the package."""
+    for root in (Path(), project.SHIPPED):
+        folder = root / RESULTS / "published" / name
+        if (folder / FILE).exists():
+            return folder
+    return None
 
 
 def merge_searches(study: Path, target: Path) -> None:
-    """Those of the settings that have a finished run. A search that has not chosen yet is listed as such."""
-    finished = _finished_runs(study)
+    """Add a study's searches to those in `target`, for the settings that have a finished run."""
+    finished = _a_finished_run_by_setting(study)
     local = [record for record in gather(study) if record.env in finished]
     merged = {record.name: record for record in read_records(target / FILE)}
     if finished and (target / "runs.csv").exists() and bool(local) != bool(merged):
         raise UserError(f"only one of {study} and {target} is tuned. Give the study another name.")
     for record in local:
-        if not ((earlier := merged.get(record.name)) and earlier.winner):
+        earlier = merged.get(record.name)
+        if not (earlier and earlier.winner):
             merged[record.name] = record
         elif record.winner and record.trials != earlier.trials:
             raise UserError(
@@ -48,52 +51,53 @@ def merge_searches(study: Path, target: Path) -> None:
         write_records(target / FILE, merged.values())
 
 
-def _finished_runs(study: Path) -> dict[str, RunFolder]:
-    """One of each setting that has any."""
+def _a_finished_run_by_setting(study: Path) -> dict[str, RunFolder]:
     return {path.parts[-4]: RunFolder(path.parent) for path in study.glob("runs/*/*/*/result.json")}
 
 
 def _check_equal_budgets(records: Iterable[SearchRecord]) -> None:
-    first: dict[str, SearchRecord] = {}
+    first_of_setting: dict[str, SearchRecord] = {}
     for record in records:
-        other = first.setdefault(record.env, record)
-        ours, theirs = (yaml_files.parse(one.protocol, one.name)["tune"] for one in (record, other))
-        if keys := [f"tune.{key}" for key in ours if ours[key] != theirs[key]]:
+        first = first_of_setting.setdefault(record.env, record)
+        ours, theirs = record.study_keys()["tune"], first.study_keys()["tune"]
+        keys = [f"tune.{key}" for key in ours if ours[key] != theirs[key]]
+        if keys:
             raise UserError(
-                f"{other.name} and {record.name} were not tuned alike: they differ in {', '.join(keys)}. "
+                f"{first.name} and {record.name} were not tuned alike: they differ in {', '.join(keys)}. "
                 "Tune with the published values, or give the study another name."
             )
 
 
 def ship_weights(study: Path, target: Path) -> None:
-    for run in _finished_runs(study).values() if (target / FILE).exists() else ():
-        _ship_weights(run, target)
-
-
-def _ship_weights(run: RunFolder, target: Path) -> None:
-    spec = RunSpec.read(run.spec_file)
-    setup, shipped = setup_folder(spec), target / WEIGHTS / spec.env
-    if not needs_warm_start(spec) or shipped.exists():
+    """Copy each setting's start weights to `target`, if the study is tuned, so that others can join it."""
+    if not (target / FILE).exists():
         return
-    if model_fingerprint(setup / "model") != run.identity().fingerprints.get("model"):
-        raise UserError(
-            f"{setup} does not hold the weights that {run.path} started from, which are published with it. "
-            "Restore them, or set FRESHPER_SETUPS to where they are."
-        )
-    if sum(path.stat().st_size for path in (setup / "model").iterdir()) > MOST_BYTES:
-        log.warning("Warning: %s is too large to publish, so nobody can join on %s.", setup, spec.env)
-    else:
-        _copy(setup, shipped / setup.name)
+    for run in _a_finished_run_by_setting(study).values():
+        spec = read_spec(run.spec_file)
+        setup, shipped = setup_folder(spec), target / WEIGHTS / spec.env
+        if not needs_warm_start(spec) or shipped.exists():
+            continue
+        if model_fingerprint(setup / "model") != run.identity().fingerprints.get("model"):
+            raise UserError(
+                f"{setup} does not hold the weights that {run.path} started from, which are published with "
+                "it. Restore them, or set FRESHPER_SETUPS to where they are."
+            )
+        if sum(path.stat().st_size for path in (setup / "model").iterdir()) > MOST_BYTES:
+            log.warning("Warning: %s is too large to publish, so nobody can join on %s.", setup, spec.env)
+        else:
+            copy_weights(setup, shipped / setup.name, sealed=False)  # a seal's times change with every clone
 
 
 def shipped_weights(published: Path | None, spec: RunSpec) -> Path | None:
-    """Those that were made with this run's keys."""
-    folder = published and published / WEIGHTS / spec.env / setup_folder(spec).name
-    return folder if folder and folder.exists() else None
+    """Return the published start weights that were made with this run's keys, if there are any."""
+    if not published:
+        return None
+    folder = published / WEIGHTS / spec.env / setup_folder(spec).name
+    return folder if folder.exists() else None
 
 
 def check_weights(shipped: Path, spec: RunSpec) -> None:
-    """Another processor makes other weights from the same keys, whose runs could not be published."""
+    """Refuse other local weights, such as another processor makes, whose runs could not be published."""
     own = setup_folder(spec)
     if (own / RECORD).exists() and model_fingerprint(own / "model") != model_fingerprint(shipped / "model"):
         raise UserError(
@@ -103,16 +107,9 @@ def check_weights(shipped: Path, spec: RunSpec) -> None:
 
 
 def install_weights(shipped: Path, spec: RunSpec) -> None:
+    """Put published weights where the run looks for its start weights, unless it has some."""
     own = setup_folder(spec)
     own.mkdir(parents=True, exist_ok=True)
     with FileLock(own / ".lock"):
         if not (own / RECORD).exists():
-            _copy(shipped, own)
-
-
-def _copy(source: Path, target: Path) -> None:
-    """Without the seal, whose times would change with every clone, or a read-only package's permissions."""
-    with new_folder(target / "model") as draft:
-        for path in (source / "model").glob("[!.]*"):
-            shutil.copyfile(path, draft / path.name)
-    shutil.copyfile(source / RECORD, target / RECORD)
+            copy_weights(shipped, own)

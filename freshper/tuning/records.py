@@ -1,22 +1,27 @@
 """The record of a search, in its own folder and among the others in a study's `tuning.json`."""
 
-import json
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from statistics import fmean
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import FiniteFloat, model_validator
 
-from freshper.errors import UserError, check_format
-from freshper.io import parse_mapping, write_text
-from freshper.runs.identity import FIRST_PROTOCOL, Identity
+from freshper.config import yaml_files
+from freshper.errors import UserError
+from freshper.io import write_text
+from freshper.runs.identity import Identity
+from freshper.runs.migrations import TUNING_FORMAT, read_searches
 from freshper.schema import Config, validate
 
-FORMAT = 2
 FILE = "tuning.json"
-SEARCH, WINNER = "search.json", "winner.json"
-"""A search's record before its trials, and after the choice."""
+SEARCH = "search.json"
+"""In a search's folder, its record before the trials."""
+WINNER = "winner.json"
+"""In a search's folder, its record after the choice."""
+CANDIDATES = "candidates.yaml"
+"""In a search's folder, the reported seeds and the spec that each trial would give their runs."""
 _CURE = "Restore the file."
 
 
@@ -27,8 +32,9 @@ class TrialRecord(Config):
 
     @property
     def finals(self) -> list[float]:
-        """Empty if any of its runs diverged."""
-        return [curve[-1] for curve in self.curves if curve] if all(self.curves) else []
+        """The last value of each curve, or no values if any of the trial's runs diverged."""
+        finals = [curve[-1] for curve in self.curves if curve]
+        return finals if len(finals) == len(self.curves) else []
 
     @property
     def score(self) -> float | None:
@@ -46,21 +52,21 @@ class SearchRecord(Config):
     seeds: list[int]
     iterations: int
     protocol: str
-    """In YAML, the keys of a study that would tune another method alike."""
+    """In YAML, the keys of a study that would tune another method in the same way."""
     trials: list[TrialRecord]
     # The choice fills in the rest.
     winner: int | None = None
-    """The number of its trial, from 1."""
+    """The number of the winning trial, from 1."""
     edges: dict[str, Literal["lowest", "highest"]] = {}
     """The keys in which the winner has the last value that was tried, and could have had a further one."""
     commits: list[str] = []
     code: dict[str, str] = {}
-    """Only format 1 wrote it. It is kept as it was written, and decides nothing."""
-    made_with: Identity = Identity(protocol=FIRST_PROTOCOL)
-    """What the trials shared, without the text of the code. Format 1 did not record it."""
+    """Digests that early records have. They are kept as they were written, and decide nothing."""
+    made_with: Identity = Identity()
+    """What the trials shared, without the text of the code."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_winner(self) -> Self:
         if self.winner is not None and not (1 <= self.winner <= len(self.trials) and self.best.finals):
             raise ValueError("winner: it must be the number of a trial that has a score")
         return self
@@ -74,30 +80,29 @@ class SearchRecord(Config):
         assert self.winner
         return self.trials[self.winner - 1]
 
+    def study_keys(self) -> dict[str, Any]:
+        """Return the keys in `protocol`."""
+        return yaml_files.parse(self.protocol, self.name)
+
     def has_the_trials_of(self, other: Self) -> bool:
-        ours, theirs = (
-            (one.seeds, one.iterations, one.metric, [trial.values for trial in one.trials])
-            for one in (self, other)
-        )
-        return ours == theirs
+        if (self.seeds, self.iterations, self.metric) != (other.seeds, other.iterations, other.metric):
+            return False
+        return [trial.values for trial in self.trials] == [trial.values for trial in other.trials]
 
 
 def write_records(path: Path, records: Iterable[SearchRecord]) -> None:
-    """Each on one line, so that git shows what was added."""
+    """Write each record on one line, so that git shows what was added."""
     lines = [one.model_dump_json(exclude_defaults=True) for one in sorted(records, key=lambda one: one.name)]
-    text = f'{{"format": {FORMAT}, "searches": [\n' + ",\n".join(lines) + "\n]}\n"
+    text = f'{{"format": {TUNING_FORMAT}, "searches": [\n' + ",\n".join(lines) + "\n]}\n"
     if not path.exists() or path.read_bytes() != text.encode():
         write_text(path, text)
 
 
 def read_records(path: Path) -> list[SearchRecord]:
-    """None, if the file is absent."""
+    """Return the records in a file, or none if there is no such file."""
     if not path.exists():
         return []
-    document = parse_mapping(path.read_bytes(), json.loads, str(path), _CURE)
-    check_format(path, document.get("format"), FORMAT, _CURE)
-    if not isinstance(searches := document.get("searches"), list):
-        raise UserError(f"{path}: searches should be a list. {_CURE}")
+    searches = read_searches(path, _CURE)
     try:
         return [validate(SearchRecord, one, f"{path}, search {n}") for n, one in enumerate(searches, 1)]
     except UserError as error:
@@ -105,12 +110,32 @@ def read_records(path: Path) -> list[SearchRecord]:
 
 
 def read_record(path: Path) -> SearchRecord | None:
-    return next(iter(read_records(path)), None)
+    """Return the one record in a search.json or winner.json, if the file exists."""
+    records = read_records(path)
+    return records[0] if records else None
 
 
 def gather(study: Path) -> list[SearchRecord]:
-    """A study's records, with `tuning.json` brought up to date where the searches' own folders are there."""
-    if folders := [path.parent for path in study.glob(f"trials/*/*/{SEARCH}")]:
-        records = (read_record(folder / WINNER) or read_record(folder / SEARCH) for folder in folders)
-        write_records(study / FILE, filter(None, records))
+    """Return a study's records. If it has its searches' folders, first bring `tuning.json` up to date."""
+    records = []
+    for path in study.glob(f"trials/*/*/{SEARCH}"):
+        records += read_records(path.with_name(WINNER)) or read_records(path)
+    if records:
+        write_records(study / FILE, records)
     return read_records(study / FILE)
+
+
+def unequal_starts(searches: list[SearchRecord]) -> Iterator[str]:
+    """Yield a note on each group of a setting's arms whose start weights scored otherwise than the most."""
+    titles_by_start = defaultdict(list)
+    for search in searches:
+        if search.winner:
+            titles_by_start[tuple(curve[0] for curve in search.best.curves if curve)].append(search.title)
+    starts = sorted(titles_by_start, key=lambda start: -len(titles_by_start[start]))
+    texts = [" and ".join(f"{score:.3f}" for score in start) for start in starts]
+    for start, text in zip(starts[1:], texts[1:], strict=True):
+        yield (
+            f"{', '.join(dict.fromkeys(titles_by_start[start]))}: the start weights scored {text}, against "
+            f"{texts[0]} for the rest, on the same problems and random numbers. Another processor can cause "
+            "a small gap. A large one means that the task has changed."
+        )

@@ -1,76 +1,71 @@
 """The rule that chooses a search's winner. It reads the trials' validation curves, and no other result."""
 
+import json
+import logging
 import math
+import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 
 from freshper.config import yaml_files
 from freshper.config.resolve import revise
-from freshper.config.searches import runs_folder, trial_folder
 from freshper.config.spec import RunSpec
-from freshper.errors import UserError
-from freshper.runs.continuing import Review
-from freshper.runs.cures import Cures
-from freshper.runs.folder import RunFolder
-from freshper.runs.identity import Identity, Member, check_together
-from freshper.schema import validate
-from freshper.tuning.divergence import has_diverged
-from freshper.tuning.records import SEARCH, WINNER, SearchRecord, TrialRecord, read_record, write_records
+from freshper.errors import Diverged, UserError
+from freshper.io import write_text
+from freshper.process import is_first_rank
+from freshper.runs.folder import RESULT_FORMAT, RerunCommands, RunFolder
+from freshper.runs.identity import ComparedRun, Identity, check_together
+from freshper.runs.migrations import read_spec, validate_spec
+from freshper.runs.review import Review
+from freshper.tuning.records import (
+    CANDIDATES,
+    SEARCH,
+    WINNER,
+    SearchRecord,
+    TrialRecord,
+    read_record,
+    write_records,
+)
+from freshper.tuning.searches import runs_folder, trial_folder
 
-CANDIDATES = "candidates.yaml"
-"""The reported seeds, and the spec that each trial's values would give their runs."""
+log = logging.getLogger(__name__)
 
 
 def select(folder: Path) -> SearchRecord:
-    """Write the specs of the winner's runs, and then `winner.json`."""
-    if not (record := read_record(folder / SEARCH)):
+    """Choose the winner of the search in this folder. Write the specs of its runs, and then winner.json."""
+    record = read_record(folder / SEARCH)
+    if not record:
         raise UserError(f"{folder} has no {SEARCH}. Start a tuned study with snakemake.")
-    runs = [
-        [RunFolder(trial_folder(folder, record.method, number, seed)) for seed in record.seeds]
-        for number in range(1, len(record.trials) + 1)
-    ]
-    trials = [
-        TrialRecord(values=trial.values, curves=[_curve(run, record.metric) for run in own])
-        for trial, own in zip(record.trials, runs, strict=True)
-    ]
+    trials, tried = [], []
+    for number, trial in enumerate(record.trials, 1):
+        runs = [RunFolder(trial_folder(folder, record.method, number, seed)) for seed in record.seeds]
+        trials.append(TrialRecord(values=trial.values, curves=[_curve(run, record.metric) for run in runs]))
+        tried += runs
     if not any(trial.finals for trial in trials):
         raise UserError(f"{folder}: every trial diverged. Give tune.space lower values of learning_rate.")
-    winner = best_of(trials)
+    best = max(trials, key=_merit)  # of equals, the earlier
+    winner = trials.index(best) + 1
+
+    commands = RerunCommands.of_study(folder.parents[2])
+    made_with = _shared_identity(tried, commands)
     candidates = yaml_files.read_mapping(folder / CANDIDATES)
-    spec = validate(RunSpec, candidates["specs"][winner - 1], folder / CANDIDATES)
-    cures, tried = Cures.of_study(folder.parents[2]), [run for own in runs for run in own]
-    identities = [run.identity() for run in tried]
-    check_together(
-        (
-            Member(str(run.path), record.env, run.path, one)
-            for run, one in zip(tried, identities, strict=True)
-        ),
-        cures.text,
-    )
-    made_with = Identity(
-        protocol=identities[0].protocol,
-        fingerprints=identities[0].fingerprints,
-        code={path: code for one in identities for path, code in one.code.items()},
-        accepted=[*{change.reason: change for one in identities for change in one.accepted}.values()],
-    ).without_text()
-    chosen = {
-        runs_folder(folder) / f"seed{n}": spec.model_copy(update={"seed": n}) for n in candidates["seeds"]
-    }
-    review = Review(
-        {run: made_with.model_copy(update={"keys": own.model_dump()}) for run, own in chosen.items()}
-    )
+    spec = validate_spec(candidates["specs"][winner - 1], folder / CANDIDATES)
+    chosen = {runs_folder(folder) / f"seed{seed}": spec.with_seed(seed) for seed in candidates["seeds"]}
+    review = Review({run: made_with.with_keys(own.model_dump()) for run, own in chosen.items()})
     if review.stale:
-        raise UserError(f"trial {winner} now wins, but {review.refusal(cures)}")
+        raise UserError(f"trial {winner} now wins, but {review.refusal(commands)}")
     for run, own in chosen.items():
         RunFolder(run).freeze(own)
-    starts = [start for run in tried for start in run.provenance()["starts"]]
+
+    commits = {start["commit"] for run in tried for start in run.provenance()["starts"]}
     record = record.model_copy(
         update={
             "trials": trials,
             "winner": winner,
-            "edges": dict(_edges(spec, trials, winner)),
-            "commits": sorted({start["commit"] for start in starts if start["commit"]}),
+            "edges": _edges(spec, best, trials),
+            "commits": sorted(commits - {None}),
             "made_with": made_with,
         }
     )
@@ -78,49 +73,78 @@ def select(folder: Path) -> SearchRecord:
     return record
 
 
-def best_of(trials: list[TrialRecord]) -> int:
-    """By the final value, then by the mean of the whole curve, and then the earlier trial."""
-
-    def merit(number: int) -> tuple[float, float]:
-        trial = trials[number - 1]
-        if trial.score is None:
-            return -math.inf, -math.inf
-        return round(trial.score, 9), fmean(fmean(curve) for curve in trial.curves if curve)
-
-    return max(range(1, len(trials) + 1), key=merit)
+def _merit(trial: TrialRecord) -> tuple[float, float]:
+    """Rank trials by their final value, and then by the mean of the whole curve."""
+    if trial.score is None:
+        return -math.inf, -math.inf
+    return round(trial.score, 9), fmean(fmean(curve) for curve in trial.curves if curve)
 
 
 def _curve(run: RunFolder, metric: str) -> list[float] | None:
-    spec = RunSpec.read(run.spec_file)
+    spec = read_spec(run.spec_file)
     if spec.eval_split != "validation":
         raise UserError(f"{run.path} was evaluated on the test split, so it is no trial. Delete the folder.")
     if has_diverged(run):
         return None
-    rows = run.whole_metrics(spec.iterations)
-    return [float(f"{row[f'eval_{metric}']:.6g}") for row in rows if f"eval_{metric}" in row]
+    key = f"eval_{metric}"
+    return [float(f"{row[key]:.6g}") for row in run.whole_metrics(spec.iterations) if key in row]
 
 
-def _edges(spec: RunSpec, trials: list[TrialRecord], winner: int) -> Iterator[tuple[str, str]]:
-    """A value is no edge if nothing lies beyond it, as with group_size=1."""
-    values = spec.model_dump()
-    for key in trials[winner - 1].values:
-        if type(value := values[key]) not in (int, float) or math.isinf(value):
+def _shared_identity(trials: list[RunFolder], commands: RerunCommands) -> Identity:
+    """Return what a search's trials were made with, after checking that they may be compared."""
+    runs = [ComparedRun(str(run.path), None, run.path, run.identity()) for run in trials]
+    check_together(runs, commands.text)
+    code = {path: one for run in runs for path, one in run.identity.code.items()}
+    accepted = {one.reason: one for run in runs for one in run.identity.accepted}
+    return runs[0].identity.model_copy(update={"code": code, "accepted": [*accepted.values()]}).without_text()
+
+
+def _edges(spec: RunSpec, best: TrialRecord, trials: list[TrialRecord]) -> dict[str, str]:
+    """Return the keys in which the winner has the lowest or highest number tried, with room beyond it."""
+    edges, values = {}, spec.model_dump()
+    for key in best.values:
+        value = values[key]
+        if type(value) not in (int, float) or math.isinf(value):
             continue
-        tried = {float(text) for trial in trials if (text := trial.values.get(key, "null")) != "null"}
-        for edge, end, way in (("lowest", min(tried), -1), ("highest", max(tried), 1)):
-            step = way if isinstance(value, int) else way * 1e-9
-            beyond = (value + step, type(value)(value * 2.0**way))
-            if (
-                len(tried) > 1
-                and value == end
-                and any(_takes(spec, key, one) for one in beyond if one != value)
-            ):
-                yield key, edge
+        texts = {trial.values.get(key, "null") for trial in trials}
+        tried = {float(text) for text in texts - {"null"}}
+        if len(tried) < 2:
+            continue
+        if value == min(tried) and _can_go_on(spec, key, value, direction=-1):
+            edges[key] = "lowest"
+        if value == max(tried) and _can_go_on(spec, key, value, direction=1):
+            edges[key] = "highest"
+    return edges
 
 
-def _takes(spec: RunSpec, key: str, value: float) -> bool:
+def _can_go_on(spec: RunSpec, key: str, value: float, direction: int) -> bool:
+    """Return whether the key takes the next value in this direction, or else half or twice this one."""
+    step = 1 if isinstance(value, int) else 1e-9
+    for beyond in {value + direction * step, type(value)(value * 2.0**direction)} - {value}:
+        try:
+            revise(spec, {key: beyond})
+        except UserError:
+            continue
+        return True
+    return False
+
+
+@contextmanager
+def losing_if_it_diverges(folder: RunFolder) -> Iterator[None]:
+    """Give a trial that diverges a result, with which it loses. Any other run still fails."""
     try:
-        revise(spec, {key: value})
-    except UserError:
-        return False
-    return True
+        yield
+    except Diverged as error:
+        is_a_trial = (folder.path.resolve().parent / SEARCH).exists()
+        if not is_a_trial:
+            raise
+        if is_first_rank():
+            log.warning("This trial diverged, and loses: %s", error)
+            shutil.rmtree(folder.checkpoints, ignore_errors=True)
+            folder.error_file.unlink(missing_ok=True)
+            result = {"format": RESULT_FORMAT, "diverged": str(error)}
+            write_text(folder.result_file, json.dumps(result) + "\n")
+
+
+def has_diverged(folder: RunFolder) -> bool:
+    return folder.is_finished() and "diverged" in json.loads(folder.result_file.read_bytes())

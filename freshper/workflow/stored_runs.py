@@ -1,4 +1,4 @@
-"""Sets all that a study's folder holds against what the study would make now.
+"""Reviews all that a study's folder holds against what the study would make now.
 
 Runs outside the plan count too, since the report covers the whole folder.
 """
@@ -8,20 +8,20 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from freshper.config.searches import TRIALS, runs_folder
 from freshper.config.spec import RunSpec
 from freshper.config.study import Study
-from freshper.config.tune import MORE_TRIALS
 from freshper.errors import UserError
-from freshper.runs import inputs
-from freshper.runs.continuing import Review, set_aside
-from freshper.runs.folder import RunFolder
+from freshper.runs.data_fingerprints import current_fingerprints, may_have_changed, setting_of
+from freshper.runs.folder import RunFolder, set_aside
 from freshper.runs.identity import Conflict, Identity
-from freshper.runs.provenance import own_code, present
+from freshper.runs.migrations import read_spec
+from freshper.runs.provenance import current_identity, own_code
+from freshper.runs.review import Review
 from freshper.runs.start_weights import RECORD, setup_folder
 from freshper.tuning.planning import Tuning
-from freshper.tuning.records import FILE, SEARCH, WINNER, read_record
-from freshper.tuning.selection import CANDIDATES
+from freshper.tuning.records import CANDIDATES, FILE, SEARCH, WINNER, read_record
+from freshper.tuning.searches import TRIALS, runs_folder
+from freshper.tuning.tune import MORE_TRIALS
 
 _REPORT = ("report.html", "tables", "runs.csv", "curves.csv", "staleness.csv", "samples.jsonl", FILE)
 
@@ -30,7 +30,7 @@ class StoredRuns:
     def __init__(
         self, study: Study, tuning: Tuning, planned: Mapping[Path, RunSpec], unchosen: Collection[Path]
     ) -> None:
-        self._study, self._tuning, self._planned = study, tuning, planned
+        self._study, self._tuning = study, tuning
         results = study.results
         if (results / TRIALS).exists() and not study.grid.tune:
             raise UserError(
@@ -39,99 +39,118 @@ class StoredRuns:
             )
         self.wanted: dict[Path, RunSpec] = {}
         """The spec that the study gives each stored run, if it gives it one."""
-        others, misfits = {}, {}
-        for file in sorted(
-            [*results.glob("runs/*/*/*/spec.yaml"), *results.glob(f"{TRIALS}/*/*/*/spec.yaml")]
-        ):
+        unwanted, faults = {}, {}
+        files = [*results.glob("runs/*/*/*/spec.yaml"), *results.glob(f"{TRIALS}/*/*/*/spec.yaml")]
+        for file in sorted(files):
             folder = file.parent
+            if folder in planned:
+                self.wanted[folder] = planned[folder]
+                continue
             try:
-                stored = None if folder in planned else RunSpec.read(file)
-                if spec := self._outside_the_plan(folder, stored) if stored else planned[folder]:
-                    self.wanted[folder] = spec
-                elif stored:
-                    others[folder] = stored
+                stored = read_spec(file)
+                spec = self._unplanned_spec(folder, stored)
             except UserError as error:
-                misfits[folder] = [Conflict(str(error))]
+                faults[folder] = [Conflict(str(error))]
+                continue
+            if spec:
+                self.wanted[folder] = spec
+            else:
+                unwanted[folder] = stored
 
-        left = [folder for folder in (*planned, *unchosen) if not RunFolder(folder).is_finished()]
-        asked = self._identities(settings_left={folder.parents[1].name for folder in left})
-        for folder, spec in others.items():  # their own values and data are not at issue
-            asked[folder] = Identity(code=own_code(spec)) if RunFolder(folder).has_trained() else Identity()
+        unfinished = [folder for folder in (*planned, *unchosen) if not RunFolder(folder).is_finished()]
+        current = self._current_identities({folder.parents[1].name for folder in unfinished})
+        for folder, stored in unwanted.items():  # their own values and data are not at issue
+            current[folder] = Identity(code=own_code(stored) if RunFolder(folder).has_trained() else {})
+
         choices = {}
         for folder, search in tuning.searches.items():
-            if folder not in tuning.reused and (record := read_record(folder / WINNER)):
+            record = None if folder in tuning.reused else read_record(folder / WINNER)
+            if record:
                 choices[folder] = record.made_with
-                tried = [asked[trial] for trial in search.trials() if trial in asked]
-                asked[folder] = (tried[0] if tried else present(search.spec, {})).model_copy(
-                    update={"keys": {}}
-                )
-        self.review = Review(asked, choices)
-        self.review.stale |= misfits
+                trials = [current[trial] for trial in search.trials() if trial in current]
+                now = trials[0] if trials else current_identity(search.spec, {})
+                current[folder] = now.with_keys({})
+        self.review = Review(current, choices)
+        self.review.stale |= faults
 
-    def _outside_the_plan(self, folder: Path, stored: RunSpec) -> RunSpec | None:
-        if stored.env not in self._study.grid.envs or folder.parents[2].name == TRIALS:
+    def _unplanned_spec(self, folder: Path, stored: RunSpec) -> RunSpec | None:
+        """Return the spec that the study would give a stored run that this command does not ask for."""
+        if stored.env not in self._study.grid.envs or _is_a_trial(folder):
             return None
         if self._study.grid.tune:
-            return self._tuning.asked_of(folder, stored)
-        spec = self._study.redo(stored)
-        if keys := ", ".join(sorted(stored.swept.keys() - spec.swept.keys())):
+            return self._tuning.current_spec(folder, stored)
+        spec = self._study.current_spec(stored)
+        no_longer_swept = sorted(stored.swept.keys() - spec.swept.keys())
+        if no_longer_swept:
             raise UserError(
-                f"{folder} was swept to the {keys} that the study now gives its unswept runs, so it would be "
-                "there twice. Take that value back, or give the study another name."
+                f"{folder} was swept to the {', '.join(no_longer_swept)} that the study now gives its "
+                "unswept runs, so it would be there twice. Take that value back, or give the study another "
+                "name."
             )
         return spec
 
-    def _identities(self, settings_left: Collection[str]) -> dict[Path, Identity]:
-        """Of the runs that have begun. Data and weights are looked at once for each setting."""
+    def _current_identities(self, unfinished_settings: Collection[str]) -> dict[Path, Identity]:
+        """Return those of the wanted runs that have results, looking at each setting's inputs only once."""
         by_setting = defaultdict(list)
         for folder, spec in self.wanted.items():
             if RunFolder(folder).has_results():
-                by_setting[inputs.setting_of(spec)].append(folder)
-        asked = {}
+                by_setting[setting_of(spec)].append(folder)
+        current = {}
         for folders in by_setting.values():
-            spec, goes_on = self.wanted[folders[0]], folders[0].parents[1].name in settings_left
-            runs = [*map(RunFolder, folders)]
-            is_read = goes_on or inputs.may_have_changed(spec, runs)
-            data = inputs.data_fingerprints(spec, runs) if is_read else {}
-            shared = present(spec, data, with_warm_start=goes_on)
+            first, runs = self.wanted[folders[0]], [RunFolder(folder) for folder in folders]
+            goes_on = folders[0].parents[1].name in unfinished_settings
+            data = current_fingerprints(first, runs) if goes_on or may_have_changed(first, runs) else {}
+            shared = current_identity(first, data, with_warm_start=goes_on)
             for folder in folders:
-                own = self.wanted[folder]
-                asked[folder] = shared.model_copy(update={"keys": own.model_dump(), "code": own_code(own)})
-        return asked
+                spec = self.wanted[folder]
+                current[folder] = shared.model_copy(
+                    update={"keys": spec.model_dump(), "code": own_code(spec)}
+                )
+        return current
 
     def set_aside(self, planned: Collection[Path]) -> None:
-        """The stale runs, all that rests on them, and the report that shows them."""
-        results, searches = self._study.results, set()
+        """Move away the stale runs, all that rests on them, and the report that shows them."""
+        results = self._study.results
+        runs, searches = set(), set()
         for folder in self.review.stale:
-            if TRIALS in (folder.parents[1].name, folder.parents[2].name):
-                searches |= _searches_of(folder if folder in self._tuning.searches else folder.parent)
-        runs = {folder for folder in self.review.stale if folder not in self._tuning.searches}
-        runs |= {run for search in searches for run in runs_folder(search).glob("seed*")}
-        if live := [run for run in runs if RunFolder(run).is_live()]:
-            raise UserError(f"{live[0]} is being trained. Wait for it or stop it; see `freshper status`.")
+            if folder in self._tuning.searches:
+                searches |= _searches_with_the_trials_of(folder)
+            else:
+                runs.add(folder)
+                if _is_a_trial(folder):
+                    searches |= _searches_with_the_trials_of(folder.parent)
+        for search in searches:
+            runs.update(runs_folder(search).glob("seed*"))
+        for run in runs:
+            if RunFolder(run).is_live():
+                raise UserError(f"{run} is being trained. Wait for it or stop it; see `freshper status`.")
+
         # What rests on something goes before it, so that an interruption leaves what is still stale.
         paths = [results / name for name in _REPORT]
-        paths += sorted(run for run in runs if run.parents[2].name != TRIALS)
+        paths += sorted(run for run in runs if not _is_a_trial(run))
         paths += [search / name for search in searches for name in (WINNER, SEARCH, CANDIDATES)]
-        paths += sorted(run for run in runs if run.parents[2].name == TRIALS)
+        paths += sorted(run for run in runs if _is_a_trial(run))
         kept = set_aside(results, paths)
+
         # A setting with nothing left may need other data and weights. Their jobs find out which.
-        emptied = {setup_folder(spec).name for run, spec in self.wanted.items() if run in runs}
-        emptied -= {
-            setup_folder(spec).name for run, spec in self.wanted.items() if RunFolder(run).has_results()
-        }
-        for name in emptied:
-            for file in ("fetched.json", RECORD):
-                (results / "setups" / name / file).unlink(missing_ok=True)
-        print(f"Moved {len(runs)} runs that are out of date to {kept}.", file=sys.stderr)
-        if unplanned := sorted(runs.difference(planned)):
-            print(
-                f"This command does not train {len(unplanned)} of them, such as {unplanned[0]}.",
-                file=sys.stderr,
-            )
+        emptied = {setup_folder(spec) for run, spec in self.wanted.items() if run in runs}
+        emptied -= {setup_folder(spec) for run, spec in self.wanted.items() if RunFolder(run).has_results()}
+        for setup in emptied:
+            for name in ("fetched.json", RECORD):
+                (results / "setups" / setup.name / name).unlink(missing_ok=True)
+
+        message = f"Moved {len(runs)} runs that are out of date to {kept}."
+        unplanned = sorted(runs.difference(planned))
+        if unplanned:
+            message += f"\nThis command does not train {len(unplanned)} of them, such as {unplanned[0]}."
+        print(message, file=sys.stderr)
 
 
-def _searches_of(search: Path) -> set[Path]:
-    """A method's second search shares the trials of its first."""
+def _is_a_trial(run: Path) -> bool:
+    return run.parents[2].name == TRIALS
+
+
+def _searches_with_the_trials_of(search: Path) -> set[Path]:
+    """Return a method's first search and any second one, which shares the first's trials."""
     first = search.with_name(search.name.partition(f"-{MORE_TRIALS}_")[0])
     return {first, *first.parent.glob(f"{first.name}-{MORE_TRIALS}_*")}

@@ -3,6 +3,7 @@
 import pytest
 
 from freshper.config.resolve import resolve
+from freshper.config.study import Study
 from freshper.errors import UserError
 from freshper.methods import FreshPER
 from freshper.objectives import Clip
@@ -25,6 +26,12 @@ class Ignored(FreshPER):
     alpha = 0.1
 
 
+class Slow(FreshPER):
+    class Keys(FreshPER.Keys):
+        tau: float = 7
+        baseline: str = "mean"
+
+
 class Keeping(Clip):
     class Keys(Clip.Keys):
         capacity: int = 77
@@ -36,6 +43,14 @@ def test_a_default_in_a_users_keys_replaces_the_scales_and_gives_way_to_a_typed_
     assert method.capacity == 512
     assert resolve("frozenlake", f"{__name__}:{name}", overrides={"capacity": 99}).capacity == 99
     assert resolve("frozenlake", "freshper").capacity == 5000
+
+
+def test_a_users_tau_and_baseline_are_keys_like_any_other(tmp_path):
+    (path := tmp_path / "mine.yaml").write_text(f"envs: gsm8k\nmethods: {__name__}:Slow\nbaseline: median")
+    [(folder, spec)] = Study.load(path).runs().items()
+    assert (spec.tau, spec.baseline, spec.swept) == (7, "median", {}) and folder.parent.name.endswith("-tau7")
+    with pytest.raises(UserError, match="tau: should be a number above 0"):
+        resolve("gsm8k", f"{__name__}:Slow", overrides={"tau": 0})
 
 
 def test_so_does_one_in_a_users_loss():

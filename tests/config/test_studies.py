@@ -4,10 +4,12 @@ from collections import Counter
 import pytest
 
 from freshper.config import project
-from freshper.config.resolve import parse_assignments, resolve, revise, scales, usual_settings
-from freshper.config.spec import RunSpec
-from freshper.config.study import Study
+from freshper.config.project import scales, usual_settings
+from freshper.config.resolve import parse_assignments, resolve, revise
+from freshper.config.study import Study, read_baseline
 from freshper.errors import UserError
+from freshper.runs.migrations import read_spec
+from freshper.tuning.searches import planned_runs
 
 
 @pytest.fixture
@@ -21,14 +23,16 @@ def study(tmp_path):
 
 
 def arms(specs):
-    return Counter((spec.method, spec.tau) for spec in specs)
+    return Counter((spec.method, spec.part_keys.get("tau")) for spec in specs)
 
 
 @pytest.mark.parametrize("name", project.yaml_files("workflow/studies"))
 def test_every_shipped_study_expands(name):
     if name.startswith("pretrained"):
         pytest.importorskip("reasoning_gym")
-    assert len(Study.load(name).runs()) >= 3
+    assert (
+        len(planned_runs(Study.load(name, {"envs": "frozenlake_vlm"} if name == "leaderboard" else {}))) >= 3
+    )
 
 
 @pytest.mark.parametrize("scale", scales())
@@ -36,7 +40,7 @@ def test_every_shipped_study_expands(name):
 def test_every_spec_survives_its_file(env, scale, tmp_path):
     spec = resolve(env, "freshper", scale, overrides={"tau": "inf"})
     (tmp_path / "spec.yaml").write_text(spec.to_yaml())
-    assert RunSpec.read(tmp_path / "spec.yaml") == spec == revise(spec, {})
+    assert read_spec(tmp_path / "spec.yaml") == spec == revise(spec, {})
 
 
 def test_an_optional_setting_is_run_only_by_name_and_gives_way_to_a_usual_one(tmp_path, monkeypatch):
@@ -113,6 +117,9 @@ def test_a_shared_priority_leaves_the_controls_as_they_are(study):
         ("iterations: 2.5", "iterations: should be a valid integer"),
         ("methods: [freshper, freshper_is]\nimportance_weights: true", "the same method"),
         ("envs: aime\nper_env: {gsm8k: {alpha: 1}}", "gsm8k has keys or extra arms, but is not in envs"),
+        ("baseline: fifo", "baseline: fifo is not in methods"),
+        ("baseline: fiffo", "baseline: unknown method 'fiffo'"),
+        ("sweep: {tau: [0]}", "tau: should be greater than 0"),
         ("seeds: 0", "count of 1 or more"),
         ("methods: []", "at least 1"),
         ("seeds: 1\nseeds: 2", "line 2: 'seeds' is given twice"),
@@ -184,15 +191,35 @@ def test_a_study_extends_another_and_follows_its_changes(tmp_path, monkeypatch):
         Study.load("mine/heir.yaml")
 
 
-def test_a_study_begun_without_stop_strings_goes_on_without_them(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("keys", "with_runs", "baseline"),
+    [
+        ({}, ["on_policy", "per"], "on_policy"),
+        ({"methods": "fifo,per"}, ["per", "fifo"], "fifo"),
+        ({"methods": "fifo"}, ["on_policy", "fifo"], "on_policy"),  # a method is added to the folder
+        ({"baseline": "PER"}, ["on_policy", "per"], "per"),
+    ],
+)
+def test_a_report_finds_the_baseline_that_the_study_recorded(
+    keys, with_runs, baseline, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
-    keys = {"envs": "gsm8k", "methods": "per"}
-    [(folder, begun)] = Study.load("quick", keys | {"stop_strings": []}).runs().items()
-    folder.mkdir(parents=True)
-    (folder / "spec.yaml").write_text(begun.to_yaml().replace("stop_strings: []\n", ""))
-    (folder / "metrics.jsonl").touch()
-    runs = Study.load("quick", keys | {"seeds": 2, "envs": "gsm8k,aime"}).runs().values()
-    assert {(spec.env, *spec.stop_strings) for spec in runs} == {("gsm8k",), ("aime", "</answer>")}
+    study = Study.load("quick", keys | {"envs": "gsm8k"})
+    assert read_baseline(study.results, with_runs) == with_runs[0]  # as in a folder of an earlier release
+    study.record_baseline()
+    assert read_baseline(study.results, with_runs) == baseline
+
+
+def test_another_baseline_changes_no_run_but_removes_the_report(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plain, named = (Study.load("quick", {"envs": "gsm8k"} | keys) for keys in ({}, {"baseline": "per"}))
+    assert plain.runs() == named.runs()
+    plain.results.mkdir(parents=True)
+    (report := plain.results / "report.html").touch()
+    plain.record_baseline()
+    assert report.exists()
+    named.record_baseline()
+    assert not report.exists()
 
 
 BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from freshper.config import yaml_files
-from freshper.config.spec import RunSpec
 from freshper.config.study import Study
 from freshper.errors import UserError
+from freshper.runs.migrations import read_spec
 from freshper.runs.start_weights import setup_folder
 from freshper.workflow.plan import Plan
 
@@ -118,7 +118,7 @@ def test_any_value_gets_a_safe_folder_of_its_own():
     planned = plan(yaml_files.dump({"envs": "gsm8k", "methods": "per", "sweep": {"model": models}}))
     planned.freeze()
     stored = list(Path("results/mine").glob("runs/*/*/*/spec.yaml"))
-    assert sorted(RunSpec.read(path).model for path in stored) == sorted(models)
+    assert sorted(read_spec(path).model for path in stored) == sorted(models)
     assert all(re.fullmatch(r"gsm8k[a-z0-9_.+-]{,100}", path.parts[3]) for path in stored)
 
 

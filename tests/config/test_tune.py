@@ -6,9 +6,10 @@ import pytest
 from scipy.stats import qmc
 from tuned_study import SPACE, write_study
 
-from freshper.config.design import Column
 from freshper.config.study import Study
 from freshper.errors import UserError
+from freshper.tuning.design import Column
+from freshper.tuning.searches import planned_runs, searches_of
 
 WIDE = {"learning_rate": [1e-4, 2e-4, 4e-4, 8e-4, 16e-4, 32e-4], "advantage_clip": [0.2, 2, 20]}
 WIDE |= {"group_size": [1, 2, 4, 8], "alpha": [0.3, 0.6, 1], "tau": [10, 100, "inf"]}
@@ -28,7 +29,7 @@ def design(levels, trials):
 
 def searches(tune=(), typed=(), **keys):
     write_study(tune=tune, **keys)
-    return {search.folder.name: search for search in Study.load("mine.yaml", dict(typed)).searches}
+    return {search.folder.name: search for search in searches_of(Study.load("mine.yaml", dict(typed)))}
 
 
 def tried(search, key):
@@ -96,7 +97,7 @@ def test_the_order_and_spelling_of_numbers_change_no_trial():
 def test_an_heir_changes_the_budget_or_one_range_and_keeps_the_rest(tmp_path):
     write_study()
     (tmp_path / "heir.yaml").write_text("extends: mine.yaml\ntune: {trials: 3, space: {group_size: [4]}}")
-    [search] = Study.load("heir.yaml").searches
+    [search] = searches_of(Study.load("heir.yaml"))
     assert tried(search, "group_size") == [4] * 3 and set(tried(search, "advantage_clip")) == {0.2, 20}
 
 
@@ -131,6 +132,8 @@ def test_a_bad_tune_block_is_refused_with_its_place(tune, keys, message):
 
 def test_the_leaderboard_gives_all_arms_one_budget_and_one_pool():
     study = Study.load("leaderboard", {"envs": "gsm8k"})
-    assert Counter(len(search.candidates) for search in study.searches) == {6: 16, 24: 2}
-    shared = {(spec.problem_pool, spec.equal_episodes, spec.iterations) for spec in study.runs().values()}
+    found = searches_of(study)
+    assert Counter(len(search.candidates) for search in found) == {6: 16, 24: 2}
+    specs = planned_runs(study, found).values()
+    shared = {(spec.problem_pool, spec.equal_episodes, spec.iterations) for spec in specs}
     assert shared == {(256, True, 200)}

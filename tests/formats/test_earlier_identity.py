@@ -20,8 +20,8 @@ from freshper.config.resolve import resolve
 from freshper.report import collect
 from freshper.results.collection import check_runs
 from freshper.results.merging import _read_merged
-from freshper.runs.identity import FIRST_PROTOCOL
-from freshper.runs.protocol import protocol_of
+from freshper.runs.migrations import FIRST_PROTOCOL
+from freshper.runs.provenance import protocol_of
 from freshper.tuning.records import read_records, write_records
 
 FIXTURES = Path(__file__).parent
@@ -108,4 +108,4 @@ def test_the_runs_of_each_published_study_may_stand_together():
 def test_the_records_of_searches_open_whole(path, tmp_path):
     write_records(tmp_path / "again.json", read_records(path))
     before, after = (json.loads(file.read_text())["searches"] for file in (path, tmp_path / "again.json"))
-    assert before == after
+    assert after == [{"made_with": {"protocol": FIRST_PROTOCOL}} | search for search in before]

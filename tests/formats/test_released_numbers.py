@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import metrics, train
 
-from freshper.config.spec import RunSpec
+from freshper.runs.migrations import read_spec
 
 FIXTURES = Path(__file__).parent
 with tarfile.open(FIXTURES / "v2/every_method.tar.xz") as archive:
@@ -38,11 +38,11 @@ def assert_as_released(folder, name):
 @pytest.mark.parametrize("name", RUNS)
 def test_a_released_spec_gives_its_released_metrics(name):
     Path("stored.yaml").write_text(RUNS[name]["spec"])
-    assert_as_released(train(Path("run"), RunSpec.read(Path("stored.yaml"))), name)
+    assert_as_released(train(Path("run"), read_spec(Path("stored.yaml"))), name)
 
 
 @pytest.mark.parametrize("name", STOPPED)
 def test_a_half_done_released_run_ends_as_it_would_have(name):
     folder = Path("stopped", name)
-    assert_as_released(train(folder, RunSpec.read(folder / "spec.yaml")), name)
+    assert_as_released(train(folder, read_spec(folder / "spec.yaml")), name)
     assert json.loads((folder / "provenance.json").read_text())["starts"][-1]["iteration"] == 3

@@ -9,14 +9,13 @@ import pytest
 from safetensors.torch import load_file
 from support import metrics, train
 
-from freshper.config.spec import RunSpec
 from freshper.errors import UserError
 from freshper.policy.source import ModelSource
 from freshper.policy.vision import from_png
 from freshper.ranks import Ranks
 from freshper.report import collect, draw
-from freshper.results.run_files import read_spec
 from freshper.runs.folder import RunFolder
+from freshper.runs.migrations import read_spec, read_spec_values
 from freshper.training import checkpoints
 from freshper.training.loop import TrainingLoop
 
@@ -32,7 +31,7 @@ def stopped(request, tmp_path, monkeypatch):
 
 
 def test_a_checkpoint_opens_whole(stopped):
-    trainer = TrainingLoop(RunSpec.read(stopped / "spec.yaml"), ModelSource("model"), Ranks())
+    trainer = TrainingLoop(read_spec(stopped / "spec.yaml"), ModelSource("model"), Ranks())
     rows = checkpoints.resume(trainer, RunFolder(stopped))
     assert rows == [json.loads(line) for line in (stopped / "metrics.jsonl").read_text().splitlines()]
     assert (trainer.counts.iteration, trainer.counts.updates) == (2, 6)
@@ -49,7 +48,7 @@ def test_a_checkpoint_opens_whole(stopped):
 
 def test_a_stopped_run_finishes_and_joins_its_study(stopped):
     before = metrics(stopped)
-    *kept, last = metrics(train(stopped, RunSpec.read(stopped / "spec.yaml")))
+    *kept, last = metrics(train(stopped, read_spec(stopped / "spec.yaml")))
     assert kept == before and last["iteration"] == 3
     assert last.get("episodes_trained") == (18 if "episodes_trained" in before[0] else None)
     collect(Path("study"))
@@ -66,9 +65,16 @@ def test_a_spec_from_a_later_release_is_refused(stopped):
     spec = stopped / "spec.yaml"
     spec.write_text(re.sub(r"format: \d", "format: 99", spec.read_text()))
     with pytest.raises(UserError, match="Upgrade freshper"):
-        RunSpec.read(spec)
+        read_spec(spec)
 
 
 def test_reports_read_a_spec_as_the_trainer_does(stopped):
-    ours, theirs = read_spec(stopped / "spec.yaml"), RunSpec.read(stopped / "spec.yaml").model_dump()
-    assert {key: ours[key] for key in theirs.keys() - {"format", "look", "loss"}}.items() <= theirs.items()
+    for path in Path("study").rglob("spec.yaml"):
+        assert read_spec_values(path) == read_spec(path).model_dump()
+
+
+def test_a_report_reads_the_spec_of_a_method_that_is_not_installed(stopped):
+    spec = stopped / "spec.yaml"
+    spec.write_text(re.sub(r"(?m)^method: .*", "method: absent:Mine\nboost: 2", spec.read_text()))
+    values = read_spec_values(spec)
+    assert (values["method"], values["boost"], values["lag"]) == ("absent:Mine", 2, 0)

@@ -246,7 +246,7 @@ def test_an_edit_between_two_settings_stops_the_plan_the_job_and_the_report():
 def test_an_edit_between_the_trials_and_the_final_runs_takes_the_choice_back():
     write_study(methods=MINE, model="model")
     plan = started()
-    [search], (one, two) = plan.study.searches, trials_of(plan)
+    [search], (one, two) = plan.tuning.searches.values(), trials_of(plan)
     pretend(one, 0, 0)
     change("my_method.py")
     pretend(two, 0, 1)
@@ -306,7 +306,9 @@ def test_planning_reads_data_again_only_once_a_file_has_changed_and_never_import
     study(envs="geoqa", data="seen.csv", group_size=1)
     [(run, spec)] = started().runs.items()
     pretend(run, 0, 0)
-    provenance.record(RunFolder(run), spec, provenance.present(spec, entry.prepare_data(spec)), 0, 1, [])
+    provenance.record(
+        RunFolder(run), spec, provenance.current_identity(spec, entry.prepare_data(spec)), 0, 1, []
+    )
     script = "import sys, freshper.workflow.plan as p; p.Plan({'study': 'mine.yaml'}).stored_runs()\n"
     subprocess.run([sys.executable, "-c", f"{script}assert 'torch' not in sys.modules"], check=True)
     with monkeypatch.context() as patch:

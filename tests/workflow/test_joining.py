@@ -114,7 +114,7 @@ def test_an_unfair_entry_is_refused_before_it_trains(clone):
 
 @pytest.mark.slow
 def test_another_start_is_flagged_and_an_edit_is_refused_until_it_is_retrained(clone, monkeypatch):
-    def train_here(file, study, cores):
+    def train_here(file, cores):
         finish(started(file))
 
     monkeypatch.setattr(joining, "_train", train_here)

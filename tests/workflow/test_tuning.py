@@ -9,12 +9,13 @@ from tuned_study import SPACE, pretend, started, train_all, trials_of, write_stu
 
 from freshper.cli.init import lay_out
 from freshper.cli.status import status_of
-from freshper.config.spec import RunSpec
 from freshper.envs import Env
 from freshper.errors import UserError
 from freshper.report.tuning import tuning_report
 from freshper.report.tuning.figure import _Sheet
 from freshper.runs.folder import RunFolder
+from freshper.runs.identity import spec_conflicts
+from freshper.runs.migrations import read_spec
 from freshper.tuning.records import gather
 from freshper.tuning.selection import select
 from freshper.workflow.plan import FrozenPlan, Plan
@@ -26,6 +27,10 @@ RUN = Path("results/mine/runs/frozenlake/on_policy/seed0")
 @pytest.fixture(autouse=True)
 def _in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+def changes(old, new):
+    return [conflict.text for conflict in spec_conflicts(old, new)]
 
 
 def chosen(*curves, **keys):
@@ -67,7 +72,7 @@ def test_a_trial_that_saw_the_test_split_is_refused():
 def test_a_trial_that_diverges_loses_but_a_reported_run_fails(text_model):
     write_study(model=str(text_model), tune={"space": SPACE | {"learning_rate": [1e-3, 1e30]}}, iterations=4)
     train_all(trials := trials_of(started()))
-    rates = [RunSpec.read(folder / "spec.yaml").learning_rate for folder in trials]
+    rates = [read_spec(folder / "spec.yaml").learning_rate for folder in trials]
     assert [status_of(RunFolder(folder)).state == "diverged" for folder in trials] == [r > 1 for r in rates]
     assert select(SEARCH).best.values["learning_rate"] == "0.001" and not started().unchosen
     assert "2 (1 diverged)" in tuning_report(SEARCH.parents[2], Path()).tables["tuning"].sections[0].rows[0]
@@ -90,10 +95,10 @@ def test_a_trial_that_diverges_loses_but_a_reported_run_fails(text_model):
 )
 def test_the_rule_selects_and_the_winner_gets_the_reported_seeds(curves, winner):
     assert chosen(*curves, tune={"seeds": [8, 9]}, seeds=2).winner == winner
-    trial = RunSpec.read(SEARCH / f"trial0{winner}-seed8/spec.yaml")
+    trial = read_spec(SEARCH / f"trial0{winner}-seed8/spec.yaml")
     for seed in (0, 1):
-        spec = RunSpec.read(RUN.with_name(f"seed{seed}") / "spec.yaml")
-        assert spec.changes_from(trial) == [f"seed: 8 -> {seed}", "eval_split: validation -> test"]
+        spec = read_spec(RUN.with_name(f"seed{seed}") / "spec.yaml")
+        assert changes(trial, spec) == [f"seed: 8 -> {seed}", "eval_split: validation -> test"]
 
 
 def test_an_edge_is_flagged_and_drawn_unless_nothing_lies_beyond_it():
@@ -117,8 +122,8 @@ def test_a_run_has_no_spec_until_it_is_chosen_and_a_later_seed_needs_no_new_choi
     chosen((0, 0), (0, 1))
     assert FrozenPlan().needs(str(RUN)) == plan.needs(str(RUN))  # as a queued job sees it
     started(seeds=2)
-    first, second = (RunSpec.read(RUN.with_name(f"seed{seed}") / "spec.yaml") for seed in (0, 1))
-    assert second.changes_from(first) == ["seed: 0 -> 1"]
+    first, second = (read_spec(RUN.with_name(f"seed{seed}") / "spec.yaml") for seed in (0, 1))
+    assert changes(first, second) == ["seed: 0 -> 1"]
 
 
 def test_a_choice_is_made_again_only_while_no_run_rests_on_it():
@@ -160,7 +165,7 @@ def test_a_published_choice_is_reused_only_on_request_and_spares_only_its_own_tr
         plan = started(reuse_tuning=True, methods="on_policy,per")
         assert {folder.parent.name for folder in plan.runs if "trials" in folder.parts} == {"per"}
         assert not any("winner" in file for file in plan.needs(str(RUN)))
-    spec = RunSpec.read(RUN / "spec.yaml").model_dump()
+    spec = read_spec(RUN / "spec.yaml").model_dump()
     assert all(spec[key] == float(value) for key, value in record.trials[1].values.items())
     assert record in gather(Path("results/mine"))
 

@@ -11,52 +11,58 @@ _FEWEST_ROWS, _MOST_ORDERS = 6, 720
 
 
 class Column:
-    """For each trial, the place of its value in one key's list.
+    """For each trial, the index of its value in one key's list of `levels` values.
 
     Every value comes once before any comes again, as in a Latin hypercube. Each such round has the order that
     fills the space most evenly beside the earlier columns, by Hickernell's centred discrepancy. Neither later
     rounds nor later columns change it.
     """
 
-    def __init__(self, levels: int, beside: tuple["Column", ...]) -> None:
-        self._levels, self._beside, self._places = levels, beside, list[int]()
+    def __init__(self, levels: int, earlier: tuple["Column", ...]) -> None:
+        self._levels, self._earlier = levels, earlier
+        self._indices: list[int] = []
 
     def __getitem__(self, trial: int) -> int:
-        while trial >= len(self._places):
-            self._places += self._next_rounds()
-        return self._places[trial]
+        while trial >= len(self._indices):
+            self._indices += self._next_rounds()
+        return self._indices[trial]
 
     def _next_rounds(self) -> list[int]:
-        done, orders = len(self._places), _orders(self._levels)
+        orders = _orders(self._levels)
+        done = len(self._indices)
         total = done + orders.shape[1]
-        own = self._centred(np.hstack([np.tile(self._places, (len(orders), 1)), orders]))
-        others = [one._centred(np.array([[one[row] for row in range(total)]])) for one in self._beside]
+        # Each column as coordinates of shape (order, trial). Only this one differs between the orders.
+        columns = [one._centred(np.array([[one[row] for row in range(total)]])) for one in self._earlier]
+        columns.append(self._centred(np.hstack([np.tile(self._indices, (len(orders), 1)), orders])))
+
+        # The discrepancy's two sums, over single trials and over pairs, have a factor for each column.
         singles, pairs = np.ones(1), np.ones(1)
-        for offsets in (*others, own):
-            new, every = offsets[:, done:, None], offsets[:, None, :]
+        for coordinates in columns:
+            new, every = coordinates[:, done:, None], coordinates[:, None, :]
             singles = singles * (1 + abs(new) / 2 - new**2 / 2)
             pairs = pairs * (1 + abs(new) / 2 + abs(every) / 2 - abs(new - every) / 2)
-        # A budget may end at any of these rows, so each length counts, and the longer ones more.
+
+        # A budget may end at any of the new rows, so each length counts, and the longer ones more.
         row, other = np.ogrid[done:total, :total]
         lengths = np.arange(done + 1, total + 1)
         weights = (lengths > row) * (lengths / total) ** 3
-        times = weights.sum(1, keepdims=True) * (2 * (other < row) + (other == row))
-        discrepancies = (pairs * times).sum((1, 2)) - 2 * singles[..., 0] @ (weights @ lengths)
+        pair_weights = weights.sum(1, keepdims=True) * (2 * (other < row) + (other == row))
+        discrepancies = (pairs * pair_weights).sum((1, 2)) - 2 * singles[..., 0] @ (weights @ lengths)
         is_least = discrepancies <= discrepancies.min() + 1e-6  # ties must not hang on a processor's rounding
-        return list(map(int, orders[is_least.argmax()]))
+        return orders[is_least.argmax()].tolist()
 
-    def _centred(self, places: np.ndarray) -> np.ndarray:
-        return (places + 0.5) / self._levels - 0.5
+    def _centred(self, indices: np.ndarray) -> np.ndarray:
+        return (indices + 0.5) / self._levels - 0.5
 
 
 @cache
-def column(levels: int, beside: tuple[Column, ...] = ()) -> Column:
-    return Column(levels, beside)
+def column(levels: int, earlier: tuple[Column, ...] = ()) -> Column:
+    return Column(levels, earlier)
 
 
 @cache
 def _orders(levels: int) -> np.ndarray:
-    """The ways to go on. Short rounds are chosen a few at a time, since one alone leaves little choice."""
+    """Return the ways for a column to go on. Short rounds come a few at a time, to leave more choice."""
     rounds = math.ceil(_FEWEST_ROWS / levels)
     if math.factorial(levels) ** rounds <= _MOST_ORDERS:
         return np.array([*product(permutations(range(levels)), repeat=rounds)]).reshape(-1, rounds * levels)
