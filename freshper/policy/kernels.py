@@ -146,6 +146,9 @@ def _replace_float32_product(product: Callable[[Tensor, Tensor], Tensor], min_wi
 
 
 def _onednn_product(left: Tensor, right: Tensor) -> Tensor:
+    if 2 <= len(left) <= 4:
+        # For the few rows of a decoding step, MKL is faster than oneDNN if the weights are its left operand.
+        return (right.T @ left.T).T.contiguous()
     if not right.T.is_contiguous():
         right = right.contiguous()  # with any other strides, oneDNN takes a slow reference kernel
     return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")

@@ -136,12 +136,12 @@ class KVCache:
         """Make room for episodes of this length. That may change their slots."""
         if length <= self.max_length:
             return
-        # Free slots are given up, so that a few long episodes need little, unless that would cost new graphs.
         if self.policy.kernels.cuda_graphs:
-            slots = len(self.episodes)
+            # Every slot is kept, since needing one again would cost new graphs. Rounding adds spare length.
+            self._reallocate(len(self.episodes), self.round_up(length + max(64, length // 4)))
         else:
-            slots = int(np.count_nonzero(self.episodes != _FREE))
-        self._reallocate(slots, self.round_up(length + max(64, length // 4)))
+            # Free slots are given up, so that a few long episodes need little memory.
+            self._reallocate(int(np.count_nonzero(self.episodes != _FREE)), length + max(64, length // 2))
 
     def _assign_slots(self, episodes: Sequence[int]) -> None:
         known = set(self.episodes.tolist())

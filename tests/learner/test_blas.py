@@ -43,7 +43,9 @@ def test_numpys_products_and_their_gradients_are_those_of_float64(products):
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
-@pytest.mark.parametrize(("processor", "rows", "calls"), [("AMD", 300, 3), ("AMD", 1, 2), ("Intel", 300, 0)])
+@pytest.mark.parametrize(
+    ("processor", "rows", "calls"), [("AMD", 300, 3), ("AMD", 3, 2), ("AMD", 1, 2), ("Intel", 300, 0)]
+)
 def test_onednn_makes_the_large_products_on_amds_processors(products, monkeypatch, processor, rows, calls):
     real = kernels._onednn_product
     monkeypatch.setattr(kernels, "cpu_name", lambda: processor)
