@@ -102,7 +102,9 @@ class Kind:
 
     def load(self, name: str) -> Any:
         """Return the class that a built-in name or an import path leads to."""
-        found: Any = self.local.get(name) or imported(self.built_in.get(name, name))
+        if name in self.built_in:
+            return _import_once(self.built_in[name])
+        found: Any = self.local.get(name) or imported(name)
         is_subclass = inspect.isclass(found) and issubclass(found, imported(self.base))
         if not is_subclass:
             raise UserError(f"'{name}' must be a subclass of {self.base.replace(':', '.')}.")
@@ -111,6 +113,9 @@ class Kind:
         if issubclass(found, Part):
             _check_keys(found, name)
         return found
+
+
+_import_once = cache(resolve_name)  # planning a study loads the built-in parts thousands of times
 
 
 def _check_keys(part: type[Part], name: str) -> None:

@@ -162,9 +162,10 @@ def _setting_at_scale(setting: Path, scale: Path, part_keys: set[str]) -> Values
     by_scale = own.pop("scales", None) or {}
     if not isinstance(by_scale, dict) or not all(isinstance(keys, dict) for keys in by_scale.values()):
         raise UserError(f"{setting}: scales: expected a block of keys under each scale's name.")
+    scales = project.scales()
     for name in by_scale:
-        if name not in project.scales():
-            raise UserError(f"{setting}: scales: {unknown('scale', name, project.scales())}")
+        if name not in scales:
+            raise UserError(f"{setting}: scales: {unknown('scale', name, scales)}")
 
     environment = own.setdefault("environment", _implied_environment([own, *by_scale.values()]))
     if not isinstance(environment, str):

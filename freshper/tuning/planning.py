@@ -27,7 +27,6 @@ from freshper.tuning.searches import (
     Search,
     fixed_values,
     plan_search,
-    planned_runs,
     runs_folder,
     search_folder,
     searches_of,
@@ -45,25 +44,18 @@ class Tuning:
         self.searches = {search.folder: search for search in searches_of(study)}
         self.reused = self._published_choices() if study.grid.reuse_tuning else {}
         """The published records of the searches that need no trials, by folder."""
-        self.runs = planned_runs(study, list(self.searches.values()))
+        self.runs = {} if self.searches else study.runs()
         """Every trial and run to be trained, by folder."""
         self.unchosen: set[Path] = set()
         """The runs whose values are still to be selected. Their specs in `runs` only size their jobs."""
-
-        spared: set[Path] = set()
-        needed: set[Path] = set()
         for folder, search in self.searches.items():
-            if folder in self.reused:
-                spared |= search.trials().keys()
-            else:
-                needed |= search.trials().keys()
+            if folder not in self.reused:
+                self.runs |= search.trials()
+        for search in self.searches.values():
             winner = self.winner(search)
-            if winner:
-                self.runs |= search.runs(winner)
-            else:
-                self.unchosen |= search.runs(1).keys()
-        for trial in spared - needed:  # a method's second search may still need the trials of its first
-            del self.runs[trial]
+            self.runs |= search.runs(winner or 1)
+            if not winner:
+                self.unchosen.update(search.runs(1))
 
     def spared_trials(self) -> set[Path]:  # MOVED: Tuning.runs has this applied
         return {t for one in self.searches.values() for t in one.trials()} - self.runs.keys()  # MOVED
@@ -114,7 +106,6 @@ class Tuning:
 
     def freeze(self) -> None:
         """Write what the job `select` will read, and the choices that are reused."""
-        self._study.record_baseline()  # MOVED: into Plan.freeze
         for folder, search in self.searches.items():
             specs = [search.winning_spec(n).model_dump() for n in range(1, len(search.candidates) + 1)]
             write_text(folder / CANDIDATES, yaml_files.dump({"seeds": search.reported_seeds, "specs": specs}))

@@ -96,16 +96,14 @@ def as_tuned(spec: RunSpec, values: Mapping[str, str]) -> RunSpec:
     return spec.model_copy(update={"swept": swept})
 
 
-def planned_runs(study: Study, searches: list[Search] | None = None) -> dict[Path, RunSpec]:
+def planned_runs(study: Study) -> dict[Path, RunSpec]:
     """Return the runs of any study. If it is tuned, each search's first trial stands in for its winner."""
     if not study.grid.tune:
         return study.runs()
-    trials: dict[Path, RunSpec] = {}
-    reported: dict[Path, RunSpec] = {}
-    for search in searches or searches_of(study):
-        trials |= search.trials()
-        reported |= search.runs(1)
-    return trials | reported
+    runs: dict[Path, RunSpec] = {}
+    for search in searches_of(study):
+        runs |= search.trials() | search.runs(1)
+    return runs
 
 
 def searches_of(study: Study) -> list[Search]:

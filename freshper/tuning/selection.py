@@ -5,7 +5,7 @@ import logging
 import math
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import fmean
 
@@ -121,11 +121,9 @@ def _can_go_on(spec: RunSpec, key: str, value: float, direction: int) -> bool:
     """Return whether the key takes the next value in this direction, or else half or twice this one."""
     step = 1 if isinstance(value, int) else 1e-9
     for beyond in {value + direction * step, type(value)(value * 2.0**direction)} - {value}:
-        try:
+        with suppress(UserError):
             revise(spec, {key: beyond})
-        except UserError:
-            continue
-        return True
+            return True
     return False
 
 

@@ -9,7 +9,7 @@ from tuned_study import SPACE, write_study
 from freshper.config.study import Study
 from freshper.errors import UserError
 from freshper.tuning.design import Column
-from freshper.tuning.searches import planned_runs, searches_of
+from freshper.tuning.searches import searches_of
 
 WIDE = {"learning_rate": [1e-4, 2e-4, 4e-4, 8e-4, 16e-4, 32e-4], "advantage_clip": [0.2, 2, 20]}
 WIDE |= {"group_size": [1, 2, 4, 8], "alpha": [0.3, 0.6, 1], "tau": [10, 100, "inf"]}
@@ -134,6 +134,6 @@ def test_the_leaderboard_gives_all_arms_one_budget_and_one_pool():
     study = Study.load("leaderboard", {"envs": "gsm8k"})
     found = searches_of(study)
     assert Counter(len(search.candidates) for search in found) == {6: 16, 24: 2}
-    specs = planned_runs(study, found).values()
+    specs = [spec for search in found for spec in (search.trials() | search.runs(1)).values()]
     shared = {(spec.problem_pool, spec.equal_episodes, spec.iterations) for spec in specs}
     assert shared == {(256, True, 200)}
