@@ -16,6 +16,8 @@ from freshper.errors import UserError, choose
 from freshper.own_code import ModuleText, module_of, sources
 from freshper.schema import Config
 
+_import_once = cache(resolve_name)  # planning a study loads the built-in parts thousands of times
+
 
 @dataclass
 class RunInfo:
@@ -113,9 +115,6 @@ class Kind:
         if issubclass(found, Part):
             _check_keys(found, name)
         return found
-
-
-_import_once = cache(resolve_name)  # planning a study loads the built-in parts thousands of times
 
 
 def _check_keys(part: type[Part], name: str) -> None:

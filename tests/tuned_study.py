@@ -25,8 +25,8 @@ def write_study(file="mine.yaml", tune=(), **keys):
 def started(file="mine.yaml", **config):
     """As Snakemake leaves it just before the first job."""
     plan = Plan({"study": str(file)} | config)
-    plan.reopen()
-    plan.admit()
+    plan.invalidate_results()
+    plan.consider()
     plan.freeze()
     return plan
 

@@ -83,8 +83,8 @@ def join(
             plan = Plan(
                 {"study": str(file), "retrain": retrain, "accept_code_change": accept}, cures=commands
             )
-            plan.reopen()
-            plan.stored_runs()
+            plan.invalidate_results()
+            plan.check_stored_runs()
         for file in files.values():
             _train(file, cores)
         print(_draw_among(home, name))
@@ -92,7 +92,7 @@ def join(
 
 @contextmanager
 def _alone_in(folder: Path) -> Iterator[None]:
-    """Unlike Snakemake's own lock, this one ends with the process, however that ends."""
+    """Hold the folder. Unlike Snakemake's own lock, this one ends with the process, however that ends."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         held = FileLock(folder / ".lock").acquire(timeout=0)
@@ -107,9 +107,10 @@ def _train(file: Path, cores: int) -> None:
     targets = [RunFolder(folder).result_file for folder in planned_runs(study)]
     words = ["--snakefile", project.SHIPPED / "Snakefile", *targets, "--cores", cores, "--quiet", "rules"]
     words += ["--rerun-incomplete", "--nolock", "--config", f"study={file}"]
+    command = [sys.executable, "-m", "snakemake", *map(str, words)]
     sys.stdout.flush()
-    command, variables = [sys.executable, "-m", "snakemake", *map(str, words)], os.environ | {JOINING: "1"}
-    if subprocess.run(command, env=variables, preexec_fn=die_with_parent, check=False).returncode:
+    done = subprocess.run(command, env=os.environ | {JOINING: "1"}, preexec_fn=die_with_parent, check=False)
+    if done.returncode:
         raise UserError(f"not every run finished. See `freshper status {study.results}`, and run this again.")
 
 

@@ -134,7 +134,7 @@ def test_a_sweep_added_or_widened_later_leaves_the_stored_runs_alone():
 
 def test_swept_runs_outside_the_plan_are_still_checked():
     finish(plan("methods: fifo\nsweep: {capacity: 64, slippery: true}"))
-    assert len(plan("methods: per").stored_runs()) == 1
+    assert len(plan("methods: per").check_stored_runs()) == 1
     with pytest.raises(UserError, match=r"(?s)slippery_true/fifo-capacity_64.*iterations: 200 -> 9"):
         plan("methods: per", iterations=9).freeze()
     with pytest.raises(UserError, match="swept to the capacity that the study now gives"):

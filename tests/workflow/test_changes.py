@@ -132,7 +132,7 @@ def test_an_edit_under_a_finished_run_is_named_and_retraining_loses_nothing(env,
     trained(retrain=True)
     kept = Path("results/mine/superseded/1", *run.parts[2:])
     assert all((kept / name).read_bytes() == content for name, content in before.items())
-    assert RunFolder(run).is_finished() and started().stored_runs()
+    assert RunFolder(run).is_finished() and started().check_stored_runs()
 
 
 def test_a_generator_counts_as_code_and_a_later_process_must_have_the_same():
@@ -309,11 +309,11 @@ def test_planning_reads_data_again_only_once_a_file_has_changed_and_never_import
     provenance.record(
         RunFolder(run), spec, provenance.current_identity(spec, entry.prepare_data(spec)), 0, 1, []
     )
-    script = "import sys, freshper.workflow.plan as p; p.Plan({'study': 'mine.yaml'}).stored_runs()\n"
+    script = "import sys, freshper.workflow.plan as p; p.Plan({'study': 'mine.yaml'}).check_stored_runs()\n"
     subprocess.run([sys.executable, "-c", f"{script}assert 'torch' not in sys.modules"], check=True)
     with monkeypatch.context() as patch:
         patch.delattr(subprocess, "run")
-        Plan({"study": "mine.yaml"}).stored_runs()
+        Plan({"study": "mine.yaml"}).check_stored_runs()
     Path("seen.csv").touch()
     started()
     Image.new("RGB", (28, 28), "white").save("2.png")

@@ -84,7 +84,7 @@ def test_another_machine_adds_an_arm_from_the_published_weights_and_only_with_th
 
     (ours / "tokenizer.json").write_text("{}")
     with pytest.raises(SystemExit, match="holds other start weights than the published"):
-        Plan({"study": "leaderboard.yaml"}).admit()
+        Plan({"study": "leaderboard.yaml"}).consider()
 
 
 @pytest.mark.slow

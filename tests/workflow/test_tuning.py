@@ -140,9 +140,9 @@ def test_a_choice_is_made_again_only_while_no_run_rests_on_it():
     ]:
         write_study(**keys)
         with pytest.raises(UserError, match=message):
-            Plan({"study": "mine.yaml"}).stored_runs()
+            Plan({"study": "mine.yaml"}).check_stored_runs()
     with pytest.raises(UserError, match="holds a tuned study"):
-        Plan({"study": "mine.yaml", "tune": None}).stored_runs()
+        Plan({"study": "mine.yaml", "tune": None}).check_stored_runs()
     write_study(tune={"trials": 3, "more_trials": {"on_policy": 5}})
     assert started().unchosen == {RUN.parents[1] / "on_policy-trials_5/seed0"}
 

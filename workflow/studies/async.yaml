@@ -1,4 +1,4 @@
-# FIFO replay in a system that generates while it trains, against on-policy training. See docs/async.md.
+# FIFO replay in a system that generates while it trains, against on-policy training. See docs/cluster.md.
 # It measures time: give every process a core of its own, and run nothing else.
 # It needs four cores. On two, run `async_cpu`.
 scale: mini

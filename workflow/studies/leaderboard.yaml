@@ -1,4 +1,4 @@
-# Every method, tuned alike and then compared at equal episodes. docs/leaderboard.md is its protocol.
+# Every method, tuned alike and then compared at equal episodes. docs/protocol.md has its protocol.
 # It takes ten hours or more on two cores: run and publish a setting at a time, with `envs=`.
 scale: mini
 envs: [sokoban_simple, frozenlake_vlm, gsm8k]

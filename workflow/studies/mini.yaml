@@ -1,4 +1,4 @@
-# The laptop-scale comparison, with seeds enough for verdicts. docs/claims.md is its protocol.
+# The laptop-scale comparison, with seeds enough for verdicts. docs/protocol.md has its protocol.
 # It takes eight hours or more on two cores: run and publish a setting at a time, with `envs=`.
 scale: mini
 envs: all

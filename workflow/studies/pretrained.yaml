@@ -1,4 +1,4 @@
-# Does replay help a pretrained model? docs/pretrained.md is its protocol.
+# Does replay help a pretrained model? docs/protocol.md has its protocol.
 # It takes about thirteen hours on two cores, and needs the reasoning-gym extra.
 scale: small
 envs: needle_haystack

@@ -1,4 +1,4 @@
-# A check on the baseline of `pretrained`, whose tuned learning rate is unstable. docs/pretrained.md explains it.
+# A check on the baseline of `pretrained`, whose tuned learning rate is unstable. See docs/findings.md.
 # It takes about an hour on two cores.
 extends: pretrained
 methods: on_policy

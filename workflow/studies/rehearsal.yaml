@@ -1,5 +1,5 @@
 # Every setting of `paper`, with its own values, for two iterations. It shows that the study runs on a
-# cluster and measures what it will cost there. It compares nothing. See docs/rehearsal.md.
+# cluster and measures what it will cost there. It compares nothing. See docs/cluster.md.
 extends: paper
 rehearses: paper
 seeds: 1

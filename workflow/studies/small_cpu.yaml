@@ -1,5 +1,5 @@
 # The part of `small` that a CPU can train. One seed, so a demonstration.
-# The values were set by a timing trial, not tuned. docs/results.md describes the two data files.
+# The values were set by a timing trial, not tuned. docs/findings.md describes the two data files.
 scale: small
 envs: nq_search
 methods: [on_policy, per, freshper]

@@ -1,4 +1,4 @@
-# When does decay matter? docs/staleness.md is its protocol.
+# When does decay matter? docs/protocol.md has its protocol.
 # It takes about five hours on two cores: run and publish a setting or a seed at a time.
 scale: mini
 envs: &envs [sokoban_simple, gsm8k]
