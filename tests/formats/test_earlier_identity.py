@@ -17,6 +17,7 @@ from tuned_study import started, train_all
 
 from freshper.cli import join as joining
 from freshper.config.resolve import resolve
+from freshper.data.cache import is_whole
 from freshper.report import collect
 from freshper.results.collection import check_runs
 from freshper.results.merging import _read_merged
@@ -93,7 +94,8 @@ def test_an_untouched_checkout_joins_the_published_leaderboard_without_a_warning
     monkeypatch.setattr(joining, "_draw_among", lambda *_: "")
     with caplog.at_level("WARNING"):
         joining.join("surprise:Surprise")
-    assert not caplog.messages and len(list(tmp_path.glob("results/*/start_weights/*/model"))) == 3
+    assert not caplog.messages
+    assert [is_whole(folder) for folder in tmp_path.glob("results/*/start_weights/*/model")] == [True] * 3
 
 
 @pytest.mark.slow

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -7,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from installed import build_wheel, copy_source, install, run
-from support import BIN, ROOT, command, edit, wait_for
+from support import ROOT, command, edit, wait_for
 from tuned_study import SPACE, finish, started, write_study
 
 from freshper.cli import join as joining
@@ -133,17 +134,7 @@ def test_another_start_is_flagged_and_an_edit_is_refused_until_it_is_retrained(c
 
 
 @pytest.mark.slow
-def test_the_same_command_resumes_a_join_that_was_killed(clone):
-    words = ["join", own_method("killed_entry"), "--cores", "1"]
-    with subprocess.Popen([BIN / "freshper", *words], stdout=subprocess.DEVNULL) as first:
-        wait_for(lambda: list(clone.glob("results/*/trials/*/*/*/.lock")), first)
-        assert "another `freshper join`" in command("freshper", *words, ok=False)
-        first.kill()
-    assert "Mine" in command("freshper", *words)
-
-
-@pytest.mark.slow
-def test_from_a_wheel_one_command_puts_the_example_among_the_published_arms(board, tmp_path):
+def test_from_a_wheel_one_command_joins_the_example_even_after_it_was_killed(board, tmp_path):
     source, home = copy_source(tmp_path / "source", ":!results", ":!tests"), tmp_path / "my work"
     shutil.copytree(board / PUBLISHED, source / PUBLISHED)
     venv = install(build_wheel(source), tmp_path / "venv")
@@ -152,6 +143,11 @@ def test_from_a_wheel_one_command_puts_the_example_among_the_published_arms(boar
     shutil.copy(ROOT / "examples/surprise.py", home)
 
     join = (venv / "bin/freshper", "join", "surprise:Surprise", "boost=0.5,2", "--cores", 1)
+    env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    with subprocess.Popen([*map(str, join)], cwd=home, env=env, stdout=subprocess.DEVNULL) as first:
+        wait_for(lambda: list(home.glob("results/*/trials/*/*/*/.lock")), first)
+        assert "another `freshper join`" in command(*join, cwd=home, env=env, ok=False)
+        first.kill()
     output = run(*join, cwd=home)
     assert "2 trials over learning_rate, advantage_clip, group_size, tau, boost" in output
     assert "other code" not in output and "Surprise" in output and "FreshPER" in output
