@@ -23,11 +23,12 @@ LOCATIONS = ("data", "corpus")
 ANY_VERSION = "any of format 1"
 """In an acceptance that did not record the version which it replaced, any code without `syntax`."""
 
-_NEVER_COMPARED = EXECUTION_KEYS | {
+NEVER_COMPARED = EXECUTION_KEYS | {
     *("format", "label", "look", "swept", "checkpoint_every", "checkpoint_minutes", "max_logprob_gap"),
     *("trackers", "keep_iterations", "stop_patience", "accept_code_change", "sampler_timeout"),
     *(f"rules.retriever.{key}" for key in ("url", "timeout", "retries", "patience")),
 }
+"""The keys that may differ between two runs, or between two starts of one."""
 _FINGERPRINT_TITLES = {"model": "start weights", MODEL_FILES: "files of the model"}
 _LONGEST_VALUE = 200  # a template or a prompt would bury the other differences
 
@@ -256,7 +257,7 @@ def _key_conflicts(one: Identity, other: Identity, scope: Scope) -> list[Conflic
     # A spec lacks the keys of other parts. A key of the setting, though, is only absent at its default.
     names = one.keys.keys() & other.keys.keys()
     names |= {name for name in one.keys | other.keys if splits_a_setting(name)}
-    skipped = set(_NEVER_COMPARED)
+    skipped = set(NEVER_COMPARED)
     for name in LOCATIONS:
         if name in one.fingerprints and one.fingerprints[name] == other.fingerprints.get(name):
             skipped.add(f"rules.{name}")  # the same content has only moved
