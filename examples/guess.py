@@ -11,6 +11,7 @@ from freshper.envs import Env, Observation, Rules, Step
 
 class GuessRules(Rules):
     highest: int = 15
+    """The largest number that the secret can be."""
 
 
 class Guess(Env[GuessRules]):
@@ -31,9 +32,9 @@ class Guess(Env[GuessRules]):
             return Step(Observation("Right"), 1.0, terminated=True, success=True)
         if number < self.secret:
             self.low = max(self.low, number + 1)
-        else:
-            self.high = min(self.high, number - 1)
-        return Step(Observation("Higher" if number < self.secret else "Lower"), 0.0)
+            return Step(Observation("Higher"), 0.0)
+        self.high = min(self.high, number - 1)
+        return Step(Observation("Lower"), 0.0)
 
     def solve(self) -> str:
         return f"<answer>{(self.low + self.high) // 2}</answer>"

@@ -19,21 +19,21 @@ from freshper.ranks import Ranks
 from freshper.runs.folder import MetricsRow, RunFolder
 from freshper.schema import validate
 from freshper.training import checkpoints
-from freshper.training.loop import TrainingLoop
+from freshper.training.trainer import Trainer
 
-_RUN: dict[str, Any] = {
+_RUN_KEYS: dict[str, Any] = {
+    "env": "coin_toss",
+    "scale": "mini",
+    "label": {"title": "Coin toss"},
+    "environment": "freshper.testing:CoinToss",
+    "rules": {"max_turns": 1},
     "iterations": 6,
     "group_size": 4,
     "reply_tokens": 2,
     "warmup_iterations": 1,
+    "learning_rate": 0.01,
 }
-_RUN |= {
-    "env": "coin_toss",
-    "scale": "mini",
-    "environment": "freshper.testing:CoinToss",
-    "rules": {"max_turns": 1},
-}
-_LEARNING = {"learning_rate": 0.01, "label": {"title": "Coin toss"}}
+KeysRead = set[tuple[type, str]]  # each key with the `Keys` class that it was read from
 
 
 def check_method(method: str | type[Method], **keys: Any) -> list[MetricsRow]:
@@ -47,30 +47,34 @@ def check_method(method: str | type[Method], **keys: Any) -> list[MetricsRow]:
     ...     check_method("mine:Mine", boost=2)
     """
     if isinstance(method, type):
-        METHODS.local[name := f"{method.__module__}:{method.__qualname__}"] = method
+        name = f"{method.__module__}:{method.__qualname__}"
+        METHODS.local[name] = method
         method = name
-    own = METHODS.load(METHODS.name(method))
-    needed = (
-        {"tau": 3} if "tau" in own.Keys.model_fields and own.Keys.model_fields["tau"].is_required() else {}
-    )
+    method_class = METHODS.load(METHODS.name(method))
+    values = _RUN_KEYS | dict(method_class.defaults) | keys | {"method": method}
+    values.setdefault("batch_size", 2 * values["group_size"])
+    tau = method_class.Keys.model_fields.get("tau")
+    if tau and tau.is_required():
+        values.setdefault("tau", 3)
+
     with TemporaryDirectory() as scratch:
         model, run = Path(scratch, "model"), RunFolder(Path(scratch, "run"))
         create_miniature(model, "", [], sees=False)
-        values: dict[str, Any] = (
-            _RUN | _LEARNING | needed | dict(own.defaults) | keys | {"method": method, "model": str(model)}
-        )
-        spec = validate(RunSpec, {"batch_size": 2 * values["group_size"]} | values, "check_method")
-        with _noting_reads() as read:
-            whole, rows = _loop(spec), []
+        spec = validate(RunSpec, values | {"model": str(model)}, "check_method")
+        rows = []
+        with _recording_reads() as keys_read:
+            whole = Trainer(spec, ModelSource(model), Ranks())
             for iteration in range(1, spec.iterations + 1):
                 rows.append(whole.iterate())
                 if iteration == spec.iterations // 2:
                     checkpoints.save(whole, [], run)
-        _assert_all_read(whole, read)
-        resumed = _loop(spec)
+        for part in whole.parts:
+            _assert_all_keys_read(part, keys_read)
+
+        resumed = Trainer(spec, ModelSource(model), Ranks())
         checkpoints.resume(resumed, run)
         resumed.engines.sync_weights()
-        _assert_same_course(whole, rows, resumed)
+        _assert_same_run(whole, rows, resumed)
     return rows
 
 
@@ -86,55 +90,44 @@ class CoinToss(Env[Rules]):
         return Step(Observation(""), float(won), terminated=True, success=won)
 
 
-Reads = set[tuple[type, str]]
-
-
-def _loop(spec: RunSpec) -> TrainingLoop:
-    return TrainingLoop(spec, ModelSource(spec.model), Ranks())
-
-
 @contextmanager
-def _noting_reads() -> Iterator[Reads]:
-    read: Reads = set()
+def _recording_reads() -> Iterator[KeysRead]:
+    keys_read: KeysRead = set()
 
-    def noting(keys: Part.Keys, name: str) -> Any:
-        read.add((type(keys), name))
+    def get_and_record(keys: Part.Keys, name: str) -> Any:
+        keys_read.add((type(keys), name))
         return object.__getattribute__(keys, name)
 
-    with patch.object(Part.Keys, "__getattribute__", noting):
-        yield read
+    with patch.object(Part.Keys, "__getattribute__", get_and_record):
+        yield keys_read
 
 
-def _assert_all_read(loop: TrainingLoop, read: Reads) -> None:
-    for part in loop.parts:
-        kind = type(part)
-        keys = {key for key in kind.Keys.model_fields if (kind.Keys, key) not in read} - part.ignored_keys()
-        # An override may rightly leave a built-in parent's key unread, as `priority` does.
-        parents = [
-            one for one in kind.__mro__[1:] if issubclass(one, Part) and _is_ours(one) and not _is_ours(kind)
-        ]
-        if unread := sorted(keys.difference(*(parent.Keys.model_fields for parent in parents))):
-            raise AssertionError(
-                f"{kind.__name__} never read {', '.join(unread)}. Use the key, remove it, name it in "
-                "`ignored_keys`, or give check_method the values with which it is read."
-            )
+def _assert_all_keys_read(part: Part, keys_read: KeysRead) -> None:
+    part_class = type(part)
+    unused = {key for key in part.Keys.model_fields if (part.Keys, key) not in keys_read}
+    unused -= part.ignored_keys()
+    if not part_class.__module__.startswith("freshper."):
+        # An override may rightly ignore a built-in parent's key, as one of `priority` does.
+        for parent in part_class.__mro__:
+            if issubclass(parent, Part) and parent.__module__.startswith("freshper."):
+                unused -= parent.Keys.model_fields.keys()
+    if unused:
+        raise AssertionError(
+            f"{part_class.__name__} never read {', '.join(sorted(unused))}. Use the key, remove it, name it "
+            "in `ignored_keys`, or give check_method the values with which it is read."
+        )
 
 
-def _is_ours(kind: type) -> bool:
-    return kind.__module__.startswith("freshper.")
-
-
-def _assert_same_course(whole: TrainingLoop, rows: list[MetricsRow], resumed: TrainingLoop) -> None:
+def _assert_same_run(whole: Trainer, rows: list[MetricsRow], resumed: Trainer) -> None:
     cure = (
         f"{type(whole.parts.method).__name__} does not resume exactly. Keep all state in the instance's "
         "attributes, and take random numbers from a generator there, seeded with self.run.seed."
     )
-    for expected in rows[resumed.counts.iteration :]:
+    for expected in rows[resumed.iteration :]:
         row = resumed.iterate()
-        if names := sorted(name for name in row | expected if row.get(name) != expected.get(name)):
-            raise AssertionError(
-                f"At iteration {resumed.counts.iteration}, {', '.join(names)} differ. {cure}"
-            )
+        names = sorted(name for name in row | expected if row.get(name) != expected.get(name))
+        if names:
+            raise AssertionError(f"At iteration {resumed.iteration}, {', '.join(names)} differ. {cure}")
     pairs = zip(whole.engines.learner.weights(), resumed.engines.learner.weights(), strict=True)
     if not all(ours.equal(theirs) for (_, ours), (_, theirs) in pairs):
         raise AssertionError(f"The final weights differ. {cure}")

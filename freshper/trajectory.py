@@ -12,14 +12,16 @@ Floats = NDArray[np.float32]
 PER_ACTION = ("logprobs", "reference_logprobs", "returns", "advantages", "value_targets")
 ARRAYS = ("tokens", "is_action", "rewards", *PER_ACTION)
 LARGEST_LOG_RATIO = 20.0
-"""A very stale ratio can overflow float32, and 0 × ∞ would poison the gradient."""
+"""The cap on log-ratios. A very stale ratio can overflow float32, and 0 × ∞ would poison the gradient."""
 
 
 class Stop(StrEnum):
+    """Why an episode ended."""
+
     FINISHED = "finished"
     TURN_LIMIT = "turn_limit"
     REPLY_CUT = "reply_cut"
-    """In place of the two above, if a reply ran out of tokens on the way."""
+    """A reply ran out of tokens, in an episode that then finished or reached its turn limit."""
     CONTEXT_FULL = "context_full"
     IMAGE_TOKEN = "image_token"
     """The policy wrote an image's placeholder, which no engine can take back as text."""
@@ -30,7 +32,7 @@ class Usage:
     """What the trainer notes about an episode as it is used. All copies of the episode share one."""
 
     birth_logprobs: Floats | None = None
-    """The learner's, under the weights that played it: the sampler's rounding would look like staleness."""
+    """The learner's log-probs under the weights that played. The sampler's rounding would look stale."""
     replays: int = 0
 
 
@@ -51,7 +53,7 @@ class Trajectory:
     images: tuple[bytes, ...] = ()  # PNG files, in the order of their tokens
     measures: dict[str, float] = field(default_factory=dict)
     group: int = 0  # within its iteration; the episodes of a group played the same problem
-    problem: int | None = None  # `collect` plays it again; None in a checkpoint of format 1 or 2
+    problem: int | None = None  # `collect` plays it again; None if an old checkpoint did not hold it
     id: int = 0  # how many episodes the run had played before it
     version: int = 0  # how many updates the policy that played it had had
     birth: int = 0  # the trainer's `step` when it was played
@@ -79,7 +81,7 @@ class Trajectory:
 
     @property
     def birth_logprobs(self) -> Floats:
-        """(A,) The learner's when it was played or, if the learner did not see it then, the sampler's."""
+        """The learner's log-probs when it was played or, if it was not scored then, the sampler's."""
         return self.logprobs if self.usage.birth_logprobs is None else self.usage.birth_logprobs
 
     @property
@@ -105,7 +107,7 @@ class Trajectory:
         return sum(array.nbytes for array in self.arrays.values()) + sum(map(len, self.images))
 
     def with_advantages(self, advantages: ArrayLike) -> Self:
-        """A copy with one advantage for the whole episode, or one for each sampled token."""
+        """Return a copy with one advantage for the whole episode, or one for each sampled token."""
         return replace(self, advantages=np.full(len(self.logprobs), advantages, np.float32))
 
 
@@ -123,7 +125,7 @@ def sampled_tokens(episodes: Iterable[Trajectory]) -> int:
 
 
 def by_group(episodes: Iterable[Trajectory]) -> list[list[Trajectory]]:
-    """The groups of one iteration's episodes, in the order in which they first appear."""
+    """Return the groups of one iteration's episodes, in the order in which they first appear."""
     groups: dict[int, list[Trajectory]] = {}
     for episode in episodes:
         groups.setdefault(episode.group, []).append(episode)

@@ -8,7 +8,7 @@ import numpy as np
 
 from freshper.envs.frozenlake import FrozenLake
 from freshper.rollout.collector import Collector
-from freshper.training.tasks import evaluation_tasks
+from freshper.training.problems import evaluation_tasks
 
 EPISODES = 12
 PATIENCE = 60  # only a failing test waits this long

@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 
 from freshper.config.resolve import resolve
 from freshper.envs import Env, Observation, Rules, Step
-from freshper.learner.objective import Objective
+from freshper.learner.learner import Objective
 from freshper.objectives import Clip, TokenBatch
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
@@ -24,9 +24,9 @@ from freshper.rollout.sampler import generate
 from freshper.runs.folder import RunFolder
 from freshper.seeds import Stream, seeds
 from freshper.testing import CoinToss
-from freshper.training import entry
-from freshper.training.loop import TrainingLoop
-from freshper.training.tasks import training_tasks
+from freshper.training.problems import training_tasks
+from freshper.training.train import train as train_in
+from freshper.training.trainer import Trainer
 from freshper.trajectory import Stop, Trajectory
 
 ROOT = Path(__file__).parents[1]
@@ -53,12 +53,12 @@ def spec_for(model, env="frozenlake", method="freshper", seed=0, **keys):
 
 
 def train(folder, spec):
-    entry.train(spec, RunFolder(folder))
+    train_in(spec, RunFolder(folder))
     return folder
 
 
 def stop_during(iteration, folder, spec):
-    real = TrainingLoop.iterate
+    real = Trainer.iterate
 
     def interrupted(self):
         if self.counts.iteration + 1 == iteration:
@@ -67,7 +67,7 @@ def stop_during(iteration, folder, spec):
         return real(self)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="143"):
-        patch.setattr(TrainingLoop, "iterate", interrupted)
+        patch.setattr(Trainer, "iterate", interrupted)
         train(folder, spec)
     assert not (folder / "result.json").exists()
 
@@ -89,7 +89,7 @@ def assert_same_run(first, second):
 
 
 def trainer_for(model, **keys):
-    return TrainingLoop(spec_for(model, **keys), ModelSource(model), Ranks())
+    return Trainer(spec_for(model, **keys), ModelSource(model), Ranks())
 
 
 def replies_to(sampler, requests):

@@ -1,165 +1,252 @@
-"""All of a run's samplers, as the learner sees them."""
+"""The learner's side of the sampler processes: it sends them requests, and notices when one is lost."""
 
 import logging
 import os
-import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent import futures
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from queue import SimpleQueue
 from tempfile import TemporaryDirectory
 
 import torch
 
-from freshper.async_rollout.courier import Courier
-from freshper.async_rollout.line import BEGUN, OVER, Reply, ended, open_store
-from freshper.async_rollout.parent import SECONDS_TO_EXIT, SamplerProcess, visible_gpus
-from freshper.async_rollout.placement import RANKS_ARE_SAMPLERS
+from freshper.async_rollout.connection import (
+    LEARNER_FINISHED,
+    LEARNER_STARTED,
+    SAMPLER_ENDED,
+    SAMPLER_STARTED,
+    Connection,
+    Reply,
+    open_store,
+)
+from freshper.async_rollout.launch import RANKS_ARE_SAMPLERS, SECONDS_TO_EXIT, SamplerProcess, visible_gpus
+from freshper.async_rollout.snapshot import Snapshot
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
 from freshper.ranks import Ranks
 from freshper.rollout.collector import Task
 from freshper.runs.folder import MetricsRow
 from freshper.runs.provenance import own_code
-from freshper.training.snapshots import Snapshot
 from freshper.trajectory import Trajectory
 
 log = logging.getLogger(__name__)
-_POLL = 0.1
-_SECONDS_TO_START = 3600.0  # at least; vLLM may compile its kernels
+_POLL_SECONDS = 0.1
+_SECONDS_TO_START = 3600.0  # vLLM may compile its kernels
 
 
 class SamplerLost(UserError):
-    """Every rank raises it, and only between iterations, so the run can be saved."""
+    """A sampler died, failed or hung. All ranks raise it between iterations, so the run can be saved."""
 
 
 @dataclass(frozen=True)
-class Order:
+class Request:
+    """Tasks that have been sent to the samplers."""
+
     replies: dict[int, futures.Future[Reply]]  # by sampler; empty on all but the main process
-    is_batch: bool
+    is_training_batch: bool = False
 
 
 class SamplerPool:
-    """Every rank must make the same calls. Only the main process talks to the samplers."""
+    """All of a run's samplers. Every rank must make the same calls, but only the main one talks to them."""
 
     def __init__(self, spec: RunSpec, ranks: Ranks) -> None:
-        self._spec, self._ranks = spec, ranks
-        self._couriers: list[Courier] = []
-        self.processes: list[SamplerProcess] = []
-        """Those that this process started."""
-        self.asked_to_stop = threading.Event()
-        self._idle = self._busy = self._peak_bytes = 0.0
+        self._spec = spec
+        self._ranks = ranks
+        self._clients: list[SamplerClient] = []
+        self.processes: list[SamplerProcess] = []  # those that this process started
+        self.stop_requested = threading.Event()  # once it is set, a wait lasts only `stop_patience`
+        self._idle_seconds = self._busy_seconds = 0.0
+        self._peak_bytes = 0
         # A batch takes as long as its slowest episode however it is split, so play as many at once as may be.
         self._teams = max(n for n in range(1, max(1, spec.lag) + 1) if spec.samplers % n == 0)
 
     @contextmanager
     def running(self, model: Path) -> Iterator[None]:
+        """Have the samplers load `model` in the background, and end them after the block."""
+        if not self._ranks.is_main_process:
+            yield
+            return
         with ExitStack() as stack:
-            if self._ranks.is_main_process:
-                here = RANKS_ARE_SAMPLERS not in os.environ
-                file = (
-                    f"{stack.enter_context(TemporaryDirectory(prefix='freshper-'))}/store" if here else None
-                )
-                self._store = open_store(file)
-                stack.callback(self._end)
-                self._store.set(BEGUN, "")
-                greeting = self._start_here(file) if file else self._spec, model, own_code(self._spec)
-                self._couriers = [Courier(number, file, greeting) for number in range(self._spec.samplers)]
+            store_file = None
+            if RANKS_ARE_SAMPLERS not in os.environ:
+                store_file = stack.enter_context(TemporaryDirectory(prefix="freshper-")) + "/store"
+            self._store = open_store(store_file)
+            stack.callback(self._shut_down)
+            self._store.set(LEARNER_STARTED, "")
+            spec = self._start_processes(store_file) if store_file else self._spec
+            setup = (spec, model, own_code(self._spec))
+            self._clients = [SamplerClient(number, store_file, setup) for number in range(spec.samplers)]
             yield
 
-    @contextmanager
-    def noting_sigterm(self) -> Iterator[threading.Event]:
-        before = signal.signal(signal.SIGTERM, lambda *_: self.asked_to_stop.set())
-        try:
-            yield self.asked_to_stop
-        finally:
-            signal.signal(signal.SIGTERM, before)
-
-    def order(self, tasks: Sequence[Task], weights: Snapshot, batch: int | None = None) -> Order:
-        """Returns at once. Teams take the batches in turn, and all samplers share any other order."""
-        everyone = range(len(self._couriers))
-        team = everyone if batch is None else everyone[batch % self._teams :: self._teams]
-        shares = {number: Ranks(place, len(team)).share(tasks) for place, number in enumerate(team)}
-        replies = {
-            number: self._couriers[number].order(own, weights) for number, own in shares.items() if own
-        }
-        return Order(replies, batch is not None)
-
     def wait_until_ready(self) -> None:
-        greeted = Order({number: courier.ready for number, courier in enumerate(self._couriers)}, False)
-        self.wait(greeted, _SECONDS_TO_START)
+        loading = Request({number: client.ready for number, client in enumerate(self._clients)})
+        self.wait(loading, timeout=max(self._spec.sampler_timeout, _SECONDS_TO_START))
 
-    def wait(self, order: Order, at_least: float = 0.0) -> None:
-        limit = max(self._spec.sampler_timeout, at_least)
-        if failure := self._ranks.broadcast(self._failure(order, limit)):
+    def submit(self, tasks: Sequence[Task], weights: Snapshot, batch: int | None = None) -> Request:
+        """Send the tasks without waiting. Teams take the batches in turn, and all share an evaluation."""
+        team = range(len(self._clients))
+        if batch is not None:
+            team = team[batch % self._teams :: self._teams]
+        replies = {}
+        for place, number in enumerate(team):
+            share = Ranks(place, len(team)).share(tasks)
+            if share:
+                replies[number] = self._clients[number].submit(share, weights)
+        return Request(replies, is_training_batch=batch is not None)
+
+    def wait(self, request: Request, timeout: float | None = None) -> None:
+        failure = self._ranks.broadcast(self._wait_for(request, timeout or self._spec.sampler_timeout))
+        if failure:
             raise SamplerLost(failure)
 
-    def episodes(self, order: Order) -> list[Trajectory]:
-        self.wait(order)
-        replies = [reply.result() for reply in order.replies.values()]
-        for reply in replies:
-            self._idle += reply.idle
-            self._busy += reply.busy * order.is_batch
+    def episodes(self, request: Request) -> list[Trajectory]:
+        """Wait for the request, and return its episodes on every rank."""
+        self.wait(request)
+        episodes = []
+        for future in request.replies.values():
+            reply = future.result()
+            episodes += reply.episodes
+            self._idle_seconds += reply.idle_seconds
+            if request.is_training_batch:
+                self._busy_seconds += reply.busy_seconds
             self._peak_bytes = max(self._peak_bytes, reply.peak_bytes)
-        return self._ranks.broadcast([episode for reply in replies for episode in reply.episodes])
+        return self._ranks.broadcast(episodes)
 
     def read(self) -> MetricsRow:
-        """The mean sampler's seconds over the orders since the last reading, and the largest one's memory."""
-        row = {"time_sampler_idle": self._idle, "time_sampler_busy": self._busy}
-        self._idle = self._busy = 0.0
-        row = {name: seconds / self._spec.samplers for name, seconds in row.items()}
-        return {
-            name: round(n, 6) for name, n in (row | {"memory_sampler_gb": self._peak_bytes / 1e9}).items()
+        """Return the mean sampler's seconds since the last reading, and the largest sampler's memory."""
+        row = {
+            "time_sampler_idle": self._idle_seconds / self._spec.samplers,
+            "time_sampler_busy": self._busy_seconds / self._spec.samplers,
+            "memory_sampler_gb": self._peak_bytes / 1e9,
         }
+        self._idle_seconds = self._busy_seconds = 0.0
+        return {name: round(value, 6) for name, value in row.items()}
 
-    def _start_here(self, file: str) -> RunSpec:
-        """Returns the spec with each process's share of the threads."""
+    def _start_processes(self, store_file: str) -> RunSpec:
+        """Start the samplers as children, and return the spec with each process's share of the threads."""
         spec, gpus = self._spec, len(visible_gpus())
         if 0 < gpus <= spec.samplers:
             log.warning(
                 "Warning: the learner and %d samplers share %d GPUs, so they slow each other down.",
-                *(spec.samplers, gpus),
+                spec.samplers,
+                gpus,
             )
         for number in range(spec.samplers):
-            self.processes.append(SamplerProcess(number, file, gpu=1 + number))
+            self.processes.append(SamplerProcess(number, store_file, gpu=1 + number))
         threads = spec.threads or max(1, torch.get_num_threads() // (1 + spec.samplers))
         torch.set_num_threads(threads)
         return spec.model_copy(update={"threads": threads})
 
-    def _failure(self, order: Order, limit: float) -> str | None:
-        """Waits for the order. None if it was played."""
-        spec, began, told_at = self._spec, time.monotonic(), None
-        while futures.wait(order.replies.values(), _POLL).not_done:
-            for number, courier in enumerate(self._couriers):
-                if courier.failure or self._store.check([ended(number)]):
+    def _wait_for(self, request: Request, timeout: float) -> str | None:
+        """Wait for all replies and return None, or return why one will not come."""
+        began = time.monotonic()
+        stop_requested_at = None
+        while futures.wait(request.replies.values(), _POLL_SECONDS).not_done:
+            for number in range(len(self._clients)):
+                if self._failure_of(number):
                     # Its last reply, or its exit status, may still be on the way.
-                    is_lost = futures.wait(order.replies.values(), 5 * _POLL).not_done
-                    return f"sampler {number} {self._cause(number)}." if is_lost else None
-            now, late = time.monotonic(), [n for n, reply in order.replies.items() if not reply.done()]
-            told_at = told_at or (now if self.asked_to_stop.is_set() else None)
-            if late and told_at and now - told_at > spec.stop_patience:
+                    if futures.wait(request.replies.values(), 5 * _POLL_SECONDS).not_done:
+                        return f"sampler {number} {self._failure_of(number)}."
+                    return None
+            now = time.monotonic()
+            late = [number for number, reply in request.replies.items() if not reply.done()]
+            if self.stop_requested.is_set() and stop_requested_at is None:
+                stop_requested_at = now
+            if late and stop_requested_at and now - stop_requested_at > self._spec.stop_patience:
                 return f"sampler {late[0]} did not finish within stop_patience."
-            if late and now - began > limit:
+            if late and now - began > timeout:
                 return (
-                    f"sampler {late[0]} has kept the learner waiting for {limit:g} seconds. "
+                    f"sampler {late[0]} has kept the learner waiting for {timeout:g} seconds. "
                     "If an environment hangs, give its calls a time limit. If it is only slow, raise "
                     "sampler_timeout."
                 )
         return None
 
-    def _cause(self, number: int) -> str | None:
-        key = ended(number)
-        return self._store.get(key).decode() if self._store.check([key]) else self._couriers[number].failure
+    def _failure_of(self, number: int) -> str | None:
+        key = SAMPLER_ENDED.format(number)
+        if self._store.check([key]):
+            return self._store.get(key).decode()
+        return self._clients[number].failure
 
-    def _end(self) -> None:
-        grace = 0.0 if any(one.awaited or one.failure for one in self._couriers) else SECONDS_TO_EXIT
-        for courier in self._couriers:
-            courier.dismiss()
-        self._store.set(OVER, str(grace))
+    def _shut_down(self) -> None:
+        all_idle = not any(client.pending or client.failure for client in self._clients)
+        grace = SECONDS_TO_EXIT if all_idle else 0.0
+        for client in self._clients:
+            client.close()
+        self._store.set(LEARNER_FINISHED, str(grace))
         for process in self.processes:
-            process.end(grace)
-        for courier in self._couriers:
-            courier.join(grace + SECONDS_TO_EXIT)
+            process.kill(grace)
+        for client in self._clients:  # a thread that is still in gloo may abort the exiting interpreter
+            client.thread.join(grace + SECONDS_TO_EXIT)
+
+
+class SamplerClient:
+    """The learner's end of the connection to one sampler. Its threads wait, so that the learner need not.
+
+    It sends `setup`, then (tasks, weights, size) for each request, and None at the end. The weights are sent
+    only when they have changed, and their flat tensor of `size` numbers follows the message unpickled.
+    """
+
+    def __init__(self, number: int, store_file: str | None, setup: object) -> None:
+        self.failure: str | None = None
+        self.ready = futures.Future[Reply]()  # the reply to `setup`, which comes once the model is loaded
+        self.pending = deque([self.ready])
+        self._outbox: SimpleQueue[tuple[Sequence[Task], Snapshot] | None] = SimpleQueue()
+        self._closed = False
+        self.thread = threading.Thread(target=self._send_loop, args=(number, store_file, setup), daemon=True)
+        self.thread.start()
+
+    def submit(self, tasks: Sequence[Task], weights: Snapshot) -> futures.Future[Reply]:
+        reply = futures.Future[Reply]()
+        self.pending.append(reply)
+        self._outbox.put((tasks, weights))
+        return reply
+
+    def close(self) -> None:
+        self._closed = True
+        self._outbox.put(None)
+
+    def _send_loop(self, number: int, store_file: str | None, setup: object) -> None:
+        store = open_store(store_file)
+        while not store.check([SAMPLER_STARTED.format(number)]):  # gloo's own wait could not be cut short
+            if self._closed:
+                return
+            time.sleep(0.02)
+        receiver = None
+        try:
+            connection = Connection(store_file, number, is_learner=True)
+            receiver = threading.Thread(target=self._receive_loop, args=(connection,), daemon=True)
+            receiver.start()
+            connection.send(setup)
+            sent_version = None
+            for tasks, weights in iter(self._outbox.get, None):
+                if weights.version == sent_version:
+                    connection.send((tasks, None, 0))
+                else:
+                    layout = replace(weights, values=weights.values.new_empty(0))
+                    connection.send((tasks, layout, len(weights.values)))
+                    connection.send_tensor(weights.values)
+                sent_version = weights.version
+            connection.send(None)
+        except RuntimeError as error:
+            self._record_disconnect(error)
+        if receiver:
+            receiver.join()
+
+    def _receive_loop(self, connection: Connection) -> None:
+        try:
+            message = connection.receive()
+            while isinstance(message, Reply):
+                self.pending.popleft().set_result(message)
+                message = connection.receive()
+            self.failure = f"failed: {message.rstrip('.')}"  # anything else is the text of its error
+        except RuntimeError as error:
+            self._record_disconnect(error)
+
+    def _record_disconnect(self, error: RuntimeError) -> None:
+        self.failure = self.failure or f"cannot be reached ({str(error).splitlines()[0]:.200})"

@@ -1,4 +1,7 @@
-"""A sampler's own process: it plays what the learner orders, in turn, with the weights that come along."""
+"""The program of a sampler process. It plays the learner's requests in turn, with the weights that they name.
+
+Importing torch takes seconds, so that waits until the process has tied its life to its parent's.
+"""
 
 import gc
 import logging
@@ -12,7 +15,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from freshper.alarms import FOLDER_VARIABLE, keeping_warnings, set_up_logging
 from freshper.errors import UserError
@@ -20,86 +23,85 @@ from freshper.exits import refusing_exits
 from freshper.process import die_with_parent
 
 if TYPE_CHECKING:
-    from freshper.async_rollout.line import Line
+    from freshper.async_rollout.connection import Connection
 
 
-def main(number: int, parent: int, file: str | None) -> None:
-    die_with_parent()  # off Linux, the broken line ends it
+def main(number: int, parent: int, store_file: str | None) -> None:
+    die_with_parent()  # off Linux, the broken connection ends the process
     if os.getppid() != parent:
         return
-    signal.signal(signal.SIGTERM, lambda *_: None)  # the notice is the learner's to act on
-    from freshper.async_rollout.line import Line, open_store, ready
+    signal.signal(signal.SIGTERM, lambda *_: None)  # the learner decides when to stop
+    from freshper.async_rollout.connection import SAMPLER_STARTED, Connection, open_store
 
-    open_store(file).set(ready(number), "")
-    line, inbox = Line(file, number, is_learner=False), SimpleQueue[Any]()
-    listener = threading.Thread(target=_listen, args=(line, inbox), daemon=True)
-    listener.start()
+    open_store(store_file).set(SAMPLER_STARTED.format(number), "")
+    connection = Connection(store_file, number, is_learner=False)
+    inbox = SimpleQueue[Any]()
+    receiver = threading.Thread(target=_receive_loop, args=(connection, inbox), daemon=True)
+    receiver.start()
     set_up_logging()
-    logging.getLogger("freshper").setLevel(logging.WARNING)  # progress is the learner's to tell
+    logging.getLogger("freshper").setLevel(logging.WARNING)  # only the learner reports progress
     folder = os.environ.get(FOLDER_VARIABLE)
     try:
         with keeping_warnings(Path(folder)) if folder else nullcontext(), refusing_exits():
-            _serve(line, inbox)
+            _serve(connection, inbox)
+    except UserError as error:
+        _reply(connection, str(error))
     except Exception as error:
-        if not isinstance(error, UserError):
-            traceback.print_exc()
-        _reply(line, str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}")
-    listener.join()
+        traceback.print_exc()
+        _reply(connection, f"{type(error).__name__}: {error}")
+    receiver.join()
 
 
-def _listen(line: "Line", inbox: SimpleQueue[Any]) -> None:
-    """On a thread of its own, so that the next weights arrive while a batch is played."""
-    try:
-        inbox.put(line.receive())
-        while (order := line.receive()) is not None:
-            tasks, weights, length = order
-            if weights:
-                weights = replace(weights, values=line.receive_tensor(length, weights.values.dtype))
-            inbox.put((tasks, weights))
-            del weights
-        inbox.put(None)
-    except RuntimeError:
-        _leave()
-
-
-def _serve(line: "Line", inbox: SimpleQueue[Any]) -> None:
-    from freshper.async_rollout.line import Reply
+def _serve(connection: "Connection", inbox: SimpleQueue[Any]) -> None:
+    from freshper.async_rollout.connection import Reply
+    from freshper.engines.build import build_collector, start_process
+    from freshper.engines.meter import peak_bytes
+    from freshper.engines.requirements import claim_device
     from freshper.policy.source import ModelSource
     from freshper.runs.provenance import check_same_code
-    from freshper.training.building import build_collector, start_process
-    from freshper.training.devices import claim_device
-    from freshper.training.meter import peak_bytes
 
     spec, model, code = inbox.get()
     check_same_code(spec, code)
     claim_device(spec.device)
     ranks = start_process(spec.model_copy(update={"learner": "torch", "samplers": 0}))
-    collector, free_since = build_collector(spec, ModelSource(model, spec.image_side)), None
-    _reply(line, Reply([], 0.0, 0.0, peak_bytes()))
-    while (order := inbox.get()) is not None:
-        began, (tasks, weights) = time.perf_counter(), order
+    collector = build_collector(spec, ModelSource(model, spec.image_side))
+    _reply(connection, Reply([], 0.0, 0.0, peak_bytes()))
+
+    finished = None
+    for tasks, weights in iter(inbox.get, None):
+        began = time.perf_counter()
         if weights:
             collector.sampler.load_weights(weights.weights())
-        del order, weights
+        del weights  # a whole model's worth of memory
         episodes = collector.play(tasks)
-        if free_since is None:
+        if finished is None:
             gc.freeze()  # as the learner does after its first iteration
-        idle, free_since = began - (free_since or began), time.perf_counter()
-        _reply(line, Reply(episodes, idle, free_since - began, peak_bytes()))
+        idle_seconds = 0.0 if finished is None else began - finished
+        finished = time.perf_counter()
+        _reply(connection, Reply(episodes, idle_seconds, finished - began, peak_bytes()))
     collector.sampler.close()
     ranks.leave()
 
 
-def _reply(line: "Line", message: object) -> None:
+def _receive_loop(connection: "Connection", inbox: SimpleQueue[Any]) -> None:
+    """Put the learner's messages in the inbox, so that the next weights arrive while a batch is played."""
     try:
-        line.send(message)
+        inbox.put(connection.receive())  # the setup
+        for tasks, weights, size in iter(connection.receive, None):
+            if weights:
+                weights = replace(weights, values=connection.receive_tensor(size, weights.values.dtype))
+            inbox.put((tasks, weights))
+            del weights
+        inbox.put(None)
     except RuntimeError:
-        _leave()
+        os._exit(0)  # the learner is gone, and the main thread may be stuck in an environment
 
 
-def _leave() -> NoReturn:
-    """The learner is gone. The main thread may be stuck in an environment, so there is no tidier way."""
-    os._exit(0)
+def _reply(connection: "Connection", message: object) -> None:
+    try:
+        connection.send(message)
+    except RuntimeError:
+        os._exit(0)  # the learner is gone
 
 
 if __name__ == "__main__":

@@ -17,7 +17,8 @@ def evaluate(
 ) -> None:
     """Score a model on a setting's held-out problems, and print the figures as JSON."""
     words = list(words or [])
-    model = words.pop(0) if words and "=" not in words[0] and not model else model
+    if words and "=" not in words[0] and not model:
+        model = words.pop(0)
     spec = spec_for_playing(env, scale, seed, model, words)
     from freshper.training.standalone import score
 

@@ -1,4 +1,4 @@
-"""The methods, one file for each paper. A method drives an iteration through the verbs of `Trainer`."""
+"""The methods, one file for each paper. A method drives an iteration by calling the `Trainer`."""
 
 from freshper.methods.base import Method, Trainer
 from freshper.methods.controls import BatchPER, Epochs, OnPolicy, Recency, Uniform

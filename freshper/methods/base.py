@@ -10,15 +10,18 @@ from freshper.trajectory import PolicyOutput, Trajectory
 
 
 class Trainer(Protocol):
-    """The verbs that a method works with. Ranks, engines, counting and timing stay behind them."""
+    """What a method may ask of the trainer, which takes care of ranks, engines, counting and timing.
+
+    The implementation is `freshper.training.trainer.Trainer`. This protocol spares a method importing torch.
+    """
 
     @property
     def iteration(self) -> int:
-        """From 1 to `run.iterations`."""
+        """The present iteration, from 1 to `run.iterations`."""
 
     @property
     def updates(self) -> int:
-        """How many the policy has had, and so the `version` of an episode played without lag."""
+        """The number of updates so far, and so the `version` of an episode played without lag."""
 
     @property
     def step(self) -> int:
@@ -26,10 +29,10 @@ class Trainer(Protocol):
 
     @property
     def loss(self) -> Loss:
-        """The run's own, for a method that wraps it."""
+        """The run's loss, for a method that wraps it."""
 
     def next_problems(self, count: int) -> list[int]:
-        """The next problems of the run's stream, which is the same for every method of a seed."""
+        """Take the next problems of the run's stream, which is the same for every method of a seed."""
 
     def collect(
         self,
@@ -45,10 +48,10 @@ class Trainer(Protocol):
         """
 
     def compute_advantages(self, episodes: Iterable[Trajectory]) -> list[Trajectory]:
-        """Copies with advantages from the run's estimator, which groups them by their field `group`."""
+        """Return copies with advantages from the run's estimator, which compares those of one `group`."""
 
     def score(self, episodes: Iterable[Trajectory]) -> list[PolicyOutput]:
-        """What the present weights make of each episode. Nothing is learnt."""
+        """Return the present policy's log-probs and entropy for each episode. Nothing is learnt."""
 
     def update(
         self,
@@ -76,11 +79,11 @@ class Method(Part, ABC):
     """
 
     title: ClassVar[str | None] = None
-    """Its name in tables and figures. Without one, that of the class."""
+    """The method's name in tables and figures. By default it is that of the class."""
     colour: ClassVar[str | None] = None
-    """As "#rrggbb". Without one, the report picks a free colour."""
+    """The method's colour in figures, as "#rrggbb". By default the report picks a free one."""
     marker: ClassVar[str | None] = None
-    """One of matplotlib's, which tells curves apart in greyscale."""
+    """The method's matplotlib marker, which tells curves apart in greyscale."""
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Values of other keys, such as `loss`. They replace the setting's, and a user's replace them."""
     needs_proximal: ClassVar[bool] = False
@@ -91,7 +94,7 @@ class Method(Part, ABC):
     """Set it unless each iteration collects exactly one batch of the stream. It rules out playing ahead."""
 
     estimator: AdvantageEstimator
-    """The run's own."""
+    """The run's advantage estimator."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -100,4 +103,4 @@ class Method(Part, ABC):
 
     @abstractmethod
     def iterate(self, trainer: Trainer) -> None:
-        """One iteration: collect, update, and store or replay as the method sees fit."""
+        """Run one iteration: collect, update, and store or replay as the method sees fit."""

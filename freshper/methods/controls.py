@@ -29,7 +29,7 @@ class Epochs(Method):
 
     class Keys(Method.Keys):
         replay_updates: Annotated[NonNegativeInt, at_most(1000)] = 2
-        """The updates that follow the first."""
+        """The number of further updates on the fresh batch, after the first."""
 
     keys: Keys
 
@@ -58,7 +58,8 @@ class Recency(Prioritized):
 
     class Keys(Prioritized.Keys):
         tau: Tau
-        """The decay's time constant in age_unit: above 0, or inf. Each setting has a default."""
+        """The time constant τ of the decay by age, in `age_unit`. It is above 0, and `inf` turns the
+        decay off. Its default is the setting's `label.default_tau`."""
 
     keys: Keys
 

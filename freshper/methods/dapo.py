@@ -20,7 +20,7 @@ class DAPO(Grouped):
 
     class Keys(Grouped.Keys):
         max_rounds: Annotated[PositiveInt, at_most(1000)] = 10
-        """After this many batches, the update takes the groups that there are."""
+        """The most batches that one iteration plays. After that, it updates on the mixed groups it has."""
 
     keys: Keys
 

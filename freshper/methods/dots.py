@@ -22,7 +22,7 @@ class DOTS(Grouped):
         replay_share: Annotated[float, Field(gt=0, lt=1)] = 0.5
         """The share of a batch's problems that come from the store."""
         stored_batches: Annotated[PositiveInt, at_most(1000)] = 1
-        """How many batches of groups the store holds."""
+        """The size of the first-in, first-out store of mixed groups, in batches."""
 
     keys: Keys
 
@@ -35,15 +35,14 @@ class DOTS(Grouped):
         fresh = trainer.collect(trainer.next_problems(self.groups_in_batch - wanted))
         drawn = []
         if len(self.store) >= wanted:
-            drawn = [
-                self.store[place] for place in self.random.choice(len(self.store), wanted, replace=False)
-            ]
+            places = self.random.choice(len(self.store), wanted, replace=False)
+            drawn = [self.store[place] for place in places]
         trainer.update(chain(fresh, *drawn))
         self.store.extend(filter(is_mixed, by_group(fresh)))
 
     def check(self) -> None:
         super().check()
-        self.replayed_groups(self.keys.replay_share)
+        self.replayed_groups(self.keys.replay_share)  # which refuses a batch of one group
 
     def metrics(self) -> dict[str, float]:
         return {"episodes_stored": sum(map(len, self.store))}

@@ -24,7 +24,10 @@ class ExGRPO(Grouped):
     title, colour, marker = "ExGRPO", "#117733", "+"
     defaults = {
         **Grouped.defaults,
-        **{"problem_pool": "auto", "scale_rewards": False, "loss": "reinforce", "entropy_bonus": 0.001},
+        "problem_pool": "auto",
+        "scale_rewards": False,
+        "loss": "reinforce",
+        "entropy_bonus": 0.001,
     }
     needs_success = chooses_problems = True
 
@@ -34,7 +37,7 @@ class ExGRPO(Grouped):
         start_at_success: Fraction = 0.35
         """Nothing is stored until a batch's success rate exceeds this."""
         shaping: PositiveFloat = 0.1
-        """A replayed token's ratio r counts as r / (r + shaping)."""
+        """The constant in a replayed token's loss, in which its ratio r counts as r / (r + shaping)."""
 
     keys: Keys
 
@@ -48,27 +51,27 @@ class ExGRPO(Grouped):
     def iterate(self, trainer: Trainer) -> None:
         again = self.draw_problems(self.replayed_groups(self.keys.replay_share))
         replayed = self.most_certain(trainer, again)
-        batch = trainer.collect(
-            self.new_problems(trainer, self.groups_in_batch - len(again), again), advantages=False
-        )
-        joined = by_group(trainer.collect(again, self.run.group_size - 1, advantages=False))
-        for group, success in zip(joined, replayed, strict=True):
+        new = self.new_problems(trainer, self.groups_in_batch - len(again), again)
+        batch = trainer.collect(new, advantages=False)
+        played_again = trainer.collect(again, self.run.group_size - 1, advantages=False)
+        for group, success in zip(by_group(played_again), replayed, strict=True):
             batch += [*group, replace(success, group=group[0].group)]
         batch = trainer.compute_advantages(batch)
-        trainer.update(
-            batch, loss=Shaped(trainer.loss, {episode.id for episode in replayed}, self.keys.shaping)
-        )
-        self.started |= fmean(episode.success for episode in batch) > self.keys.start_at_success
+        loss = Shaped(trainer.loss, {episode.id for episode in replayed}, self.keys.shaping)
+        trainer.update(batch, loss=loss)
+        if fmean(episode.success for episode in batch) > self.keys.start_at_success:
+            self.started = True
         for group in by_group(batch):
             self.remember(group)
 
     def draw_problems(self, count: int) -> list[int]:
-        """Buckets near half solved are the likeliest, however few problems they hold."""
+        """Draw stored problems. Buckets near half solved are the likeliest, however few they hold."""
         left: dict[int, list[int]] = {}
         for problem, bucket in self.buckets.items():
             left.setdefault(bucket, []).append(problem)
         drawn: list[int] = []
-        while len(drawn) < count and (buckets := [bucket for bucket in sorted(left) if left[bucket]]):
+        for _ in range(min(count, len(self.buckets))):
+            buckets = [bucket for bucket in sorted(left) if left[bucket]]
             logits = -((np.array(buckets) - self.run.group_size / 2) ** 2) / 2
             chances = np.exp(logits - logits.max())
             problems = left[self.random.choice(buckets, p=chances / chances.sum())]
@@ -76,14 +79,14 @@ class ExGRPO(Grouped):
         return drawn
 
     def most_certain(self, trainer: Trainer, problems: Sequence[int]) -> list[Trajectory]:
+        """Return each problem's stored success with the lowest entropy under the present policy."""
         stored = [episode for problem in problems for episode in self.successes[problem]]
-        entropy = {
-            one: output.entropy.mean() for one, output in zip(stored, trainer.score(stored), strict=True)
-        }
+        outputs = trainer.score(stored)
+        entropy = {episode: output.entropy.mean() for episode, output in zip(stored, outputs, strict=True)}
         return [min(self.successes[problem], key=entropy.__getitem__) for problem in problems]
 
     def new_problems(self, trainer: Trainer, count: int, taken: Collection[int]) -> list[int]:
-        """If the pool has too few others left, retired problems fill the batch."""
+        """Take problems from the stream, and skip retired or `taken` ones unless too few others are left."""
         chosen: list[int] = []
         # Wherever the stream stands, two pools' worth of it holds every problem.
         for _ in range(2 * (self.run.problem_pool or 0)):
@@ -95,8 +98,10 @@ class ExGRPO(Grouped):
         return chosen + trainer.next_problems(count - len(chosen))
 
     def remember(self, group: Sequence[Trajectory]) -> None:
-        problem, won = group[0].problem, [episode for episode in group if episode.success]
+        """Retire a fully solved problem, or store the distinct successes of a partly solved one."""
+        problem = group[0].problem
         assert problem is not None
+        won = [episode for episode in group if episode.success]
         if len(won) == len(group):
             self.retired.add(problem)
             self.successes.pop(problem, None)
@@ -105,11 +110,12 @@ class ExGRPO(Grouped):
             by_text: dict[bytes, Trajectory] = {}
             for episode in self.successes.get(problem, []) + won:
                 by_text.setdefault(episode.tokens.tobytes(), episode)
-            self.successes[problem], self.buckets[problem] = list(by_text.values()), len(won)
+            self.successes[problem] = list(by_text.values())
+            self.buckets[problem] = len(won)
 
     def check(self) -> None:
         super().check()
-        self.replayed_groups(self.keys.replay_share)
+        self.replayed_groups(self.keys.replay_share)  # which refuses a batch of one group
 
     def warnings(self) -> list[str]:
         if self.run.problem_pool:

@@ -19,9 +19,10 @@ class FIFO(Buffered):
 
     class Keys(Buffered.Keys):
         replay_ratio: Annotated[float, Field(ge=0.001), at_most(1000)] = 3.0
-        """Episodes trained on for each one played, and so the mean number of updates in an iteration."""
+        """The mean number of updates in an iteration, and so how often an episode is trained on. It may be
+        a fraction."""
         positive_bias: Annotated[float, Field(ge=0, lt=1)] = 0.0
-        """The share of the places that is kept for older successes."""
+        """The share of the buffer that is reserved for the newest successes that the rest has evicted."""
 
     keys: Keys
 
@@ -30,7 +31,7 @@ class FIFO(Buffered):
 
     def iterate(self, trainer: Trainer) -> None:
         fresh = trainer.collect()
-        trainer.score(fresh)  # which the trainer notes, to measure their staleness later
+        trainer.score(fresh)  # this gives them the birth_logprobs from which staleness is measured
         self.buffer.add(fresh)
         due = math.ceil(round(trainer.iteration * self.keys.replay_ratio, 9))  # or 10 × 0.3 would pass 3
         while trainer.updates < due:

@@ -19,9 +19,9 @@ class Buffered(Method):
 
     class Keys(Method.Keys):
         capacity: Annotated[PositiveInt, at_most(10_000_000)] = 50_000
-        """How many episodes are kept. At least batch_size."""
+        """The number of episodes that the buffer holds. It must be at least `batch_size`."""
         whiten_replay: bool = False
-        """Whiten the advantages again over each replayed batch."""
+        """Whether to whiten the advantages again over each replayed batch."""
 
     keys: Keys
 
@@ -37,7 +37,7 @@ class Buffered(Method):
             )
 
     def prepared(self, drawn: Sequence[Trajectory]) -> Sequence[Trajectory]:
-        """A replayed batch as it is trained on."""
+        """Return a replayed batch as it is trained on: whitened again, if `whiten_replay` says so."""
         return self.estimator.whiten(drawn) if self.keys.whiten_replay else drawn
 
 
@@ -46,17 +46,18 @@ class Prioritized(Buffered):
 
     class Keys(Buffered.Keys):
         replay_updates: Annotated[NonNegativeInt, at_most(1000)] = 2
-        """K, the updates on replayed batches that follow the one on the fresh batch."""
+        """The number of updates on replayed batches after the one on the fresh batch: the paper's K."""
         alpha: NonNegativeFloat = 0.6
-        """An episode's chance is proportional to its priority to this power."""
+        """The exponent α: an episode's chance is proportional to its priority to this power. At 0 all
+        chances are equal, which removes the decay too."""
         final_alpha: NonNegativeFloat | None = None
-        """If given, α moves linearly to this value over the run."""
+        """If it is set, α moves linearly to this value over the run."""
         epsilon: PositiveFloat = 1e-6
-        """Added to every priority, so that no chance is 0."""
+        """The ε that is added to every base priority, so that no chance is 0."""
         importance_weights: bool = False
-        """Weight each drawn episode by (N·P)^−β, over the batch's largest."""
+        """Whether to weight each drawn episode's loss by (N·P)^−β, divided by the batch's largest weight."""
         beta: Fraction = 0.4
-        """β at the first iteration. It rises linearly to 1."""
+        """The importance weights' exponent β at the first iteration. It rises linearly to 1 at the last."""
 
     keys: Keys
 
@@ -66,9 +67,9 @@ class Prioritized(Buffered):
 
     def iterate(self, trainer: Trainer) -> None:
         keys = self.keys
-        alpha = (
-            keys.alpha if keys.final_alpha is None else self._annealed(keys.alpha, keys.final_alpha, trainer)
-        )
+        alpha = keys.alpha
+        if keys.final_alpha is not None:
+            alpha = self._annealed(keys.alpha, keys.final_alpha, trainer)
         self.buffer.refresh(trainer.step, self.time_constant(), alpha)
 
         fresh = trainer.collect()
@@ -78,41 +79,42 @@ class Prioritized(Buffered):
             self.replay(trainer)
 
     def replay(self, trainer: Trainer) -> tuple[list[Trajectory], list[PolicyOutput]]:
-        """One update on a batch drawn from the buffer. Returns the batch and its outputs."""
+        """Make one update on a batch drawn from the buffer, and return the batch and its outputs."""
         beta = self._annealed(self.keys.beta, 1, trainer) if self.keys.importance_weights else 0
         draw = self.buffer.sample(self.run.batch_size, trainer.step, beta)
-        outputs = trainer.update(
-            self.prepared(draw.items), draw.weights if self.keys.importance_weights else None
-        )
+        weights = draw.weights if self.keys.importance_weights else None
+        outputs = trainer.update(self.prepared(draw.items), weights)
         self.buffer.update(draw.ids, list(map(self.priority, draw.items, outputs)))
         return draw.items, outputs
 
     @abstractmethod
     def priority(self, episode: Trajectory, output: PolicyOutput) -> float:
-        """How much the episode is worth replaying, before its age counts: a finite number, 0 or more.
+        """Return the episode's base priority, before its age counts: a finite number, 0 or more.
 
         It is asked for when the episode is stored, and again after each update on it.
         """
 
     def time_constant(self) -> float | None:
-        """τ for this iteration, or None for no decay."""
+        """Return τ for this iteration, or None for no decay."""
         return None
 
     def ignored_keys(self) -> set[str]:
         return set() if self.keys.importance_weights else {"beta"}
 
     def _annealed(self, first: float, last: float, trainer: Trainer) -> float:
+        """Return the value that moves linearly from `first` to `last` over the run."""
         return max(0.0, first + (last - first) * (trainer.iteration - 1) / max(1, self.run.iterations - 1))
 
 
 class ByReward(Prioritized):
-    """The paper's base priorities."""
+    """Prioritized replay with the paper's base priorities, of which the key `priority` chooses one."""
 
     class Keys(Prioritized.Keys):
         priority: Annotated[Literal["reward", "advantage", "td", "constant"], AnyCase] = "reward"
-        """The size of the episode's score, of its advantages or of its TD errors, or 1."""
+        """The base priority: the absolute score, without the format penalty (`reward`), the mean absolute
+        `advantage`, the mean absolute TD error (`td`, which needs `backbone=ppo`), or 1 (`constant`)."""
         td_steps: PositiveInt = 1
-        """Turns of reward in a TD error."""
+        """The number of turns that each TD error spans, with `priority=td`."""
 
     keys: Keys
 
@@ -137,7 +139,8 @@ class ByReward(Prioritized):
             )
 
     def ignored_keys(self) -> set[str]:
-        return super().ignored_keys() | (set() if self.keys.priority == "td" else {"td_steps"})
+        ignored = super().ignored_keys()
+        return ignored if self.keys.priority == "td" else ignored | {"td_steps"}
 
 
 class PER(ByReward):
@@ -147,7 +150,7 @@ class PER(ByReward):
 
     class Keys(ByReward.Keys):
         importance_weights: bool = True
-        """Weight each drawn episode by (N·P)^−β, over the batch's largest."""
+        """Whether to weight each drawn episode's loss by (N·P)^−β, divided by the batch's largest weight."""
 
 
 class FreshPER(ByReward):
@@ -164,7 +167,8 @@ class FreshPER(ByReward):
 
     class Keys(ByReward.Keys):
         tau: Tau
-        """The decay's time constant in age_unit: above 0, or inf. Each setting has a default."""
+        """The time constant τ of the decay by age, in `age_unit`. It is above 0, and `inf` turns the
+        decay off. Its default is the setting's `label.default_tau`."""
 
     keys: Keys
 
@@ -179,4 +183,4 @@ class FreshPERWithWeights(FreshPER):
 
     class Keys(FreshPER.Keys):
         importance_weights: bool = True
-        """Weight each drawn episode by (N·P)^−β, over the batch's largest."""
+        """Whether to weight each drawn episode's loss by (N·P)^−β, divided by the batch's largest weight."""

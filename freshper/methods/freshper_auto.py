@@ -9,8 +9,8 @@ from freshper.methods.freshper import ByReward
 from freshper.replay.staleness import kl_from_birth
 from freshper.trajectory import PolicyOutput, Trajectory
 
-_MEMORY = 0.95  # of the sums, from one update to the next
-_MOST_KL = 10.0  # for one episode, or a single rare token that has been learnt would decide τ for long
+_DISCOUNT = 0.95  # of the sums at each replay update, so that recent draws count most
+_MAX_KL = 10.0  # for one episode, or a single rare token that has been learnt would decide τ for long
 
 
 class FreshPERAuto(ByReward):
@@ -23,7 +23,7 @@ class FreshPERAuto(ByReward):
 
     def setup(self) -> None:
         super().setup()
-        self.age = self.kl = 0.0  # fading sums over the draws so far
+        self.age = self.kl = 0.0  # discounted sums over the draws so far
         self.tau = math.inf
 
     def iterate(self, trainer: Trainer) -> None:
@@ -32,12 +32,14 @@ class FreshPERAuto(ByReward):
         super().iterate(trainer)
 
     def replay(self, trainer: Trainer) -> tuple[list[Trajectory], list[PolicyOutput]]:
-        now, updates = float(trainer.step), 1 + self.keys.replay_updates
-        # A clock of iterations stands still while their updates move the policy.
-        part = trainer.updates % updates / updates if self.run.age_unit == "iterations" else 0.0
+        now, fraction = float(trainer.step), 0.0
+        if self.run.age_unit == "iterations":  # that clock stands still while updates move the policy
+            per_iteration = 1 + self.keys.replay_updates
+            fraction = trainer.updates % per_iteration / per_iteration
         episodes, outputs = super().replay(trainer)
-        self.age = _MEMORY * self.age + float(np.sum([now - episode.birth + part for episode in episodes]))
-        self.kl = _MEMORY * self.kl + float(np.minimum(kl_from_birth(episodes, outputs), _MOST_KL).sum())
+        ages = [now - episode.birth + fraction for episode in episodes]
+        self.age = _DISCOUNT * self.age + float(np.sum(ages))
+        self.kl = _DISCOUNT * self.kl + float(np.minimum(kl_from_birth(episodes, outputs), _MAX_KL).sum())
         return episodes, outputs
 
     def time_constant(self) -> float:

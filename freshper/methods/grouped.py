@@ -7,7 +7,7 @@ import numpy as np
 
 from freshper.methods.base import Method
 from freshper.objectives.returns import NO_SPREAD
-from freshper.trajectory import Trajectory
+from freshper.trajectory import Trajectory, by_group
 
 
 class Grouped(Method):
@@ -24,7 +24,7 @@ class Grouped(Method):
         return self.run.batch_size // self.run.group_size
 
     def replayed_groups(self, share: float) -> int:
-        """That share of a batch's groups, leaving at least one of each kind."""
+        """Return that share of a batch's groups, with at least one group replayed and one new."""
         if self.groups_in_batch < 2:
             raise ValueError(
                 f"batch_size: {type(self).__name__} needs room for a new and a replayed group. "
@@ -40,11 +40,17 @@ class Grouped(Method):
 
 
 def margins(group: Sequence[Trajectory]) -> list[float]:
-    """Each reward less the group's mean. Unlike an advantage, it is 0 whatever the KL term and whitening."""
+    """Return each reward less the group's mean. Unlike an advantage, it has no KL term or whitening."""
     mean = fmean(episode.reward for episode in group)
-    return [margin if abs(margin := episode.reward - mean) > NO_SPREAD else 0.0 for episode in group]
+    differences = [episode.reward - mean for episode in group]
+    return [difference if abs(difference) > NO_SPREAD else 0.0 for difference in differences]
+
+
+def with_margins(episodes: Sequence[Trajectory]) -> list[tuple[Trajectory, float]]:
+    """Return each episode of a batch with its margin within its group."""
+    return [pair for group in by_group(episodes) for pair in zip(group, margins(group), strict=True)]
 
 
 def is_mixed(group: Sequence[Trajectory]) -> bool:
-    """Whether its rewards differ."""
+    """Return whether the group's rewards differ."""
     return any(margins(group))

@@ -26,7 +26,7 @@ class RePO(Grouped):
 
     class Keys(Grouped.Keys):
         stored_groups: Annotated[PositiveInt, at_most(1000)] = 2
-        """How many visits to each problem are remembered. Its replay starts at the visit after those."""
+        """The number of visits to each problem that are remembered. Its replay starts at the next visit."""
 
     keys: Keys
 
@@ -36,7 +36,8 @@ class RePO(Grouped):
 
     def iterate(self, trainer: Trainer) -> None:
         size = self.run.group_size
-        fresh, replayed = trainer.collect(), list[Trajectory]()
+        fresh = trainer.collect()
+        replayed = []
         for group in by_group(fresh):
             earlier = self.store.setdefault(group[0].problem, deque(maxlen=self.keys.stored_groups * size))
             if len(earlier) == earlier.maxlen:
@@ -56,7 +57,8 @@ class RePO(Grouped):
             )
 
     def warnings(self) -> list[str]:
-        visits, needed = self.run.iterations * self.groups_in_batch, self.keys.stored_groups
+        visits = self.run.iterations * self.groups_in_batch
+        needed = self.keys.stored_groups
         if visits > needed * (self.run.problem_pool or 0):
             return []
         return [

@@ -23,11 +23,12 @@ class RTPG(Method):
 
     class Keys(Method.Keys):
         window: Annotated[PositiveInt, at_most(1000)] = 4
-        """How many batches are reused, the fresh one included."""
+        """The number of batches in each update, the fresh one included."""
         coefficients: Annotated[Coefficients, AnyCase] = "adaptive"
-        """Whether each batch's divergence is measured, taken to be divergence_bound, or ignored."""
+        """How the correction is set: each batch's divergence is measured (`adaptive`), taken to be
+        `divergence_bound` (`fixed`), or ignored, which is ordinary importance sampling (`naive`)."""
         divergence_bound: Annotated[float, Field(ge=1)] = 2.0
-        """The bound on 1 + χ² that fixed coefficients assume."""
+        """The bound on 1 + χ² that `fixed` coefficients assume."""
 
     keys: Keys
 
@@ -40,11 +41,12 @@ class RTPG(Method):
         self.buffer.add(fresh)
         window = list(self.buffer)
         # A weight depends on its whole batch's ratios, so they take a forward pass of their own.
-        pairs = zip(window, trainer.score(window[: -len(fresh)]) + outputs, strict=True)
-        log_ratios = np.array(
-            [(now.logprobs - one.birth_logprobs).sum(dtype=np.float64) for one, now in pairs]
-        )
-        by_batch = log_ratios.reshape(-1, len(fresh))
+        outputs = trainer.score(window[: -len(fresh)]) + outputs
+        log_ratios = [
+            (output.logprobs - episode.birth_logprobs).sum(dtype=np.float64)
+            for episode, output in zip(window, outputs, strict=True)
+        ]
+        by_batch = np.reshape(log_ratios, (-1, len(fresh)))
         weights = episode_weights(by_batch, self.keys.coefficients, self.keys.divergence_bound)
         trainer.update(window, weights.ravel(), denominator=1.0)
 
@@ -56,11 +58,13 @@ class RTPG(Method):
             )
 
     def ignored_keys(self) -> set[str]:
-        return {"advantage_clip"} | (set() if self.keys.coefficients == "fixed" else {"divergence_bound"})
+        if self.keys.coefficients == "fixed":
+            return {"advantage_clip"}
+        return {"advantage_clip", "divergence_bound"}
 
 
 def episode_weights(log_ratios: np.ndarray, kind: Coefficients, divergence_bound: float) -> np.ndarray:
-    """What multiplies each episode's gradient: α / N / ((1 − λ)·p_birth/p_now + λ).
+    """Return what multiplies each episode's gradient: α / N / ((1 − λ)·p_birth/p_now + λ).
 
     `log_ratios` is (batches, N), of log p_now − log p_birth over whole episodes.
     """
@@ -73,7 +77,7 @@ def episode_weights(log_ratios: np.ndarray, kind: Coefficients, divergence_bound
 def coefficients(
     log_ratios: np.ndarray, kind: Coefficients, divergence_bound: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each batch's share α and shrinkage λ."""
+    """Return each batch's share α and shrinkage λ."""
     window, size = log_ratios.shape
     if kind == "naive":
         return np.full(window, 1 / window), np.zeros(window)

@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from freshper.methods.base import Trainer
-from freshper.methods.grouped import Grouped, margins
+from freshper.methods.grouped import Grouped, with_margins
 from freshper.objectives.returns import NO_SPREAD
 from freshper.trajectory import Trajectory, by_group
 
@@ -21,9 +21,9 @@ class SPEAR(Grouped):
 
     class Keys(Grouped.Keys):
         replay_threshold: NonNegativeFloat = 1.5
-        """Replay waits until more than this many batches of stored episodes beat the baseline."""
+        """Replay waits until the stored episodes that beat the baseline fill more than this many batches."""
         max_age: NonNegativeInt = 5
-        """An entry leaves once the newest is more than this many iterations younger."""
+        """A stored episode leaves once the newest is more than this many iterations younger."""
         baseline_window: PositiveInt = 10_240
         """The baseline is the median of this many groups' mean rewards."""
         replay_ramp: Annotated[float, Field(gt=0, le=1)] = 0.5
@@ -42,23 +42,23 @@ class SPEAR(Grouped):
         trainer.update(fresh)
         if self.store:
             self.imitate(trainer)
-        self.store = [entry for entry in self.store if self.store[-1][0] - entry[0] <= self.keys.max_age]
+        if self.store:
+            oldest_kept = self.store[-1][0] - self.keys.max_age
+            self.store = [(played, episode) for played, episode in self.store if played >= oldest_kept]
+        self.store += [(trainer.iteration, episode) for episode, margin in with_margins(fresh) if margin > 0]
         for group in by_group(fresh):
-            self.store += [
-                (trainer.iteration, one) for one, by in zip(group, margins(group), strict=True) if by > 0
-            ]
             self.group_means.append(fmean(episode.reward for episode in group))
 
     def imitate(self, trainer: Trainer) -> None:
+        """Train on one batch of the stored episodes and empty the store, if enough beat the baseline."""
         baseline, size = median(self.group_means), self.run.batch_size
         progress = min(trainer.iteration / (self.keys.replay_ramp * self.run.iterations), 1)
         better = [episode for _, episode in self.store if episode.reward - baseline > NO_SPREAD]
         if len(better) > self.keys.replay_threshold * size:
             drawn = [better[place] for place in self.random.permutation(len(better))[:size]]
             weight = (1 - math.cos(math.pi * progress)) / 2
-            trainer.update(
-                [one.with_advantages(one.reward - baseline) for one in drawn], [weight] * len(drawn)
-            )
+            batch = [episode.with_advantages(episode.reward - baseline) for episode in drawn]
+            trainer.update(batch, [weight] * len(batch))
             self.store.clear()
             self.replays += 1
 

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from freshper.methods.base import Trainer
-from freshper.methods.grouped import Grouped, margins
-from freshper.trajectory import Trajectory, by_group
+from freshper.methods.grouped import Grouped, with_margins
+from freshper.trajectory import Trajectory
 
 
 class SSR(Grouped):
@@ -20,23 +20,24 @@ class SSR(Grouped):
         advantage_power: NonNegativeFloat = 1.0
         """A stored episode's chance is proportional to the size of its advantage to this power."""
         store_size: PositiveFloat = 0.5
-        """How many episodes the store holds, in batches."""
+        """The size of the store, in batches."""
 
     keys: Keys
 
     def setup(self) -> None:
         super().setup()
-        self.store: deque[Trajectory] = deque(
-            maxlen=max(1, round(self.keys.store_size * self.run.batch_size))
-        )
+        capacity = max(1, round(self.keys.store_size * self.run.batch_size))
+        self.store: deque[Trajectory] = deque(maxlen=capacity)
 
     def iterate(self, trainer: Trainer) -> None:
         fresh = trainer.collect()
-        kept = [one for group in by_group(fresh) for one, by in zip(group, margins(group), strict=True) if by]
+        kept = [episode for episode, margin in with_margins(fresh) if margin != 0]
         self.store.extend(kept)
         if self.store:
             sizes = np.array([np.abs(np.asarray(one.advantages)).mean() for one in self.store], np.float64)
-            chances = (sizes / sizes.max()) ** self.keys.advantage_power if sizes.any() else 1 + sizes
+            chances = np.ones(len(sizes))
+            if sizes.any():
+                chances = (sizes / sizes.max()) ** self.keys.advantage_power
             places = self.random.choice(len(sizes), len(fresh) - len(kept), p=chances / chances.sum())
             trainer.update(kept + [self.store[place] for place in places])
 

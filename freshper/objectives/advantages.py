@@ -34,7 +34,7 @@ class AdvantageEstimator(Part, ABC):
     def compute_advantages(
         self, episodes: Sequence[Trajectory], outputs: Sequence[PolicyOutput]
     ) -> list[Trajectory]:
-        """The same episodes with their `advantages`. `outputs` is empty unless there is a critic."""
+        """Return the same episodes with their `advantages`. `outputs` is empty unless there is a critic."""
 
     @property
     def needs_reference(self) -> bool:
@@ -43,22 +43,22 @@ class AdvantageEstimator(Part, ABC):
 
     @property
     def critic_weight(self) -> float:
-        """Above 0, the policy gets a value head, whose loss towards `value_targets` has this weight."""
+        """The weight of a critic's loss towards `value_targets`. Above 0, the policy gets a value head."""
         return 0.0
 
     def whiten(self, episodes: Sequence[Trajectory]) -> list[Trajectory]:
-        """The episodes with advantages of mean 0 and deviation 1 over all their sampled tokens."""
+        """Return the episodes with advantages of mean 0 and deviation 1 over all their sampled tokens."""
         return whitened(episodes, math.inf)
 
 
 class _FromReturns(AdvantageEstimator):
     class Keys(AdvantageEstimator.Keys):
         gamma: Fraction = 1.0
-        """The discount for each turn."""
+        """The discount γ for each turn. Rewards arrive once a turn, so tokens are not discounted."""
         kl_reward: NonNegativeFloat = 0.0
         """The weight of the KL penalty in the reward. Above 0, a frozen reference model is loaded."""
         advantage_clip: PositiveFloat = 0.2
-        """No advantage is larger than this in size."""
+        """The largest size that an advantage may have. Raise it to get GRPO as it is usually run."""
 
     keys: Keys
 
@@ -76,7 +76,8 @@ class ReinforcePlusPlus(_FromReturns):
     def compute_advantages(
         self, episodes: Sequence[Trajectory], outputs: Sequence[PolicyOutput]
     ) -> list[Trajectory]:
-        keys, centre = self.keys, self.run.group_size > 1
+        keys = self.keys
+        centre = self.run.group_size > 1
         return self.whiten(with_returns(episodes, centre=centre, gamma=keys.gamma, kl_reward=keys.kl_reward))
 
 
@@ -85,9 +86,9 @@ class GRPO(_FromReturns):
 
     class Keys(_FromReturns.Keys):
         scale_rewards: bool = True
-        """Divide by the group's sample deviation. If not, only its mean is taken away."""
+        """Whether to divide by the group's sample standard deviation, after subtracting its mean."""
         scale_epsilon: NonNegativeFloat = 0.0
-        """Added to that deviation."""
+        """A constant that is added to the group's standard deviation before dividing by it."""
 
     keys: Keys
 
@@ -113,7 +114,7 @@ class GAE(_FromReturns):
 
     class Keys(_FromReturns.Keys):
         gae_lambda: Fraction = 0.95
-        """GAE's λ for each turn."""
+        """The λ of generalized advantage estimation, for each turn."""
         value_loss: PositiveFloat = 0.05
         """The weight of the critic's loss."""
 
@@ -126,13 +127,14 @@ class GAE(_FromReturns):
     def compute_advantages(
         self, episodes: Sequence[Trajectory], outputs: Sequence[PolicyOutput]
     ) -> list[Trajectory]:
-        weights = self.keys.gamma, self.keys.gae_lambda, self.keys.kl_reward
-        pairs = zip(episodes, outputs, strict=True)
-        return self.whiten(
-            [with_gae(episode, np.asarray(output.values), *weights) for episode, output in pairs]
-        )
+        keys = self.keys
+        estimated = [
+            with_gae(episode, np.asarray(output.values), keys.gamma, keys.gae_lambda, keys.kl_reward)
+            for episode, output in zip(episodes, outputs, strict=True)
+        ]
+        return self.whiten(estimated)
 
     def td_errors(self, episode: Trajectory, output: PolicyOutput, steps: int) -> Doubles:
-        """One for each turn."""
+        """Return the episode's TD error over `steps` turns, for each of its turns."""
         rewards = turn_rewards(episode, self.keys.kl_reward)
         return td_errors(rewards, np.asarray(output.values), self.keys.gamma, steps)

@@ -22,20 +22,20 @@ class TokenBatch:
 
     episodes: Sequence[Trajectory]
     logprobs: "Tensor"
-    """Under the present policy. This and `entropy` have gradients."""
+    """The log-probs under the present policy. These and `entropy` have gradients."""
     entropy: "Tensor"
     values: "Tensor | None" = None
-    """The critic's, at the start of the token's turn."""
+    """The critic's values, at the start of the token's turn."""
     proximal: "Tensor | None" = None
 
     @cached_property
     def behaviour_logprobs(self) -> "Tensor":
-        """Under the policy that played the episode."""
+        """The log-probs under the policy that played the episode."""
         return self.stored("logprobs")
 
     @property
     def proximal_logprobs(self) -> "Tensor":
-        """Under the learner as it was before this iteration's first update."""
+        """The log-probs under the learner as it was before this iteration's first update."""
         if self.proximal is None:
             raise UserError("loss: a loss that reads proximal_logprobs must set `needs_proximal = True`.")
         return self.proximal
@@ -46,33 +46,33 @@ class TokenBatch:
 
     @cached_property
     def ratio(self) -> "Tensor":
-        """The token's probability now over that when it was sampled."""
+        """Each token's probability now, divided by that with which it was sampled."""
         return bounded_exp(self.logprobs - self.behaviour_logprobs)
 
     @cached_property
     def lengths(self) -> list[int]:
-        """How many of the tokens each episode has."""
+        """The number of sampled tokens in each episode."""
         return [len(episode.logprobs) for episode in self.episodes]
 
     def episode_mean(self, values: "Tensor") -> "Tensor":
-        """For each token, the mean of `values` over its episode."""
+        """Return, for each token, the mean of `values` over its episode."""
         import torch
 
         return torch.cat([part.mean().expand(len(part)) for part in values.split(self.lengths)])
 
     def repeat(self, per_episode: Sequence[float] | np.ndarray) -> "Tensor":
-        """For each token, its episode's value."""
+        """Return, for each token, its episode's entry in `per_episode`."""
         return self._tensor(np.repeat(np.asarray(per_episode, np.float32), self.lengths))
 
     def stored(self, name: str) -> "Tensor":
-        """A field of the episodes that has a value for each sampled token, such as `reference_logprobs`."""
+        """Return a field that the episodes have for each sampled token, such as `reference_logprobs`."""
         parts = [getattr(episode, name) for episode in self.episodes]
         if any(part is None for part in parts):
             raise UserError(f"loss: it reads {name}, which an episode of this update does not have.")
         return self._tensor(np.concatenate(parts, dtype=np.float32))
 
     def _tensor(self, values: np.ndarray) -> "Tensor":
-        from freshper.transfers import to_device
+        from freshper.devices import to_device
 
         return to_device(values, self.logprobs.device).to(self.logprobs.dtype)
 
@@ -89,7 +89,7 @@ class Loss(Part, ABC):
     """
 
     needs_proximal: bool = False
-    """Whether it reads `proximal_logprobs`. The learner then keeps a second copy of the weights."""
+    """Whether the loss reads `proximal_logprobs`. The learner then keeps a second copy of the weights."""
     zero_without_advantage: bool = False
     """Whether an episode whose advantages are all 0 has no loss and no gradient, and so can be skipped."""
 
@@ -100,15 +100,15 @@ class Loss(Part, ABC):
 
     @abstractmethod
     def per_token(self, tokens: TokenBatch) -> "Tensor | tuple[Tensor, Mapping[str, Tensor]]":
-        """Each token's loss, alone or with named values for each token, which are logged as `loss_NAME`."""
+        """Return each token's loss, alone or with named per-token values that are logged as `loss_NAME`."""
 
     def with_metrics(self, tokens: TokenBatch) -> "tuple[Tensor, Mapping[str, Tensor]]":
-        """What `per_token` returns, always as a pair."""
+        """Return what `per_token` returns, always as a pair."""
         returned = self.per_token(tokens)
         return returned if isinstance(returned, tuple) else (returned, {})
 
     def after_update(self, metrics: Mapping[str, float]) -> None:
-        """The place to change the loss's state, given the means of what `per_token` logged."""
+        """Change the loss's state, if it has any, given the means of what `per_token` logged."""
 
 
 class Reinforce(Loss):
@@ -121,7 +121,7 @@ class Reinforce(Loss):
 
 
 class Imitation(Loss):
-    """The warm start's loss."""
+    """The negative log-likelihood, with which the warm start imitates demonstrations."""
 
     def per_token(self, tokens: TokenBatch) -> "Tensor":
         return -tokens.logprobs

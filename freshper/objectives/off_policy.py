@@ -17,12 +17,12 @@ AtLeastOne = Annotated[float, Field(ge=1)]
 class _Surrogate(Loss):
     class Keys(Loss.Keys):
         dual_clip: Annotated[float, Field(gt=1)] | None = None
-        """Where the advantage is negative, a ratio above this gives no gradient."""
+        """If it is set, a ratio above this gives no gradient where the advantage is negative."""
 
     keys: Keys
 
     def surrogate(self, ratio: "Tensor", advantages: "Tensor", below: float, above: float) -> Logged:
-        """PPO's pessimistic bound, with the ratio held between 1 − below and 1 + above."""
+        """Return PPO's pessimistic bound, with the ratio held between 1 − below and 1 + above."""
         plain, clipped = ratio * advantages, ratio.clamp(1 - below, 1 + above) * advantages
         gain = plain.minimum(clipped)
         if self.keys.dual_clip:
@@ -35,9 +35,9 @@ class Clip(_Surrogate):
 
     class Keys(_Surrogate.Keys):
         ratio_clip: PositiveFloat
-        """The run's own key."""
+        """How far below 1 the ratio may fall before it is clipped. This is the run's own key."""
         ratio_clip_high: PositiveFloat | None = None
-        """How far above 1 the ratio may rise. By default, ratio_clip."""
+        """How far above 1 the ratio may rise before it is clipped. By default it equals `ratio_clip`."""
 
     keys: Keys
     zero_without_advantage = True
@@ -64,7 +64,7 @@ class Decoupled(Clip):
         proximal, cap = tokens.proximal_logprobs, self.keys.behaviour_cap
         loss, logged = self.clip(bounded_exp(tokens.logprobs - proximal), tokens.advantages)
         weight = bounded_exp(proximal - tokens.behaviour_logprobs)
-        return weight.clamp(max=cap) * loss, {**logged, "capped": _counted(weight > cap, tokens)}
+        return weight.clamp(max=cap) * loss, {**logged, "capped": _with_advantage(weight > cap, tokens)}
 
 
 class Masked(Loss):
@@ -72,16 +72,16 @@ class Masked(Loss):
 
     class Keys(Loss.Keys):
         mask_below: Annotated[float, Field(ge=0, lt=1)] = 0.5
-        """A token with a smaller ratio is dropped."""
+        """A token whose importance ratio is below this is dropped from the loss."""
         mask_above: Annotated[float, Field(gt=1)] = 5.0
-        """A token with a larger ratio is dropped."""
+        """A token whose importance ratio is above this is dropped from the loss."""
 
     keys: Keys
     zero_without_advantage = True
 
     def per_token(self, tokens: TokenBatch) -> Logged:
         masked = (tokens.ratio < self.keys.mask_below) | (tokens.ratio > self.keys.mask_above)
-        return -tokens.advantages * tokens.ratio * ~masked, {"masked": _counted(masked, tokens)}
+        return -tokens.advantages * tokens.ratio * ~masked, {"masked": _with_advantage(masked, tokens)}
 
 
 class CISPO(Loss):
@@ -89,7 +89,7 @@ class CISPO(Loss):
 
     class Keys(Loss.Keys):
         ratio_cap: AtLeastOne = 5.0
-        """The largest importance weight."""
+        """The largest importance weight that a token can get."""
 
     keys: Keys
     zero_without_advantage = True
@@ -112,9 +112,9 @@ class GSPO(_Surrogate):
 
     class Keys(_Surrogate.Keys):
         sequence_clip: PositiveFloat = 3e-4
-        """How far below 1 an episode's ratio may fall."""
+        """How far below 1 an episode's ratio may fall before it is clipped."""
         sequence_clip_high: PositiveFloat = 4e-4
-        """How far above 1 it may rise."""
+        """How far above 1 an episode's ratio may rise before it is clipped."""
 
     keys: Keys
     zero_without_advantage = True
@@ -129,9 +129,9 @@ class GSPO(_Surrogate):
 
 def _truncated(tokens: TokenBatch, weight: "Tensor", cap: float) -> Logged:
     loss = -tokens.advantages * weight.clamp(max=cap) * tokens.logprobs
-    return loss, {"clipped": _counted(weight > cap, tokens)}
+    return loss, {"clipped": _with_advantage(weight > cap, tokens)}
 
 
-def _counted(held_back: "Tensor", tokens: TokenBatch) -> "Tensor":
-    """A token without an advantage has no gradient to lose, and its episode may be skipped altogether."""
+def _with_advantage(held_back: "Tensor", tokens: TokenBatch) -> "Tensor":
+    """Leave tokens without an advantage out of a count, since they have no gradient to lose."""
     return held_back & (tokens.advantages != 0)

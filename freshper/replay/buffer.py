@@ -70,16 +70,16 @@ class ReplayBuffer(Generic[Item]):
         return min(self._next_id, self._capacity)
 
     def __getstate__(self) -> dict[str, Any]:
-        self._join()
+        self._finish_rebuild()
         return vars(self)
 
     def __copy__(self) -> Self:
-        """An independent buffer that holds the same item objects."""
+        """Return an independent buffer that holds the same item objects."""
         return copy.deepcopy(self, {id(self._items): self._items.copy()})
 
     def add(self, items: Iterable[Item], priorities: checks.Numbers, step: int) -> np.ndarray:
         """Store items born at `step`, evicting those stored first, and return their ids."""
-        self._join()
+        self._finish_rebuild()
         items = list(items)
         bases = checks.priorities(priorities, len(items)) + self._epsilon
         step = checks.whole_number("step", step, least=0)
@@ -93,10 +93,10 @@ class ReplayBuffer(Generic[Item]):
 
     def sample(self, size: int, step: int, beta: float = 0.4) -> Draw[Item]:
         """Draw one entry from each of `size` equal shares of the probability mass."""
-        self._join()
+        self._finish_rebuild()
         size = checks.whole_number("size", size, least=1)
         beta = checks.non_negative("beta", beta)
-        step = self._present(step)
+        step = self._checked_step(step)
         if self._next_id == 0:
             raise UserError("the replay buffer is empty; call add() before sample().")
         total = self._tree.total
@@ -112,7 +112,7 @@ class ReplayBuffer(Generic[Item]):
 
     def update(self, ids: checks.Numbers, priorities: checks.Numbers) -> None:
         """Replace base priorities and keep ages. Evicted ids are ignored; a repeated id keeps its last."""
-        self._join()
+        self._finish_rebuild()
         ids = checks.issued_ids(ids, self._next_id)
         bases = checks.priorities(priorities, len(ids)) + self._epsilon
         oldest = self._next_id - self._capacity
@@ -124,17 +124,17 @@ class ReplayBuffer(Generic[Item]):
             self._write_leaves(slots, bases)
 
     def probabilities(self, step: int) -> np.ndarray:
-        """The chance of each stored entry, oldest first."""
-        self._join()
-        self._present(step)
+        """Return the chance of each stored entry, oldest first."""
+        self._finish_rebuild()
+        self._checked_step(step)
         return self._tree[self._stored_ids() % self._capacity] / self._tree.total
 
     def refresh(
         self, step: int, tau: float | EllipsisType | None = ..., alpha: float | EllipsisType = ...
     ) -> None:
         """Set τ or α if given, and return at once; a thread rebuilds the tree if it needs it."""
-        self._join()
-        step = self._present(step)
+        self._finish_rebuild()
+        step = self._checked_step(step)
         decay = self._decay
         if tau is not ...:
             decay = replace(decay, tau=checks.time_constant(tau))
@@ -146,8 +146,8 @@ class ReplayBuffer(Generic[Item]):
             thread.shutdown(wait=False)
 
     def state(self) -> tuple[list[Item], dict[str, np.ndarray], dict[str, Any]]:
-        """A snapshot for `restore`: the items and their arrays, oldest first, and a dict fit for JSON."""
-        self._join()
+        """Return what `restore` takes: the items and their arrays, oldest first, and a dict fit for JSON."""
+        self._finish_rebuild()
         slots = self._stored_ids() % self._capacity
         arrays = {"bases": self._bases[slots], "births": self._births[slots], "leaves": self._tree[slots]}
         meta = {
@@ -165,7 +165,7 @@ class ReplayBuffer(Generic[Item]):
         self, items: Sequence[Item], arrays: Mapping[str, np.ndarray], meta: Mapping[str, Any]
     ) -> None:
         """Become the buffer that `state` described, with its τ, α and random state."""
-        self._join()
+        self._finish_rebuild()
         self._check_state(items, arrays, meta)
         decay = Decay(**{**meta["decay"], "tau": checks.time_constant(meta["decay"]["tau"])})
         self._random.bit_generator.state = meta["random"]
@@ -194,7 +194,7 @@ class ReplayBuffer(Generic[Item]):
                     "pass all three parts of one state() call."
                 )
 
-    def _present(self, step: int) -> int:
+    def _checked_step(self, step: int) -> int:
         step = checks.whole_number("step", step, least=0)
         if step < self._latest_birth:
             raise UserError(
@@ -209,7 +209,7 @@ class ReplayBuffer(Generic[Item]):
     def _store(
         self, ids: np.ndarray, items: Sequence[Item], bases: ArrayLike, births: ArrayLike
     ) -> np.ndarray:
-        """Returns the slots."""
+        """Put the entries in their slots, and return those."""
         slots = ids % self._capacity
         for slot, item in zip(slots.tolist(), items, strict=True):
             self._items[slot] = item
@@ -226,13 +226,13 @@ class ReplayBuffer(Generic[Item]):
         self._decay, self._tree = self._rebuilt(self._decay)
 
     def _rebuilt(self, decay: Decay) -> tuple[Decay, SumTree]:
-        """Only reads the buffer, so a failure leaves it whole."""
+        """Return a rebased decay and its tree. This only reads the buffer, so a failure leaves it whole."""
         bases, births = self._bases[: len(self)], self._births[: len(self)]
         decay = decay.rebased(bases, births)
         leaves = np.exp(decay.log_leaves(bases, births))
         return decay, SumTree(np.pad(leaves, (0, self._capacity - len(self))))
 
-    def _join(self) -> None:
+    def _finish_rebuild(self) -> None:
         """Wait for the background rebuild, and raise what it raised."""
         rebuild, self._rebuild = self._rebuild, None
         if rebuild is None:

@@ -1,4 +1,4 @@
-"""The buffer's arguments, checked and brought to one form before anything is changed."""
+"""Checks the buffer's arguments and brings them to one form, before anything is changed."""
 
 import math
 from collections.abc import Iterable, Mapping, Set
@@ -16,7 +16,7 @@ _NUMBER = (int, float, Real)  # the abstract class alone is slow to check
 
 
 def least(values: np.ndarray) -> Any:
-    """As `values.min()`, which takes four times as long on a batch."""
+    """Return `values.min()`, which itself takes four times as long on a batch."""
     return values[values.argmin()]
 
 
@@ -69,7 +69,7 @@ def issued_ids(values: Numbers, next_id: int) -> np.ndarray:
 
 
 def _for_numpy(values: Any) -> Any:
-    """NumPy takes no generator, nor a tensor that is bfloat16, on a GPU or has a gradient. `tolist` does."""
+    """Make a list of what NumPy refuses: a generator, or a tensor in bfloat16, on a GPU or with gradients."""
     if isinstance(values, np.ndarray):
         return values
     if hasattr(values, "tolist"):

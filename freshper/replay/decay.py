@@ -33,7 +33,7 @@ class Decay:
         return self.alpha * np.log(bases) + (births - self.reference) * rate - self.log_unit
 
     def rebased(self, bases: np.ndarray, births: np.ndarray) -> "Decay":
-        """The same distribution over these entries, with the largest leaf at 1."""
+        """Return the decay that gives the same distribution over these entries, with the largest leaf 1."""
         if len(bases) == 0:
             return self
         all_zero = not bases.any()
@@ -42,5 +42,5 @@ class Decay:
         return replace(moved, log_unit=float(moved.log_leaves(bases, births).max()))
 
     def is_old(self, step: int) -> bool:
-        """Whether entries born at `step` have used up half of the range."""
+        """Return whether entries born at `step` have used up half of the range."""
         return self.alpha * (step - self.reference) / self.tau > LOG_RANGE / 2

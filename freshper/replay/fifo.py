@@ -26,7 +26,7 @@ class FifoBuffer:
         return len(self.successes) + len(self.newest)
 
     def __iter__(self) -> Iterator[Trajectory]:
-        """Oldest first."""
+        """Iterate over the episodes, oldest first."""
         return chain(self.successes, self.newest)
 
     def add(self, episodes: Iterable[Trajectory]) -> None:
@@ -36,6 +36,7 @@ class FifoBuffer:
             self.newest.append(episode)
 
     def sample(self, size: int, random: np.random.Generator) -> list[Trajectory]:
-        """Without replacement, so no more than it holds. Oldest first."""
-        places, old = random.choice(len(self), min(size, len(self)), replace=False), len(self.successes)
+        """Draw `size` episodes without replacement, or all if there are fewer. They come oldest first."""
+        places = random.choice(len(self), min(size, len(self)), replace=False)
+        old = len(self.successes)
         return [self.successes[n] if n < old else self.newest[n - old] for n in sorted(places.tolist())]

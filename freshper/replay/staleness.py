@@ -11,7 +11,7 @@ from freshper.trajectory import LARGEST_LOG_RATIO, PolicyOutput, Trajectory
 
 @dataclass(frozen=True)
 class Staleness:
-    """One value for each drawn episode."""
+    """How stale the replayed episodes of one update were. Each array has one value for each episode."""
 
     ages: np.ndarray
     uses: np.ndarray
@@ -25,47 +25,48 @@ class Staleness:
 def measure(
     episodes: Sequence[Trajectory], outputs: Sequence[PolicyOutput], now: int, ratio_clip: float
 ) -> Staleness:
+    """Compare the outputs of an update at the step `now` with what the episodes had at their birth."""
+
     def stored(name: str) -> np.ndarray:
         return np.concatenate([getattr(episode, name) for episode in episodes])
 
     logprobs = np.concatenate([output.logprobs for output in outputs], dtype=np.float64)
-    past_one = np.expm1(np.minimum(logprobs - stored("logprobs"), LARGEST_LOG_RATIO))
-    direction = (
-        0 if any(episode.advantages is None for episode in episodes) else np.sign(stored("advantages"))
-    )
+    ratio_minus_one = np.expm1(np.minimum(logprobs - stored("logprobs"), LARGEST_LOG_RATIO))
+    is_clipped = np.zeros(len(logprobs), bool)
+    if all(episode.advantages is not None for episode in episodes):
+        is_clipped = ratio_minus_one * np.sign(stored("advantages")) > ratio_clip
     return Staleness(
         ages=np.array([now - episode.birth for episode in episodes]),
         uses=np.array([episode.usage.replays for episode in episodes]),
-        log_ratios=_by_episode(_drift(episodes, outputs), outputs),
+        log_ratios=_sum_by_episode(_token_log_ratios(episodes, outputs), outputs),
         kl=kl_from_birth(episodes, outputs),
         tokens=np.array([len(output.logprobs) for output in outputs]),
-        clipped=_by_episode(past_one * direction > ratio_clip, outputs),
-        entropy=_by_episode(np.concatenate([output.entropy for output in outputs]), outputs),
+        clipped=_sum_by_episode(is_clipped, outputs),
+        entropy=_sum_by_episode(np.concatenate([output.entropy for output in outputs]), outputs),
     )
 
 
 def kl_from_birth(episodes: Sequence[Trajectory], outputs: Sequence[PolicyOutput]) -> np.ndarray:
-    """For each episode, an estimate of KL(now ‖ birth)."""
-    drift = _drift(episodes, outputs)
+    """Return, for each episode, an estimate of KL(now ‖ birth)."""
+    log_r = _token_log_ratios(episodes, outputs)
     # Over the old policy's tokens, r·log r − (r − 1) has that mean, and is never negative.
-    return _by_episode(np.exp(drift) * drift - np.expm1(drift), outputs)
+    return _sum_by_episode(np.exp(log_r) * log_r - np.expm1(log_r), outputs)
 
 
-def _drift(episodes: Sequence[Trajectory], outputs: Sequence[PolicyOutput]) -> np.ndarray:
+def _token_log_ratios(episodes: Sequence[Trajectory], outputs: Sequence[PolicyOutput]) -> np.ndarray:
     now = np.concatenate([output.logprobs for output in outputs], dtype=np.float64)
-    return np.minimum(
-        now - np.concatenate([episode.birth_logprobs for episode in episodes]), LARGEST_LOG_RATIO
-    )
+    at_birth = np.concatenate([episode.birth_logprobs for episode in episodes])
+    return np.minimum(now - at_birth, LARGEST_LOG_RATIO)
 
 
-def _by_episode(per_token: np.ndarray, outputs: Sequence[PolicyOutput]) -> np.ndarray:
+def _sum_by_episode(per_token: np.ndarray, outputs: Sequence[PolicyOutput]) -> np.ndarray:
     tokens = np.array([len(output.logprobs) for output in outputs])
     return np.add.reduceat(per_token, np.cumsum(tokens) - tokens, dtype=np.float64)
 
 
 @dataclass
 class Pool:
-    """Sums over draws."""
+    """Running sums of staleness over replayed episodes, from which the logged means follow."""
 
     draws: int = 0
     tokens: int = 0
@@ -94,15 +95,15 @@ class Pool:
 
 
 class ByAge:
-    """A pool for each stretch of the run and each of the ages 0, 1, 2–3, 4–7 and so on."""
+    """A pool for each stretch between two evaluations and each age bin: 0, 1, 2–3, 4–7 and so on."""
 
     def __init__(self, state: Sequence[Any] = ()) -> None:
-        self._pools = {(stretch, ages): Pool(**pool) for stretch, ages, pool in state}
+        self._pools = {(stretch_end, age_bin): Pool(**pool) for stretch_end, age_bin, pool in state}
 
     def add(self, drawn: Staleness, stretch_end: int) -> None:
         _, bins = np.frexp(drawn.ages)
-        for ages in np.unique(bins).tolist():
-            self._pools.setdefault((stretch_end, ages), Pool()).add(drawn, bins == ages)
+        for age_bin in np.unique(bins).tolist():
+            self._pools.setdefault((stretch_end, age_bin), Pool()).add(drawn, bins == age_bin)
 
     def rows(self) -> list[dict[str, float]]:
         ordered = sorted(self._pools.items())

@@ -34,7 +34,7 @@ class SumTree:
         self._sum_roots()
 
     def find(self, targets: np.ndarray) -> np.ndarray:
-        """The slots in which the running sum of the leaves passes each target. No slot holds 0."""
+        """Return the slots in which the leaves' running sum passes each target, and never one that is 0."""
         # Here and below, rounding can carry a target past the last node that has any mass.
         targets = np.minimum(targets, math.nextafter(self.total, 0))
         nodes = self._root_edges[1:].searchsorted(targets, "right")

@@ -20,7 +20,7 @@ from freshper.plugins import ESTIMATORS, LOSSES, METHODS, built_in_keys
 from freshper.replay import FifoBuffer
 from freshper.runs.identity import ANY_VERSION, Code, Identity, text_digest
 from freshper.schema import defaults_of, validate
-from freshper.trajectory import Trajectory, Usage
+from freshper.trajectory import ARRAYS, Trajectory, Usage
 
 PROVENANCE_FORMAT = 2
 """The format of a run's provenance.json, and of a warm start's warm_start.json."""
@@ -195,6 +195,18 @@ def read_searches(path: Path, cure: str) -> list[Any]:
 
 
 # Checkpoints. Formats 1 and 2 knew only the built-in methods, and had no parts.json.
+
+
+def upgrade_progress(progress: dict[str, Any]) -> dict[str, Any]:
+    """Return a checkpoint's progress.json with what earlier releases did not record."""
+    counts = {"trained": {}, "extras": {}} | progress["counts"]  # totals that stay uncounted
+    return {"staleness": [], "planned": None, "length_was_read": True} | progress | {"counts": counts}
+
+
+def upgrade_episode(record: dict[str, Any], columns: list[str]) -> dict[str, Any]:
+    """Return a stored episode's JSON record. Before format 3, each episode had every array of its shard."""
+    arrays = [name for name in columns if name in (*ARRAYS, "birth_logprobs")]
+    return {"arrays": arrays, "replays": 0} | record
 
 
 def restore_old_method(

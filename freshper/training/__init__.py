@@ -1,1 +1,1 @@
-"""The training loop and what surrounds it: reuse, evaluation, checkpoints and warm starts."""
+"""Training one run. Read `train.py`, which checks the run, then `loop.py`, then `trainer.py`."""

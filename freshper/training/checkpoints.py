@@ -1,4 +1,4 @@
-"""Everything that a run needs to go on exactly where it stopped. Only JSON and safetensors: no pickles."""
+"""Saves and loads all that a run needs to go on exactly where it stopped, as JSON and safetensors."""
 
 import json
 import logging
@@ -9,95 +9,207 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from freshper.errors import UserError, check_format
 from freshper.io import checksum, draft_of, replace_durably
 from freshper.learner.storage import load_state, save_state
 from freshper.replay.staleness import ByAge
+from freshper.runs import migrations
 from freshper.runs.folder import MetricsRow, RunFolder
-from freshper.training import old_checkpoints
-from freshper.training.counts import Counts
-from freshper.training.loop import TrainingLoop
-from freshper.training.part_state import TREE, load_parts, save_parts
-from freshper.training.schedule import next_evaluation
+from freshper.training.accounts import Counts
+from freshper.training.episode_files import load_episodes
+from freshper.training.evaluation import next_evaluation
+from freshper.training.part_state import PARTS_FILE, check_saveable, class_attributes, load_parts, save_parts
+from freshper.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 FORMAT = 3
 _KEPT = 2  # the newest, and one to fall back on
-_MANIFEST, _PROGRESS = "manifest.json", "progress.json"
+_MANIFEST = "manifest.json"
+_PROGRESS = "progress.json"
+_CLASS_STATE = (
+    "{} changes during training, but checkpoints hold no attribute of a class, so this run cannot resume. "
+    "Create it in setup."
+)
 
 
 class Saver:
-    """Training waits only while the state is copied. A second thread writes the copy and publishes it."""
+    """Saves checkpoints. Training waits only while the state is copied, and a thread writes the copy."""
 
-    def __init__(self, loop: TrainingLoop, run: RunFolder) -> None:
-        self.loop, self.run, self._ranks = loop, run, loop.ranks.background
+    def __init__(self, trainer: Trainer, run: RunFolder) -> None:
+        self._trainer = trainer
+        self._run = run
+        self._background_ranks = trainer.ranks.background
         self._thread = ThreadPoolExecutor(1)
         self._saving: Future[None] | None = None
         self._last_start = time.monotonic()
-        self.timing: MetricsRow = {}
-        """Of the last save, from its start until it was published."""
+        self._class_attributes = class_attributes(trainer.parts)
+        self._changed_class_attribute: str | None = None
+        self.timing: MetricsRow = {}  # the seconds that the last save took to reach the disk
+
+    def check_parts(self) -> None:
+        """Look for state that a checkpoint cannot hold. The main process calls this after each iteration."""
+        parts = self._trainer.parts
+        if self._trainer.iteration == 1:  # rather than at the first checkpoint, hours later
+            check_saveable(parts._asdict())
+        if self._changed_class_attribute is None:
+            for name, value in class_attributes(parts).items():
+                if value != self._class_attributes.get(name):
+                    log.warning("Warning: %s", _CLASS_STATE.format(name))
+                    self._changed_class_attribute = name
 
     def is_due(self) -> bool:
-        """By this rank's clock. It also raises the error of a save that has failed meanwhile."""
+        """Return whether it is time to save, by this rank's clock. Raise if the last save has failed."""
         if self._saving and self._saving.done():
             self.wait()
-        every, minutes = self.loop.spec.checkpoint_every, self.loop.spec.checkpoint_minutes
-        by_count = every is not None and self.loop.counts.iteration % every == 0
-        return by_count or (minutes is not None and time.monotonic() - self._last_start >= 60 * minutes)
+        every, minutes = self._trainer.spec.checkpoint_every, self._trainer.spec.checkpoint_minutes
+        if every is not None and self._trainer.iteration % every == 0:
+            return True
+        return minutes is not None and time.monotonic() - self._last_start >= 60 * minutes
 
     def start(self, rows: list[MetricsRow]) -> None:
+        """Copy the run's state, and start to write it. Every rank must call this."""
         self.wait()
-        loop, writes, self._last_start = self.loop, {}, time.monotonic()
-        folder = self.run.checkpoint(loop.counts.iteration)
+        self._last_start = time.monotonic()
+        trainer = self._trainer
+        folder = self._run.checkpoint(trainer.iteration)
         draft = draft_of(folder)
+        writes = {}
 
-        def later(path: Path, write: Callable[[Path], object]) -> None:
+        def write_later(path: Path, write: Callable[[Path], object]) -> None:
             writes[path] = self._thread.submit(write, path)
 
-        with _explained(folder):
-            if loop.ranks.is_main_process:
-                for abandoned in self.run.checkpoints.glob(".*"):
+        with _explaining_write_errors(folder):
+            if trainer.ranks.is_main_process:
+                for abandoned in self._run.checkpoints.glob(".*"):
                     shutil.rmtree(abandoned)
                 draft.mkdir(parents=True)
-            loop.ranks.wait()
-            save_state(loop.engines.learner, draft, later)
-            if loop.ranks.is_main_process:
-                save_parts(loop.parts._asdict(), draft, later)
-                progress = _progress(loop) | {"metrics": rows}
-                if loop.pipeline and loop.spec.lag:
-                    progress["in_flight"] = loop.pipeline.save(loop.counts.iteration, draft, later)
+            trainer.ranks.wait()
+            save_state(trainer.engines.learner, draft, write_later)
+            if trainer.ranks.is_main_process:
+                save_parts(trainer.parts._asdict(), draft, write_later)
+                progress: dict[str, Any] = {
+                    "counts": asdict(trainer.counts),
+                    "staleness": trainer.accounts.staleness_by_age.state(),
+                    "planned": trainer.spec.iterations,
+                    "length_was_read": trainer.parts.method.run.length_was_read,
+                    "metrics": rows,
+                }
+                if trainer.pipeline and trainer.spec.lag:
+                    progress["in_flight"] = trainer.pipeline.save(trainer.iteration, draft, write_later)
+                if self._changed_class_attribute:
+                    progress["changed_class_attribute"] = self._changed_class_attribute
                 text = json.dumps(progress)
-                later(draft / _PROGRESS, lambda path: path.write_text(text))
-        self._saving = self._thread.submit(self._publish, folder, writes)
+                write_later(draft / _PROGRESS, lambda path: path.write_text(text))
+        self._saving = self._thread.submit(self._commit, folder, writes)
 
     def wait(self) -> None:
+        """Wait until the last save is on disk, and raise its error if it has failed."""
         saving, self._saving = self._saving, None
         if saving:
             saving.result()
 
-    def _publish(self, folder: Path, writes: dict[Path, Future[object]]) -> None:
-        with _explained(folder):
-            # Every rank hears of a failed write, or the others would wait for its checksums.
-            for error in self._ranks.gather([str(e) for one in writes.values() if (e := one.exception())]):
-                raise OSError(error)
-            checksums = dict(self._ranks.gather([(path.name, checksum(path)) for path in writes]))
-            if self._ranks.is_main_process:
+    def _commit(self, folder: Path, writes: dict[Path, Future[object]]) -> None:
+        """Add the manifest to the finished draft, give it its name, and delete older checkpoints."""
+        ranks = self._background_ranks
+        with _explaining_write_errors(folder):
+            # Every rank must learn of a failed write, or the others would wait for its checksums.
+            errors = ranks.gather([str(write.exception()) for write in writes.values() if write.exception()])
+            if errors:
+                raise OSError(errors[0])
+            checksums = dict(ranks.gather([(path.name, checksum(path)) for path in writes]))
+            if ranks.is_main_process:
                 (draft_of(folder) / _MANIFEST).write_text(json.dumps({"format": FORMAT, "crc32": checksums}))
                 replace_durably(draft_of(folder), folder)
-                for old in self.run.saved()[_KEPT:]:
-                    _discard(old)
+                for old in self._run.saved()[_KEPT:]:
+                    discard(old)
         self.timing = {"time_save": round(time.monotonic() - self._last_start, 6)}
 
 
-def save(loop: TrainingLoop, rows: list[MetricsRow], run: RunFolder) -> None:
-    saver = Saver(loop, run)
+def save(trainer: Trainer, rows: list[MetricsRow], run: RunFolder) -> None:
+    """Save a checkpoint, and wait until it is on disk."""
+    saver = Saver(trainer, run)
     saver.start(rows)
     saver.wait()
 
 
+def resume(trainer: Trainer, run: RunFolder) -> list[MetricsRow]:
+    """Load the newest undamaged checkpoint, and return its rows of metrics. Without one, return no rows."""
+    spec, accounts, is_main_process = trainer.spec, trainer.accounts, trainer.ranks.is_main_process
+    folder: Path | None = trainer.ranks.broadcast(_newest_undamaged(run) if is_main_process else None)
+    if folder is None:
+        return []
+    progress = migrations.upgrade_progress(json.loads((folder / _PROGRESS).read_text()))
+    if "changed_class_attribute" in progress:
+        reason = _CLASS_STATE.format(progress["changed_class_attribute"])
+        raise UserError(f"{reason} Then delete {run.path} to train the run again.")
+
+    accounts.counts = Counts(**progress["counts"])
+    log.info("Resuming after iteration %d.", trainer.iteration)
+    # The stretch that ended an extended run now goes on to the next evaluation.
+    stretches = [[next_evaluation(spec, end), *rest] for end, *rest in progress["staleness"]]
+    accounts.staleness_by_age = ByAge(stretches)
+    trainer.parts.method.run.length_was_read |= progress["length_was_read"]
+    trainer.engines.make_room_for_the_learner()
+    load_state(trainer.engines.learner, folder, trainer.updates)
+    if trainer.pipeline and spec.lag:
+        trainer.pipeline.load(progress["in_flight"], folder)
+    if is_main_process:
+        episodes = load_episodes(folder)
+        if (folder / PARTS_FILE).exists():
+            load_parts(trainer.parts._asdict(), folder, episodes)
+        else:
+            migrations.restore_old_method(trainer.parts.method, spec, folder, progress, episodes)
+        for episode in episodes:  # those that no update has followed and that were not scored are still fresh
+            if episode.version == trainer.updates and episode.usage.birth_logprobs is None:
+                accounts.fresh_ids.add(episode.id)
+
+    rows = progress["metrics"]
+    if progress["planned"] == trainer.iteration < spec.iterations:
+        # The run is being extended, so what was its final evaluation no longer belongs there.
+        final = ("eval_", "validation_")
+        rows[-1] = {key: value for key, value in rows[-1].items() if not key.startswith(final)}
+    return rows
+
+
+def discard(folder: Path) -> None:
+    """Delete a checkpoint if it exists. It is renamed first, so that dying half-way leaves no part of one."""
+    if folder.exists():
+        shutil.rmtree(folder.rename(folder.with_name(f".{folder.name}.discarded")))
+
+
+def _newest_undamaged(run: RunFolder) -> Path | None:
+    """Return the checkpoint to resume from, and delete the damaged ones that are newer."""
+    found, damaged = None, []
+    for folder in run.saved():
+        damage = _find_damage(folder)
+        if damage is None:
+            found = folder
+            break
+        log.warning("Warning: the checkpoint %s is damaged (%s). Trying the one before.", folder, damage)
+        damaged.append(folder)
+    if damaged and found is None:
+        log.warning("Warning: no earlier checkpoint is left, so the run starts again.")
+    for folder in damaged:
+        discard(folder)
+    return found
+
+
+def _find_damage(folder: Path) -> str | None:
+    try:
+        manifest = json.loads((folder / _MANIFEST).read_bytes())
+        check_format(folder, manifest["format"], FORMAT)
+        for name, crc in manifest["crc32"].items():
+            if checksum(folder / name) != crc:
+                return f"{name} fails its checksum"
+    except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError, KeyError) as error:
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
 @contextmanager
-def _explained(folder: Path) -> Iterator[None]:
+def _explaining_write_errors(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -106,74 +218,3 @@ def _explained(folder: Path) -> Iterator[None]:
             f"cannot write the checkpoint {folder}: {error}. Earlier checkpoints are untouched: "
             "free some disk space and run the same command again."
         ) from None
-
-
-def resume(loop: TrainingLoop, run: RunFolder) -> list[MetricsRow]:
-    """Load the newest sound checkpoint, and return its metrics. Empty if there is none."""
-    folder: Path | None = loop.ranks.broadcast(_newest_sound(run) if loop.ranks.is_main_process else None)
-    if folder is None:
-        return []
-    progress = json.loads((folder / _PROGRESS).read_text())
-    log.info("Resuming after iteration %d.", progress["counts"]["iteration"])
-    loop.counts = Counts(**{"trained": {}, "extras": {}} | progress["counts"])  # older runs lack those
-    # The stretch that ended an extended run now goes on to the next evaluation.
-    loop.by_age = ByAge(
-        [[next_evaluation(loop.spec, end), *rest] for end, *rest in progress.get("staleness", [])]
-    )
-    loop.parts.method.run.length_was_read |= progress.get("length_was_read", True)
-    loop.engines.make_room_for_the_learner()
-    load_state(loop.engines.learner, folder, loop.counts.updates)
-    if loop.pipeline and loop.spec.lag:
-        loop.pipeline.load(progress["in_flight"], folder)
-    if loop.ranks.is_main_process:
-        if (folder / TREE).exists():
-            load_parts(loop.parts._asdict(), folder)
-        else:
-            old_checkpoints.load_method(loop.parts.method, loop.spec, folder, progress)
-    rows = progress["metrics"]
-    if progress.get("planned") == loop.counts.iteration < loop.spec.iterations:  # it is being extended
-        rows[-1] = {
-            key: value for key, value in rows[-1].items() if not key.startswith(("eval_", "validation_"))
-        }
-    return rows
-
-
-def discard_last(run: RunFolder, iterations: int) -> None:
-    """One of the last iteration marks a run as fit to extend. A lost sampler may leave it in any run."""
-    if run.checkpoint(iterations).exists():
-        _discard(run.checkpoint(iterations))
-
-
-def _progress(loop: TrainingLoop) -> dict[str, object]:
-    length = {"planned": loop.spec.iterations, "length_was_read": loop.parts.method.run.length_was_read}
-    return {"counts": asdict(loop.counts), "staleness": loop.by_age.state(), **length}
-
-
-def _newest_sound(run: RunFolder) -> Path | None:
-    sound, damaged = None, []
-    for folder in run.saved():
-        if (fault := _fault(folder)) is None:
-            sound = folder
-            break
-        log.warning("Warning: the checkpoint %s is damaged (%s). Trying the one before.", folder, fault)
-        damaged.append(folder)
-    if damaged and sound is None:
-        log.warning("Warning: no earlier checkpoint is left, so the run starts again.")
-    for folder in damaged:
-        _discard(folder)
-    return sound
-
-
-def _fault(folder: Path) -> str | None:
-    try:
-        manifest = json.loads((folder / _MANIFEST).read_bytes())
-        check_format(folder, manifest["format"], FORMAT)
-        wrong = [name for name, crc in manifest["crc32"].items() if checksum(folder / name) != crc]
-    except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError, KeyError) as error:
-        return f"{type(error).__name__}: {error}"
-    return f"{wrong[0]} fails its checksum" if wrong else None
-
-
-def _discard(folder: Path) -> None:
-    # Renamed first, so that dying half-way leaves nothing that looks like a checkpoint.
-    shutil.rmtree(folder.rename(folder.with_name(f".{folder.name}.discarded")))

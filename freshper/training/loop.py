@@ -1,93 +1,243 @@
-"""The one training loop. The method runs on the main process, and the other ranks do as it says."""
+"""The training loop, which every method, scale and engine shares. Every rank that trains runs it."""
 
-import math
-from statistics import fmean
+import gc
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NoReturn
 
-from freshper.async_rollout.lag import Pipeline, PlayedAhead
-from freshper.async_rollout.pool import SamplerPool
+import torch
+from rich.progress import track
+
+from freshper.alarms import keep_warning, read_warnings
+from freshper.async_rollout.pool import SamplerLost, SamplerPool
+from freshper.config.resolve import check_needs
 from freshper.config.spec import RunSpec
+from freshper.engines.build import start_process
 from freshper.errors import UserError
-from freshper.plugins import Part
+from freshper.learner.storage import save_model
 from freshper.policy.source import ModelSource
-from freshper.ranks import Ranks
-from freshper.replay import FifoBuffer, ReplayBuffer
-from freshper.replay.staleness import ByAge
-from freshper.runs.folder import MetricsRow
-from freshper.training.counts import Counts
-from freshper.training.engines import Engines
-from freshper.training.evaluation import evaluate, summarise, tasks_for
-from freshper.training.problems import ProblemStream
-from freshper.training.prompt_check import usable_problems
-from freshper.training.verbs import Iteration
-from freshper.trajectory import Trajectory
+from freshper.rollout.chat import Chat
+from freshper.runs import provenance
+from freshper.runs.folder import MetricsRow, RunFolder
+from freshper.runs.identity import Identity
+from freshper.runs.review import record_start
+from freshper.runs.start_weights import setup_folder
+from freshper.training import checkpoints, outputs
+from freshper.training.accounts import checked_logprob_gap
+from freshper.training.checks import check_start_repeats, warn_if_stalled
+from freshper.training.evaluation import next_evaluation
+from freshper.training.problems import check_prompts
+from freshper.training.trainer import Trainer
+from freshper.training.warm_start import start_weights
 
-_OUR_PREFIXES = ("eval_", "validation_", "time_", "memory_")
+log = logging.getLogger(__name__)
+STOPPED = 128 + signal.SIGTERM  # the exit status after SIGTERM
 
 
-class TrainingLoop:
-    def __init__(
-        self, spec: RunSpec, source: ModelSource, ranks: Ranks, samplers: SamplerPool | None = None
-    ) -> None:
-        """Without `samplers`, the ranks that train also play."""
-        self.spec, self.ranks, self.samplers = spec, ranks, samplers
-        self.engines = Engines(spec, source, ranks, plays=samplers is None)
-        self.usable = usable_problems(spec, source)
-        self.stream, self.counts, self.by_age = ProblemStream(spec, self.usable), Counts(), ByAge()
-        self.pipeline = Pipeline(spec, self.engines, self.stream, samplers) if spec.lag or samplers else None
-        self.parts = spec.parts()
-        for part in self.parts if ranks.is_main_process else ():
-            part.setup()
+def training_loop(
+    spec: RunSpec, folder: RunFolder, fingerprints: dict[str, str], identity: Identity | None, began: float
+) -> None:
+    """Train a run that `train` has checked, from its last checkpoint until its policy is saved.
 
-    def iterate(self) -> MetricsRow:
-        """The main process gets the metrics. Without a pipeline, the sampler stays in step."""
-        ahead = self.pipeline.next_batch(self.counts) if self.pipeline else None
-        self.counts.iteration += 1
-        row: MetricsRow = {}
-        with self.engines.led_by_the_main_process() as is_main_process:
+    `fingerprints` are the data's, `identity` is the run's (on the main process only), and `began` is the
+    monotonic time at which this attempt started.
+    """
+    ranks = start_process(spec)
+    is_main_process = ranks.is_main_process
+    provenance.check_same_code(spec, ranks.broadcast(provenance.own_code(spec)))
+    # The main process makes the start weights, since transformers saves a model on no other rank.
+    weights = ranks.broadcast(start_weights(spec, fingerprints) if is_main_process else None)
+    source = ModelSource(weights, spec.image_side)
+    if is_main_process:
+        _repeat_earlier_warnings(spec, folder)
+        if folder.saved():
+            log.info("Found the checkpoint %s. Starting the engines, to resume from it.", folder.saved()[0])
+        else:
+            check_start_repeats(spec)
+            check_prompts(spec, source, fingerprints)
+
+    with ExitStack() as stack:
+        # Build, and resume if there is a checkpoint.
+        samplers = None
+        if spec.samplers:
+            samplers = SamplerPool(spec, ranks)
+            stack.enter_context(samplers.running(source.folder))
+        trainer = Trainer(spec, source, ranks, samplers)
+        rows = checkpoints.resume(trainer, folder)
+        if identity:
+            gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+            record_start(spec, folder, identity, source.folder, trainer.iteration, ranks.size, gpus)
+        trainer.engines.sync_weights()
+        if samplers:
+            samplers.wait_until_ready()
+
+        # Evaluate the start weights. A resumed run makes up for an evaluation that its last row lacks.
+        startup_seconds = time.monotonic() - began
+        clock_start = time.monotonic() - (rows[-1]["time_total"] if rows else 0)
+        if not rows:
+            row = trainer.counts.row() | {"time_startup": startup_seconds} | _evaluate(trainer, folder)
+            rows.append(row | _time_and_memory(trainer, clock_start))
+            outputs.keep_policy(trainer, rows, folder)
+        elif "eval_success" not in rows[-1]:
+            rows[-1] |= _evaluate(trainer, folder)
+            outputs.keep_policy(trainer, rows, folder)
+
+        saver = checkpoints.Saver(trainer, folder)
+        stop_requested = stack.enter_context(_catching_sigterm(trainer, folder, saver))
+        loggers = stack.enter_context(outputs.metrics_loggers(spec, folder, rows)) if is_main_process else []
+        remaining = range(trainer.iteration + 1, spec.iterations + 1)
+        hide_progress = not (is_main_process and sys.stdout.isatty())
+        for iteration in track(remaining, f"{spec.env} {spec.method}", disable=hide_progress, transient=True):
+            # The method's turn, and an evaluation if one is due.
+            try:
+                metrics = trainer.iterate()
+                rows.append(trainer.counts.row() | metrics)
+                rows[-1] |= _evaluate(trainer, folder)
+            except SamplerLost as error:
+                if "time_total" not in rows[-1]:  # it was lost during the evaluation
+                    rows[-1] |= _time_and_memory(trainer, clock_start)
+                _save_and_fail(trainer, rows, saver, error, stop_requested.is_set())
+            rows[-1] |= _time_and_memory(trainer, clock_start)
+            if iteration == remaining.start:
+                # All is now loaded and compiled. A garbage collection that walked it would stall the GPU.
+                gc.freeze()
+                stack.callback(gc.unfreeze)
+
+            # Log.
+            for log_row in loggers:
+                log_row(rows[-1])
             if is_main_process:
-                row = self._lead(ahead)
-        self.counts = self.ranks.broadcast(self.counts)
-        if not self.pipeline:
-            self.engines.sync_weights()
-        return row
+                warn_if_stalled(rows, spec.label.metric)
+                saver.check_parts()
+            outputs.keep_policy(trainer, rows, folder)
 
-    def evaluate(self) -> tuple[MetricsRow, list[Trajectory]]:
-        """The metrics, and the episodes of the setting's own split."""
-        spec = self.spec
-        with self.engines.meter("evaluate"):
-            play = self.pipeline.player(self.counts) if self.pipeline else self.engines.play
-            is_last = self.counts.iteration == spec.iterations
-            figures, episodes = evaluate(spec, play, is_last=is_last, usable=self.usable)
-            row = {f"eval_{name}": value for name, value in figures.items()}
-            if spec.keep_best:  # always on the same problems, which a last evaluation's may not be
-                figures = summarise(play(tasks_for(spec, "validation", is_last=False, usable=self.usable)))
-                row |= {f"validation_{name}": figures[name] for name in ("success", "score")}
-        return row, episodes
+            # Save a checkpoint in the background, and stop if any rank has had SIGTERM.
+            must_stop = any(ranks.gather([stop_requested.is_set()]))
+            is_due = any(ranks.gather([saver.is_due()]))
+            if iteration < spec.iterations and (must_stop or is_due):
+                with trainer.engines.meter("checkpoint"):
+                    saver.wait()
+                    if is_main_process:
+                        outputs.prune_policies(spec, rows, folder, folder.saved())
+                    saver.start(rows)
+                if must_stop:
+                    saver.wait()
+                    ranks.wait()
+                    _exit_stopped(iteration)
 
-    def _lead(self, ahead: PlayedAhead | None) -> MetricsRow:
-        iteration = Iteration(
-            self.spec, self.parts, self.engines, self.stream, self.counts, self.by_age, ahead
-        )
-        with self.engines.meter("replay"):  # what the verbs leave is the method's own work
-            iteration.run_method()
-            row = iteration.metrics()
-        buffers = [
-            one for one in vars(self.parts.method).values() if isinstance(one, ReplayBuffer | FifoBuffer)
-        ]
-        if buffers and (sample := iteration.seen_at_birth[::8]):
-            row["memory_buffer_gb"] = sum(map(len, buffers)) * fmean(one.nbytes for one in sample) / 1e9
-        for part in self.parts:
-            row |= _own_metrics(part, taken={*row, *self.counts.row()})
-        return row
+        # Finish. A run can be extended from a last checkpoint, unless something follows its planned length.
+        if spec.lr_schedule == "constant" and not ranks.broadcast(trainer.parts.method.run.length_was_read):
+            saver.start(rows)
+        elif is_main_process:
+            checkpoints.discard(folder.checkpoint(spec.iterations))  # a lost sampler may have left one
+        saver.wait()
+        rows[-1] |= saver.timing
+        if is_main_process:
+            folder.rewrite_metrics(rows)  # flushed to disk before the policy marks the run as trained
+            staleness = trainer.accounts.staleness_by_age.rows()
+            if staleness:
+                folder.write_staleness(staleness)
+            outputs.link_best_policy(spec, rows, folder)
+        save_model(trainer.engines.learner, source.folder, folder.policy)
+        if is_main_process:
+            outputs.prune_policies(spec, rows, folder, checkpoints=[])
+        ranks.wait()
+        trainer.engines.close()
 
 
-def _own_metrics(part: Part, taken: set[str]) -> MetricsRow:
-    row = {}
-    for name, value in part.metrics().items():
-        place = f"{type(part).__name__}.metrics: {name}"
-        if not isinstance(name, str) or name in taken or name.startswith(_OUR_PREFIXES):
-            raise UserError(f"{place} is one of the trainer's own names. Choose another.")
-        if not (hasattr(value, "__float__") and math.isfinite(value)):
-            raise UserError(f"{place} is {value!r}. Give a finite number, or leave the name out for now.")
-        row[name] = float(value)
+def _repeat_earlier_warnings(spec: RunSpec, folder: RunFolder) -> None:
+    """Add what planning and the study's download and warm start warned of to the run's own warnings."""
+    check_needs([spec])
+    if folder.study:
+        for message in read_warnings(folder.study / "setups" / setup_folder(spec).name):
+            keep_warning(folder.path, message)
+
+
+def _evaluate(trainer: Trainer, folder: RunFolder) -> MetricsRow:
+    """Evaluate the policy and return the metrics, if this iteration ends in an evaluation."""
+    spec, iteration = trainer.spec, trainer.iteration
+    if iteration != next_evaluation(spec, iteration):
+        return {}
+    row, episodes = trainer.evaluate()
+    if iteration == 0 and spec.eval_temperature is None:  # there is no training batch to check on yet
+        batch = episodes[: spec.batch_size]
+        row["logprob_gap"] = checked_logprob_gap(batch, trainer.engines.learner.score(batch), spec, iteration)
+    figures = f"{spec.eval_split} success {row['eval_success']:.3f}, score {row['eval_score']:.3f}"
+    log.info("iteration %d of %d: %s", iteration, spec.iterations, figures)
+    if trainer.ranks.is_main_process and iteration in (0, spec.iterations):
+        chat = Chat.for_run(spec, trainer.engines.source)
+        name = "start" if iteration == 0 else "final"
+        outputs.save_samples(episodes[:: spec.eval_samples], chat, folder.episodes, name)
     return row
+
+
+def _time_and_memory(trainer: Trainer, clock_start: float) -> MetricsRow:
+    row = trainer.engines.meter.read()
+    if trainer.samplers:
+        row |= trainer.samplers.read()
+    return row | {"time_total": time.monotonic() - clock_start}
+
+
+def _save_and_fail(
+    trainer: Trainer, rows: list[MetricsRow], saver: checkpoints.Saver, error: SamplerLost, is_stopping: bool
+) -> NoReturn:
+    """End a run that has lost a sampler, with a checkpoint of its last whole iteration."""
+    message = str(error)
+    if trainer.iteration > 0:
+        saver.start(rows)
+        saver.wait()
+        message += f" The run was saved after iteration {trainer.iteration}, and the same command resumes it."
+    if any(trainer.ranks.gather([is_stopping])):
+        _exit_stopped(trainer.iteration)
+    raise UserError(message) from None
+
+
+def _exit_stopped(iteration: int) -> NoReturn:
+    log.info("Stopped after iteration %d. The same command resumes.", iteration)
+    raise SystemExit(STOPPED)
+
+
+@contextmanager
+def _catching_sigterm(
+    trainer: Trainer, folder: RunFolder, saver: checkpoints.Saver
+) -> Iterator[threading.Event]:
+    """Yield an event that SIGTERM sets. After SIGTERM, a watchdog ends a process whose environment hangs."""
+    stop_requested = trainer.samplers.stop_requested if trainer.samplers else threading.Event()
+    collector = trainer.engines.collector
+    patience = trainer.spec.stop_patience
+    finished = threading.Event()
+
+    def exit_if_stuck() -> None:
+        while collector and not finished.wait(min(1.0, patience)):
+            call = collector.environment_call
+            if stop_requested.is_set() and call and time.monotonic() - call.began > patience:
+                message = (
+                    f"{call.name} has not returned for {patience:g} seconds. The run was told to stop, so "
+                    "it ends without a new checkpoint. The same command resumes from the last one. Give the "
+                    "call a time limit or, if it is only slow, raise stop_patience."
+                )
+                log.error("Error: %s", message)
+                try:
+                    folder.error_file.write_text(message, encoding="utf-8")
+                    saver.wait()
+                finally:
+                    os._exit(STOPPED)  # the main thread cannot be made to raise
+
+    previous_handler = signal.signal(signal.SIGTERM, lambda *_: stop_requested.set())
+    watchdog = threading.Thread(target=exit_if_stuck)
+    watchdog.start()
+    try:
+        yield stop_requested
+    finally:
+        finished.set()
+        watchdog.join()  # left to free the engines while Python exits, it would abort the process
+        signal.signal(signal.SIGTERM, previous_handler)
+
+
+from freshper.training.trainer import Trainer as TrainingLoop  # noqa  # MOVED

@@ -1,17 +1,18 @@
-"""Whatever a method, estimator or loss keeps in its attributes, as JSON, arrays and episodes.
+"""Saves whatever a method, estimator or loss keeps in its attributes, as JSON, arrays and episodes.
 
-Unlike a pickle, loading runs no code that the checkpoint names: classes are only looked up among the
-modules that the run has imported anyway.
+A value is stored as itself if JSON has it, and otherwise as a node [kind, number, content]. A later mention
+of the same object refers to that number. Unlike a pickle, loading runs no code that the checkpoint names:
+classes are only looked up among the modules that the run has imported anyway.
 """
 
 import json
 import random
 import sys
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import is_dataclass, replace
 from enum import Enum
-from functools import partial, reduce
+from functools import partial
 from inspect import isroutine
 from pathlib import Path
 from typing import Any
@@ -24,43 +25,56 @@ from freshper.errors import UserError
 from freshper.io import Schedule, at_once
 from freshper.plugins import Part
 from freshper.replay import ReplayBuffer
-from freshper.training.episode_files import load_episodes, save_episodes
+from freshper.training.episode_files import save_episodes
 from freshper.trajectory import Trajectory
 
-TREE, _ARRAYS = "parts.json", "parts.safetensors"
-_WIRING = {"run", "keys", "estimator"}  # a part is given these anew
+PARTS_FILE = "parts.json"
+_ARRAYS_FILE = "parts.safetensors"
+_NOT_SAVED = {"run", "keys", "estimator"}  # a part is given these anew
+_FACTORIES = {kind.__name__: kind for kind in (int, float, list, set, dict, deque)}  # of a defaultdict
 
 
 def save_parts(parts: Mapping[str, Part], folder: Path, schedule: Schedule = at_once) -> None:
-    """What is scheduled is a copy, so training may go on."""
-    writer = _Writer()
-    tree = json.dumps({name: writer.node(part, type(part).__name__) for name, part in parts.items()})
-    schedule(folder / TREE, lambda path: path.write_text(tree))
-    schedule(folder / _ARRAYS, partial(save_file, writer.arrays))
-    save_episodes(list(writer.episodes), folder, schedule)
+    """Schedule the files of the parts' state. They hold a copy, so training may go on."""
+    encoder = _Encoder()
+    text = json.dumps({name: encoder.encode(part, type(part).__name__) for name, part in parts.items()})
+    schedule(folder / PARTS_FILE, lambda path: path.write_text(text))
+    schedule(folder / _ARRAYS_FILE, partial(save_file, encoder.arrays))
+    save_episodes(list(encoder.episodes), folder, schedule)
+
+
+def load_parts(parts: Mapping[str, Part], folder: Path, episodes: list[Trajectory]) -> None:
+    """Restore parts that have been set up, given the folder's episodes. Functions are kept from the setup."""
+    decoder = _Decoder(load_file(folder / _ARRAYS_FILE), episodes)
+    for name, node in json.loads((folder / PARTS_FILE).read_text()).items():
+        decoder.decode(node, parts[name])
 
 
 def check_saveable(parts: Mapping[str, Part]) -> None:
+    """Raise a UserError if a part holds something that a checkpoint cannot."""
     for part in parts.values():
-        _Writer().node(part, type(part).__name__)
+        _Encoder().encode(part, type(part).__name__)
 
 
-def load_parts(parts: Mapping[str, Part], folder: Path) -> None:
-    """The parts must have been set up. What cannot be saved, such as a function, is kept from then."""
-    reader = _Reader(load_file(folder / _ARRAYS), load_episodes(folder))
-    for name, node in json.loads((folder / TREE).read_text()).items():
-        reader.value(node, parts[name])
+def class_attributes(parts: Iterable[Part]) -> dict[str, str]:
+    """Return each number and each container's length on the parts' classes, which no checkpoint holds."""
+    found = {}
+    for owner in {owner for part in parts for owner in type(part).__mro__}:
+        for name, value in vars(owner).items():
+            if not name.startswith("__") and isinstance(value, int | float | list | dict | set | deque):
+                size = value if isinstance(value, int | float) else len(value)
+                found[f"{owner.__name__}.{name}"] = repr(size)  # as text, since NaN equals nothing
+    return found
 
 
-class _Writer:
-    """A value becomes itself if JSON has it, and otherwise [kind, number, content]."""
-
+class _Encoder:
     def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray] = {}
         self.episodes: dict[Trajectory, int] = {}
         self._seen: dict[int, tuple[int, object]] = {}  # holding the object keeps its id from reuse
 
-    def node(self, value: Any, place: str) -> Any:
+    def encode(self, value: Any, place: str) -> Any:
+        """Return the value's node. `place` names it in an error."""
         if type(value) in (type(None), bool, int, float, str):
             return value
         if isinstance(value, Trajectory):
@@ -69,146 +83,158 @@ class _Writer:
             return ["same", self._seen[id(value)][0], None]
         number = len(self._seen)
         self._seen[id(value)] = number, value
-        kind, content = self._content(value, place)
+        kind, content = self._encode_content(value, place)
         return [kind, number, content]
 
-    def _content(self, value: Any, place: str) -> tuple[str, Any]:
-        inner, kind = partial(self.node, place=place), type(value)
-        named = f"{kind.__module__}:{kind.__qualname__}"
+    def _encode_content(self, value: Any, place: str) -> tuple[str, Any]:
+        encode = partial(self.encode, place=place)
+        class_path = f"{type(value).__module__}:{type(value).__qualname__}"
         match value:
             case Enum():
-                return "enum", [named, value.name]
+                return "enum", [class_path, value.name]
             case np.ndarray() | np.generic() if value.dtype.kind in "biuf":
-                self.arrays[name := str(len(self.arrays))] = np.array(value, order="C", ndmin=1)
+                name = str(len(self.arrays))
+                self.arrays[name] = np.array(value, order="C", ndmin=1)
                 return "array", [name, value.shape if isinstance(value, np.ndarray) else None]
             case torch.Tensor() if value.dtype != torch.bfloat16:
-                return "tensor", inner(value.detach().cpu().numpy())
+                return "tensor", encode(value.detach().cpu().numpy())
             case bytes():
                 return "bytes", value.hex()
             case np.random.Generator():
-                return "generator", inner(value.bit_generator.state)
+                return "generator", encode(value.bit_generator.state)
             case random.Random():
-                return "random", inner(value.getstate())
+                return "random", encode(value.getstate())
             case ReplayBuffer():
-                return "buffer", inner(value.state())
+                return "buffer", encode(value.state())
             case dict():
                 factory = getattr(getattr(value, "default_factory", None), "__name__", None)
-                return "dict", [named, factory, [[inner(key), inner(item)] for key, item in value.items()]]
+                pairs = [[encode(key), encode(item)] for key, item in value.items()]
+                return "dict", [class_path, factory, pairs]
             case list() | tuple() | set() | frozenset() | deque():
-                return "items", [named, getattr(value, "maxlen", None), list(map(inner, value))]
-            case _ if isroutine(value) or isinstance(value, type | partial):
-                return "code", place
-            case _ if (fields := _fields(value)) is not None:
-                return "object", [
-                    named,
-                    {name: self.node(item, f"{place}.{name}") for name, item in fields.items()},
-                ]
-        raise UserError(
-            f"{place} holds a {kind.__name__}, which a checkpoint cannot. Keep the state in numbers, "
-            "text, arrays, episodes, buffers, random generators, and containers or plain objects of those."
-        )
+                return "items", [class_path, getattr(value, "maxlen", None), [encode(item) for item in value]]
+        if isroutine(value) or isinstance(value, type | partial):
+            return "code", place
+        attributes = _attributes(value)
+        if attributes is None:
+            raise UserError(
+                f"{place} holds a {type(value).__name__}, which a checkpoint cannot. Keep the state in "
+                "numbers, text, arrays, episodes, buffers, random generators, and containers or plain "
+                "objects of those."
+            )
+        nodes = {name: self.encode(item, f"{place}.{name}") for name, item in attributes.items()}
+        return "object", [class_path, nodes]
 
 
-def _fields(value: Any) -> dict[str, Any] | None:
-    """None for an object with state outside its attributes, such as an open file."""
+def _attributes(value: Any) -> dict[str, Any] | None:
+    """Return the attributes to save, or None for an object that has other state too, such as an open file."""
     if is_dataclass(value) and not hasattr(value, "__dict__"):
         return {name: getattr(value, name) for name in value.__dataclass_fields__}
     if not hasattr(value, "__dict__") or type(value).__new__ is not object.__new__:
         return None
-    return {
-        name: item for name, item in vars(value).items() if not (isinstance(value, Part) and name in _WIRING)
-    }
+    if isinstance(value, Part):
+        return {name: item for name, item in vars(value).items() if name not in _NOT_SAVED}
+    return vars(value)
 
 
-class _Reader:
+class _Decoder:
     def __init__(self, arrays: dict[str, np.ndarray], episodes: list[Trajectory]) -> None:
-        usages = {episode.id: episode.usage for episode in episodes}  # copies of an episode share one
+        self._arrays = arrays
+        self._decoded: dict[int, Any] = {}
+        usages = {episode.id: episode.usage for episode in episodes}  # the copies of an episode share one
         self._episodes = [
-            one if one.usage is usages[one.id] else replace(one, usage=usages[one.id]) for one in episodes
+            episode if episode.usage is usages[episode.id] else replace(episode, usage=usages[episode.id])
+            for episode in episodes
         ]
-        self._arrays, self._made = arrays, dict[int, Any]()
 
-    def value(self, node: Any, fresh: Any = None) -> Any:
-        """`fresh` is what stands in this place in a part that has only been set up."""
+    def decode(self, node: Any, initial: Any = None) -> Any:
+        """Return the node's value. `initial` is what `setup` put in its place, and supplies any functions."""
         if not isinstance(node, list):
             return node
         kind, number, content = node
         if kind == "episode":
             return self._episodes[number]
         if kind != "same":
-            self._made[number] = self._make(kind, number, content, fresh)
-        return self._made[number]
+            self._decoded[number] = self._decode_content(kind, number, content, initial)
+        return self._decoded[number]
 
-    def _make(self, kind: str, number: int, content: Any, fresh: Any) -> Any:
+    def _decode_content(self, kind: str, number: int, content: Any, initial: Any) -> Any:
         match kind, content:
-            case "enum", [named, name]:
-                return _class(named, fresh, Enum)[name]
+            case "enum", [class_path, name]:
+                return _find_class(class_path, initial, Enum)[name]
             case "array", [name, shape]:
                 return self._arrays[name][0] if shape is None else self._arrays[name].reshape(shape)
             case "tensor", _:
-                return torch.from_numpy(self.value(content))
+                return torch.from_numpy(self.decode(content))
             case "bytes", _:
                 return bytes.fromhex(content)
             case "generator", _:
-                state = self.value(content)
-                bits = _class(f"numpy.random:{state['bit_generator']}", None, np.random.BitGenerator)()
+                state = self.decode(content)
+                bits = _find_class(f"numpy.random:{state['bit_generator']}", None, np.random.BitGenerator)()
                 bits.state = state
                 return np.random.Generator(bits)
             case "random", _:
-                (generator := random.Random()).setstate(self.value(content))
+                generator = random.Random()
+                generator.setstate(self.decode(content))
                 return generator
             case "buffer", _:
-                items, arrays, meta = self.value(content)
-                buffer = (
-                    fresh
-                    if isinstance(fresh, ReplayBuffer)
-                    else ReplayBuffer(meta["capacity"], epsilon=meta["epsilon"])
-                )
+                items, arrays, meta = self.decode(content)
+                buffer = initial
+                if not isinstance(buffer, ReplayBuffer):
+                    buffer = ReplayBuffer(meta["capacity"], epsilon=meta["epsilon"])
                 buffer.restore(items, arrays, meta)
                 return buffer
-            case "dict", [named, factory, pairs]:
-                made = self._made[number] = _class(named, fresh, dict)()
-                if isinstance(made, defaultdict):
-                    made.default_factory = getattr(fresh, "default_factory", None) or _FACTORIES.get(factory)
-                for key, item in ((self.value(key), item) for key, item in pairs):
-                    made[key] = self.value(item, _entry(fresh, key))
-                return made
-            case "items", [named, maxlen, nodes]:
-                olds = list(fresh) if isinstance(fresh, list | tuple) and len(fresh) == len(nodes) else []
-                items = list(map(self.value, nodes, olds or [None] * len(nodes)))
-                container = _class(named, fresh, list, tuple, set, frozenset, deque)
+            case "dict", [class_path, factory, pairs]:
+                result = _find_class(class_path, initial, dict)()
+                self._decoded[number] = result  # its items may refer back to it
+                if isinstance(result, defaultdict):
+                    result.default_factory = getattr(initial, "default_factory", None) or _FACTORIES.get(
+                        factory
+                    )
+                for key_node, item_node in pairs:
+                    key = self.decode(key_node)
+                    result[key] = self.decode(item_node, _initial_item(initial, key))
+                return result
+            case "items", [class_path, maxlen, nodes]:
+                if isinstance(initial, list | tuple) and len(initial) == len(nodes):
+                    items = list(map(self.decode, nodes, initial))
+                else:
+                    items = list(map(self.decode, nodes))
+                container = _find_class(class_path, initial, list, tuple, set, frozenset, deque)
                 if issubclass(container, deque):
                     return container(items, maxlen)
-                return container(*items) if hasattr(container, "_fields") else container(items)
-            case "object", [named, fields]:
-                own = _class(named, fresh, object)
-                made = self._made[number] = (
-                    fresh if type(fresh) is own and isinstance(fresh, Part) else object.__new__(own)
-                )
-                for name, item in fields.items():
-                    object.__setattr__(made, name, self.value(item, getattr(fresh, name, None)))
-                return made
-        if not callable(fresh):
+                is_named_tuple = hasattr(container, "_fields")
+                return container(*items) if is_named_tuple else container(items)
+            case "object", [class_path, nodes]:
+                found = _find_class(class_path, initial, object)
+                is_set_up_part = type(initial) is found and isinstance(initial, Part)
+                result = initial if is_set_up_part else object.__new__(found)
+                self._decoded[number] = result  # its attributes may refer back to it
+                for name, node in nodes.items():
+                    object.__setattr__(result, name, self.decode(node, getattr(initial, name, None)))
+                return result
+        # The remaining kind is "code".
+        if not callable(initial):
             raise UserError(f"{content} holds a function, which a checkpoint cannot. Create it in `setup`.")
-        return fresh
+        return initial
 
 
-_FACTORIES = {kind.__name__: kind for kind in (int, float, list, set, dict, deque)}
+def _initial_item(initial: Any, key: Any) -> Any:
+    if isinstance(initial, defaultdict) and initial.default_factory and key not in initial:
+        return initial.default_factory()
+    return initial.get(key) if isinstance(initial, dict) else None
 
 
-def _entry(fresh: Any, key: Any) -> Any:
-    if isinstance(fresh, defaultdict) and fresh.default_factory and key not in fresh:
-        return fresh.default_factory()
-    return fresh.get(key) if isinstance(fresh, dict) else None
-
-
-def _class(named: str, fresh: Any, *bases: type) -> Any:
-    module, _, name = named.partition(":")
-    if type(fresh).__qualname__ == name:
-        return type(fresh)
-    found = reduce(lambda home, part: getattr(home, part, None), name.split("."), sys.modules.get(module))
+def _find_class(class_path: str, initial: Any, *bases: type) -> Any:
+    """Return the class of that path without importing anything. It must extend one of `bases`."""
+    module, _, qualified_name = class_path.partition(":")
+    if type(initial).__qualname__ == qualified_name:  # which also serves for a class defined in a function
+        return type(initial)
+    found: Any = sys.modules.get(module)
+    for name in qualified_name.split("."):
+        found = getattr(found, name, None)
     if not (isinstance(found, type) and issubclass(found, bases)):
         raise UserError(
-            f"the checkpoint holds a {named}, which this run has not imported. Define it at a module's top."
+            f"the checkpoint holds a {class_path}, which this run has not imported. "
+            "Define it at a module's top."
         )
     return found

@@ -1,124 +1,216 @@
-"""A run's problems: the checks on its data, and the stream that every method of a seed trains on."""
+"""Which problems a run plays, and with which random numbers. All methods of a seed get the same."""
 
+import json
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from freshper.config.spec import RunSpec
-from freshper.data.loading import overlap
-from freshper.envs import env_factory
+from freshper.data.cache import cached
+from freshper.data.loading import skipped
+from freshper.envs import Env, env_factory
 from freshper.envs.base import Split
-from freshper.envs.maths import Maths
 from freshper.envs.questions import Questions
 from freshper.errors import UserError
-from freshper.grading import is_readable
+from freshper.io import checksum
+from freshper.policy.source import ModelSource
+from freshper.rollout.chat import Chat
+from freshper.rollout.collector import Task
+from freshper.runs.model_files import COMPANION_SUFFIXES
 from freshper.seeds import Stream, seeds
 
 log = logging.getLogger(__name__)
+_KEYS_OF_PROMPTS = {"environment", "rules", "test_sets", "context", "image_side"}
+_KEYS_OF_PROMPTS |= {"chat_template", "chat_template_kwargs", "chat_template_date"}
 
 
-class Usable:
-    """The problems that remain where `skip_unusable` has left out some that the model cannot be shown."""
+@dataclass(frozen=True)
+class UsableProblems:
+    """The problems that remain once `skip_unusable` has left out those that the model cannot be shown."""
 
-    def __init__(self, kept: Mapping[tuple[Split, str | None], Sequence[int]] | None = None) -> None:
-        self._kept = kept or {}
+    kept: Mapping[tuple[Split, str | None], Sequence[int]] = field(default_factory=dict)
+    """The problems' numbers by split and test set. A split that has lost none is not listed."""
 
     def seed(self, number: int, split: Split, test_set: str | None = None) -> int:
-        """The environment's seed for the usable problem of this number."""
-        kept = self._kept.get((split, test_set))
+        """Return the environment's seed for the usable problem of this number."""
+        kept = self.kept.get((split, test_set))
         return kept[number % len(kept)] if kept else number
 
     def count(self, spec: RunSpec, split: Split, test_set: str | None = None) -> int | None:
-        kept = self._kept.get((split, test_set))
+        """Return the number of usable problems, or None if the environment generates them without end."""
+        kept = self.kept.get((split, test_set))
         return len(kept) if kept else env_factory(spec, test_set)().count_problems(split)
 
 
-EVERY_PROBLEM = Usable()
-
-
-def check_problems(spec: RunSpec) -> None:
-    """Refuse to evaluate on what is trained on, and say which rows are skipped or hard to grade."""
-    env = env_factory(spec)()
-    if not isinstance(env, Questions):
-        return
-    training = env.data.splits.all_training
-    if overlap(env.problems("test"), training):
-        raise UserError(
-            f"{training[0].place}: the data has only this problem, so it would be tested on as well as "
-            "trained on. Add more. Rows that differ only in their system message are one problem."
-        )
-    if (spec.eval_split == "validation" or spec.keep_best) and overlap(
-        env.problems("validation"), env.problems("train")
-    ):
-        raise UserError(
-            f"{training[0].place}: no problem but this is left for training and validation. Add more."
-        )
-    for note in notes_on(env):
-        log.warning("Warning: %s", note)
-    for name in spec.test_sets:
-        tested = env_factory(spec, name)()
-        assert isinstance(tested, Questions)
-        problems = tested.problems("test")
-        if leaks := overlap(problems, training):
-            raise UserError(
-                f"test_sets.{name}: {len(leaks):,} of its {len(problems):,} problems are also in the "
-                f"training data, such as {leaks[0][0].place} ({leaks[0][1].place}). Remove them from one "
-                "side, or remove this test set."
-            )
-        for note in notes_on(tested) if tested.data is not env.data else []:
-            log.warning("Warning: test_sets.%s: %s", name, note)
-
-
-def notes_on(env: Questions[Any]) -> list[str]:
-    """The rows that were skipped, and the references that the grader of maths cannot read."""
-    rows = env.data.rows
-    if not isinstance(env, Maths) or env.layout.reward_takes:
-        return env.data.notes
-    readable = {answers: any(map(is_readable, answers)) for answers in {row.answers for row in rows}}
-    if not (unreadable := [row for row in rows if not readable[row.answers]]):
-        return env.data.notes
-    return [
-        *env.data.notes,
-        f"The grader cannot read {len(unreadable):,} of {len(rows):,} references, so only their own text "
-        f"scores. The first is {unreadable[0].answers[0]!r:.80}, at {unreadable[0].place}.",
-    ]
+ALL_PROBLEMS = UsableProblems()
 
 
 class ProblemStream:
-    """Problems drawn anew or, with `problem_pool`, shuffled passes over a pool. It has no state to save."""
+    """The training problems: drawn anew or, with `problem_pool`, in shuffled passes. It needs no saving."""
 
-    def __init__(self, spec: RunSpec, usable: Usable = EVERY_PROBLEM) -> None:
-        self._spec, self._usable = spec, usable
-        self._pass: tuple[int, np.ndarray] | None = None
+    def __init__(self, spec: RunSpec, usable: UsableProblems = ALL_PROBLEMS) -> None:
+        self._spec = spec
+        self._usable = usable
+        self._epoch = -1
+        self._shuffled_pool = np.empty(0)
 
-    def take(self, count: int, iteration: int, in_iteration: int, in_run: int) -> list[int]:
-        """The problems that follow the `in_iteration` of this iteration and the `in_run` of the whole run."""
-        if self._spec.problem_pool is None:
-            drawn = seeds(Stream.PROBLEMS, self._spec.seed, iteration, count=in_iteration + count)
-            numbers = drawn[in_iteration:]
+    def take(self, count: int, iteration: int, taken_in_iteration: int, taken_in_run: int) -> list[int]:
+        """Return the `count` problems that follow those which have been taken."""
+        spec = self._spec
+        if spec.problem_pool is None:
+            drawn = seeds(Stream.PROBLEMS, spec.seed, iteration, count=taken_in_iteration + count)
+            numbers = drawn[taken_in_iteration:]
         else:
-            places = (divmod(place, len(self._pool)) for place in range(in_run, in_run + count))
-            numbers = [int(self._shuffled(number)[place]) for number, place in places]
+            numbers = [self._from_pool(position) for position in range(taken_in_run, taken_in_run + count)]
         return [self._usable.seed(number, "train") for number in numbers]
 
-    def _shuffled(self, number: int) -> np.ndarray:
-        if self._pass is None or self._pass[0] != number:
-            self._pass = number, self._random(1 + number).permutation(self._pool)
-        return self._pass[1]
+    def batch_tasks(self, iteration: int) -> list[Task]:
+        """Return this iteration's tasks, for a method that plays one batch of the stream in each."""
+        spec = self._spec
+        count = spec.batch_size // spec.group_size
+        problems = self.take(count, iteration, 0, (iteration - 1) * count)
+        return training_tasks(spec.seed, iteration, problems, spec.group_size)
+
+    def _from_pool(self, position: int) -> int:
+        epoch, index = divmod(position, len(self._pool))
+        if epoch != self._epoch:
+            self._epoch = epoch
+            random = np.random.default_rng([Stream.POOL, self._spec.seed, 1 + epoch])
+            self._shuffled_pool = random.permutation(self._pool)
+        return int(self._shuffled_pool[index])
 
     @cached_property
     def _pool(self) -> np.ndarray:
-        # Data is indexed modulo its length, so larger numbers would put a row in the pool twice.
         wanted = self._spec.problem_pool or 0
-        known = self._usable.count(self._spec, "train") or 2**31
-        if known < wanted:
+        # Data is indexed modulo its length, so larger numbers would put a row in the pool twice.
+        available = self._usable.count(self._spec, "train") or 2**31
+        if available < wanted:
             log.warning(
-                "Warning: problem_pool is %d, but the pool is all %d training problems.", wanted, known
+                "Warning: problem_pool is %d, but the pool is all %d training problems.", wanted, available
             )
-        return self._random(0).choice(known, min(wanted, known), replace=False)
+        random = np.random.default_rng([Stream.POOL, self._spec.seed, 0])
+        return random.choice(available, min(wanted, available), replace=False)
 
-    def _random(self, use: int) -> np.random.Generator:
-        return np.random.default_rng([Stream.POOL, self._spec.seed, use])
+
+def training_tasks(
+    seed: int, iteration: int, problems: Sequence[int], group_size: int, played: int = 0, groups: int = 0
+) -> list[Task]:
+    """Return a group of tasks for each problem, after the iteration's `played` episodes in `groups`."""
+    sampling_seeds = seeds(Stream.TOKENS, seed, iteration, count=played + len(problems) * group_size)
+    tasks = []
+    for index, sampling_seed in enumerate(sampling_seeds[played:]):
+        group = index // group_size
+        tasks.append(Task(int(problems[group]), "train", sampling_seed, groups + group))
+    return tasks
+
+
+def evaluation_tasks(
+    split: Split,
+    problems: int,
+    seed: int,
+    samples: int = 1,
+    usable: UsableProblems = ALL_PROBLEMS,
+    test_set: str | None = None,
+) -> list[Task]:
+    """Return `samples` tasks for each of a split's first `problems`. The seed decides only the sampling."""
+    sampling_seeds = seeds(Stream.EVALUATION, seed, count=problems * samples)
+    return [
+        Task(usable.seed(index // samples, split, test_set), split, sampling_seed, test_set=test_set)
+        for index, sampling_seed in enumerate(sampling_seeds)
+    ]
+
+
+# Finding the problems that a model cannot be shown, before the run meets one hours in.
+
+
+def has_rows(spec: RunSpec) -> bool:
+    """Return whether data comes from a file or the hub. The size of generated problems needs no check."""
+    for rules in (spec.rules, *spec.test_sets.values()):
+        data = rules.get("data")
+        if data and not (isinstance(data, dict) and "generator" in data):
+            return env_factory(spec)().count_problems("train") is not None
+    return False
+
+
+def check_prompts(spec: RunSpec, source: ModelSource, fingerprints: dict[str, str]) -> UsableProblems:
+    """Refuse the problems that the model cannot be shown or, with `skip_unusable`, leave them out."""
+    source.check_context(spec.context)
+    if _may_skip(spec):
+        return usable_problems(spec, source)
+    return _filter_problems(spec, source, fingerprints)
+
+
+def usable_problems(spec: RunSpec, source: ModelSource) -> UsableProblems:
+    """Return what `check_prompts` leaves of the data, in any process of the run."""
+    if not _may_skip(spec):
+        return ALL_PROBLEMS
+    fingerprints = [env_factory(spec, name)().prepare() for name in (None, *spec.test_sets)]
+    return _filter_problems(spec, source, fingerprints)
+
+
+def _may_skip(spec: RunSpec) -> bool:
+    return any(rules.get("skip_unusable") for rules in (spec.rules, *spec.test_sets.values()))
+
+
+def _filter_problems(spec: RunSpec, source: ModelSource, fingerprints: object) -> UsableProblems:
+    if not has_rows(spec):
+        return ALL_PROBLEMS
+    # Tests come first, since the value of the key that skips their rows skips the others too.
+    splits: list[tuple[Split, str | None]] = [("test", name) for name in (None, *spec.test_sets)]
+    splits.append(("train", None))
+    if spec.validates:
+        splits.append(("validation", None))
+    envs = {test_set: env_factory(spec, test_set)() for test_set in (None, *spec.test_sets)}
+
+    def find_faults(folder: Path) -> None:
+        chat = Chat.for_run(spec, source)
+        faults = [_prompt_faults(envs[test_set], split, chat, spec.context) for split, test_set in splits]
+        (folder / "faults.json").write_text(json.dumps(faults))
+
+    # The runs of a setting share one pass over its data.
+    files = [checksum(path) for path in sorted(source.folder.iterdir()) if path.suffix in COMPANION_SUFFIXES]
+    key = (spec.model_dump(include=_KEYS_OF_PROMPTS), splits, fingerprints, files)
+    faults_by_split = json.loads((cached("prompt-faults", key, find_faults) / "faults.json").read_text())
+
+    kept = {}
+    for (split, test_set), faults in zip(splits, faults_by_split, strict=True):
+        if not faults:
+            continue
+        env, messages = envs[test_set], list(faults.values())
+        if not isinstance(env, Questions):
+            raise UserError(messages[0])
+        numbers = [number for number in range(env.count_problems(split)) if str(number) not in faults]
+        for note in skipped(messages, len(numbers), split, env.rules.skip_unusable):
+            log.warning("Warning: %s", f"test_sets.{test_set}: {note}" if test_set else note)
+        kept[split, test_set] = numbers
+    return UsableProblems(kept)
+
+
+def _prompt_faults(env: Env[Any], split: Split, chat: Chat, context: int) -> dict[int, str]:
+    """Return a message for each problem that the model cannot be shown, by the problem's number."""
+    faults = {}
+    for number in range(env.count_problems(split) or 0):
+        observation = env.reset(number, split)
+        place = env.problem.place if isinstance(env, Questions) else f"{split} problem {number}"
+        try:
+            length = len(chat.prompt(observation).tokens)
+        except UserError:  # a fault of the model or the setting
+            raise
+        except ValueError as error:  # how image processors refuse a shape
+            faults[number] = f"{place}: the model cannot take its picture ({error}). Pad or crop the picture."
+            continue
+        if length >= context:
+            faults[number] = (
+                f"{place}: its prompt has {length:,} tokens, and the context holds {context:,}. "
+                "Raise context, or shorten the prompt."
+            )
+    return faults
+
+
+from freshper.training.checks import check_problems as check_problems  # noqa  # MOVED
+from freshper.training.checks import notes_on as notes_on  # noqa  # MOVED

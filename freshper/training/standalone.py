@@ -1,20 +1,14 @@
-"""Parts of a run on their own: the warm start, and playing with no learner."""
+"""Parts of a run that commands use on their own: checking the data, the warm start, playing and scoring."""
 
 from freshper.config.spec import RunSpec
+from freshper.engines.build import build_collector, start_process
+from freshper.engines.requirements import check_engines, claim_device
 from freshper.policy.source import ModelSource
 from freshper.rollout.collector import Collector
-from freshper.training.building import build_collector, start_process
-from freshper.training.devices import claim_device
-from freshper.training.entry import check_engines, prepare_data
+from freshper.training.checks import prepare_data
 from freshper.training.evaluation import evaluate
-from freshper.training.prompt_check import check_prompts, has_rows, usable_problems
+from freshper.training.problems import check_prompts, has_rows, usable_problems
 from freshper.training.warm_start import start_weights, untrained_model
-
-
-def make_start_weights(spec: RunSpec) -> None:
-    claim_device(spec.device)
-    start_process(spec.model_copy(update={"learner": "torch", "sampler": "transformers"}))
-    start_weights(spec, prepare_data(spec))
 
 
 def check_data(spec: RunSpec) -> dict[str, str]:
@@ -26,27 +20,35 @@ def check_data(spec: RunSpec) -> dict[str, str]:
     return fingerprints
 
 
-def collector_for(spec: RunSpec) -> Collector:
-    return build_collector(spec, _started(spec))
-
-
-def _started(spec: RunSpec) -> ModelSource:
+def make_start_weights(spec: RunSpec) -> None:
     claim_device(spec.device)
-    check_engines(spec)
-    fingerprints = prepare_data(spec)
-    start_process(spec.model_copy(update={"samplers": 0}))
-    return ModelSource(start_weights(spec, fingerprints), spec.image_side)
+    start_process(spec.model_copy(update={"learner": "torch", "sampler": "transformers"}))
+    start_weights(spec, prepare_data(spec))
+
+
+def collector_for(spec: RunSpec) -> Collector:
+    """Return a collector that plays with the spec's start weights, and has no learner."""
+    return build_collector(spec, _prepare_to_play(spec))
 
 
 def score(spec: RunSpec) -> dict[str, object]:
-    source = _started(spec)
+    """Evaluate the spec's start weights as a run's last evaluation would, and say what was evaluated."""
+    source = _prepare_to_play(spec)
     play = build_collector(spec, source).play
     figures, _ = evaluate(spec, play, is_last=True, usable=usable_problems(spec, source))
-    about = {
+    return {
         "env": spec.env,
         "title": spec.label.title,
         "scale": spec.scale,
         "model": spec.model,
         "split": spec.eval_split,
+        **figures,
     }
-    return {**about, **figures}
+
+
+def _prepare_to_play(spec: RunSpec) -> ModelSource:
+    claim_device(spec.device)
+    check_engines(spec)
+    fingerprints = prepare_data(spec)
+    start_process(spec.model_copy(update={"samplers": 0}))
+    return ModelSource(start_weights(spec, fingerprints), spec.image_side)

@@ -1,31 +1,36 @@
-"""The weights that every run of a setting starts from. Made once, then read from the cache."""
+"""Makes the weights that all runs of a setting start from, by imitating the environment's own solver."""
 
 import json
 import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
+import numpy as np
 from filelock import FileLock
 
 from freshper.config.spec import MINIATURE, RunSpec, WarmStart
 from freshper.data.cache import is_whole, seal
-from freshper.envs import env_factory
+from freshper.engines.build import build_collector, build_learner
+from freshper.envs import Env, Observation, Step, env_factory
 from freshper.errors import UserError
 from freshper.io import write_text
-from freshper.learner.learner import Learner
-from freshper.learner.objective import IMITATION
+from freshper.learner.learner import IMITATION, Learner
 from freshper.learner.storage import save_model
 from freshper.mini.model import create_miniature
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
-from freshper.runs.continuing import set_aside
-from freshper.runs.cures import SUPERSEDED
-from freshper.runs.identity import FORMAT, Identity
+from freshper.rollout.chat import Chat
+from freshper.rollout.collector import Episode
+from freshper.runs.folder import SUPERSEDED, set_aside
+from freshper.runs.identity import Identity
+from freshper.runs.migrations import PROVENANCE_FORMAT
 from freshper.runs.model_files import locate
-from freshper.runs.provenance import present
+from freshper.runs.provenance import current_identity
 from freshper.runs.start_weights import (
     RECORD,
     needs_warm_start,
@@ -34,100 +39,101 @@ from freshper.runs.start_weights import (
     were_made_from,
 )
 from freshper.seeds import Stream, seeds
-from freshper.training.building import build_collector, build_learner
-from freshper.training.demonstrations import demonstrate, lesson
 from freshper.training.evaluation import summarise
-from freshper.training.problems import Usable
-from freshper.training.prompt_check import check_prompts
-from freshper.training.tasks import evaluation_tasks
+from freshper.training.problems import UsableProblems, check_prompts, evaluation_tasks
+from freshper.trajectory import Stop, Trajectory
 
 log = logging.getLogger(__name__)
-_VOCABULARY_EPISODES = 1500
-_RAMP_STEPS = 10
+_VOCABULARY_EPISODES = 1500  # the demonstrations from which a miniature's tokenizer is built
+_WARMUP_STEPS = 10
 
 
 def start_weights(spec: RunSpec, fingerprints: dict[str, str]) -> Path:
-    """The folder of the model that training begins with. `fingerprints` are those of the data."""
+    """Return the folder of the model that training begins with, given the fingerprints of the data.
+
+    A warm start is made once, and again only if it is damaged or its data, model or code has changed.
+    """
     if not needs_warm_start(spec):
         return locate(spec.model)
     if spec.model != MINIATURE:
         locate(spec.model)  # its files are part of what the weights are made from
     folder = setup_folder(spec)
-    own = {name: value for name, value in fingerprints.items() if " of " not in name}  # not the test sets'
-    now = present(warm_start_spec(spec), own)
+    spec = warm_start_spec(spec)
+    # A test set's fingerprints, named "PART of NAME", do not bear on the weights.
+    fingerprints = {name: value for name, value in fingerprints.items() if " of " not in name}
+    identity = current_identity(spec, fingerprints)
+
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
-        if not were_made_from(folder, now):
-            _swap_for_earlier_weights(folder, now)
-        if not (were_made_from(folder, now) and _are_whole(folder)):
-            figures = _make(warm_start_spec(spec), folder / "model", own)
-            seal(folder / "model")
-            made_from = now.without_text().model_dump(include={"fingerprints", "code"})
-            write_text(folder / RECORD, json.dumps({"format": FORMAT} | made_from | figures, indent=1))
+        if not were_made_from(folder, identity):
+            _swap_for_earlier_weights(folder, identity)
+        if were_made_from(folder, identity):
+            if is_whole(folder / "model", lambda model: ModelSource(model).load_network("auto")):
+                return folder / "model"
+            log.warning("Warning: the start weights in %s are damaged, and are made again.", folder)
+
+        log.info("Making the start weights for %s. Later runs reuse them.", spec.env)
+        with untrained_model(spec) as source:
+            usable = check_prompts(spec, source, fingerprints)
+            learner = build_learner(spec, source, Ranks())
+            steps, figures = 0, dict[str, float]()
+            if spec.warm_start:
+                steps, figures = _imitate(spec, spec.warm_start, source, learner, usable)
+            save_model(learner, source.folder, folder / "model")
+        seal(folder / "model")
+        made_from = identity.without_text().model_dump(include={"fingerprints", "code"})
+        record = {"format": PROVENANCE_FORMAT, **made_from, "steps": steps, "validation": figures}
+        write_text(folder / RECORD, json.dumps(record, indent=1))
     return folder / "model"
 
 
-def _swap_for_earlier_weights(folder: Path, now: Identity) -> None:
-    """Stored runs may need the present ones again, once their code or data has been put back."""
-    earlier = next((one for one in sorted(folder.glob(f"{SUPERSEDED}/*")) if were_made_from(one, now)), None)
+def _swap_for_earlier_weights(folder: Path, identity: Identity) -> None:
+    """Set the present weights aside, as stored runs may need them, and bring back any that fit `identity`."""
+    fitting = [path for path in sorted(folder.glob(f"{SUPERSEDED}/*")) if were_made_from(path, identity)]
     if (folder / RECORD).exists():
         set_aside(folder, [folder / RECORD, folder / "model"])
-    if earlier and (earlier / "model").exists():
+    if fitting and (fitting[0] / "model").exists():
         shutil.rmtree(folder / "model", ignore_errors=True)
         for name in ("model", RECORD):
-            (earlier / name).rename(folder / name)
-
-
-def _are_whole(folder: Path) -> bool:
-    if is_whole(folder / "model", lambda model: ModelSource(model).load_network("auto")):
-        return True
-    log.warning("Warning: the start weights in %s are damaged, and are made again.", folder)
-    return False
+            (fitting[0] / name).rename(folder / name)
 
 
 @contextmanager
 def untrained_model(spec: RunSpec) -> Iterator[ModelSource]:
-    """The model before any warm start. A miniature one is built, in a folder that lasts for the block."""
+    """Yield the model before any warm start. A miniature is built in a folder that lasts for the block."""
     if spec.model != MINIATURE:
         yield ModelSource(spec.model, spec.image_side)
         return
     env = env_factory(spec)()
-    texts = [
-        text
-        for seed in seeds(Stream.WARM_START, count=_VOCABULARY_EPISODES * bool(spec.warm_start))
-        for turn in demonstrate(env, seed, mistake_rate=0.5)
-        for text in (turn.observation.text, turn.reply)
-    ]
+    texts = []
+    if spec.warm_start:
+        for seed in seeds(Stream.WARM_START, count=_VOCABULARY_EPISODES):
+            for turn in demonstrate(env, seed, mistake_rate=0.5):
+                texts += [turn.observation.text, turn.reply]
     with TemporaryDirectory() as scratch:
         create_miniature(Path(scratch), env.instructions, texts, sees=env.shows_images)
         yield ModelSource(scratch, spec.image_side)
 
 
-def _make(spec: RunSpec, folder: Path, fingerprints: dict[str, str]) -> dict[str, object]:
-    log.info("Making the start weights for %s. Later runs reuse them.", spec.env)
-    with untrained_model(spec) as source:
-        usable = check_prompts(spec, source, fingerprints)
-        learner = build_learner(spec, source, Ranks())
-        steps, figures = (
-            _imitate(spec, spec.warm_start, source, learner, usable) if spec.warm_start else (0, {})
-        )
-        save_model(learner, source.folder, folder)
-    return {"steps": steps, "validation": figures}
-
-
 def _imitate(
-    spec: RunSpec, plan: WarmStart, source: ModelSource, learner: Learner, usable: Usable
+    spec: RunSpec, plan: WarmStart, source: ModelSource, learner: Learner, usable: UsableProblems
 ) -> tuple[int, dict[str, float]]:
-    """Stop at a level, not a step count: too few steps leave RL no signal, and too many no room."""
-    env, collector = env_factory(spec)(), build_collector(spec, source)
+    """Train on demonstrations until validation reaches the plan's level. Return the steps and the figures.
+
+    It stops at a level and not at a count, since too few steps leave RL no signal, and too many no room.
+    """
+    env = env_factory(spec)()
+    collector = build_collector(spec, source)
     for step in range(plan.max_steps + 1):
-        if step:
-            lessons = [
-                lesson(env, collector.chat, usable.seed(seed, "train"), plan.mistake_rate, spec.context)
-                for seed in seeds(Stream.WARM_START, step, count=plan.batch_size)
-            ]
-            if batch := [episode for episode in lessons if episode]:
-                learner.step(batch, IMITATION, plan.learning_rate * min(1, step / _RAMP_STEPS))
+        if step > 0:
+            batch = []
+            for seed in seeds(Stream.WARM_START, step, count=plan.batch_size):
+                problem = usable.seed(seed, "train")
+                episode = demonstration_episode(env, collector.chat, problem, plan.mistake_rate, spec.context)
+                if episode:
+                    batch.append(episode)
+            if batch:
+                learner.step(batch, IMITATION, plan.learning_rate * min(1, step / _WARMUP_STEPS))
         if step % plan.check_every == 0 or step == plan.max_steps:
             collector.sampler.load_weights(learner.weights())
             tasks = evaluation_tasks("validation", plan.check_episodes, seed=0, usable=usable)
@@ -142,3 +148,57 @@ def _imitate(
         f"{figures[plan.until]:.3f}, short of {plan.reaches}. "
         "Raise warm_start.max_steps or lower warm_start.reaches."
     )
+
+
+@dataclass(frozen=True)
+class Turn:
+    observation: Observation
+    reply: str
+    is_mistake: bool
+    step: Step
+
+
+def demonstrate(env: Env[Any], seed: int, mistake_rate: float) -> Iterator[Turn]:
+    """Play a training problem with the environment's solver, and a guess in place of some of its replies."""
+    random = np.random.default_rng(seed)
+    observation = env.reset(seed, "train")
+    while env.turns_left:
+        try:
+            solution = env.solve()
+        except NotImplementedError:
+            raise UserError(
+                f"warm_start: {type(env).__name__} has no solve() to learn from. "
+                "Add one, or name a pretrained model and set 'warm_start: null'."
+            ) from None
+        if solution is None:
+            return
+        reply = solution
+        if random.random() < mistake_rate:
+            reply = env.guess(random) or solution
+        step = env.step(reply)
+        yield Turn(observation, reply, reply != solution, step)
+        observation = step.observation
+
+
+def demonstration_episode(
+    env: Env[Any], chat: Chat, seed: int, mistake_rate: float, context: int
+) -> Trajectory | None:
+    """Return a demonstration as tokens. Its mistakes stay in the history, but are not to be imitated."""
+    episode = Episode(env)
+    prompt = None
+    reply: list[int] = []
+    for turn in demonstrate(env, seed, mistake_rate):
+        if prompt is None:
+            prompt = chat.prompt(turn.observation)
+        else:
+            prompt = chat.next_prompt(prompt, reply, turn.observation)
+        reply = chat.reply(turn.reply, prompt)
+        if len(episode.tokens) + len(prompt.tokens) + len(reply) > context:
+            break
+        if turn.is_mistake:
+            episode.add_observation(replace(prompt, tokens=prompt.tokens + reply))
+        else:
+            episode.add_observation(prompt)
+            episode.add_response(reply, [0.0] * len(reply), turn.step)
+    episode.stop = Stop.FINISHED
+    return episode.trajectory() if episode.steps else None

@@ -6,11 +6,11 @@ import pytest
 import torch
 from support import STALE_LOSSES, spec_for, trajectory
 
-from freshper.learner.objective import Objective
+from freshper.engines.build import build_learner
+from freshper.learner.learner import Objective
 from freshper.objectives import TokenBatch
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
-from freshper.training.building import build_learner
 
 ADVANTAGES = [1, 1, 1, -1, -1, -1]
 BEHAVIOUR = [0.5, 0.02, 0.6, 0.4, 0.1, 0.9]

@@ -12,14 +12,15 @@ import pytest
 import torch
 from support import ROOT, spec_for, spy_on_updates, trainer_for, trajectory
 
-from freshper.config.spec import RunSpec
 from freshper.config.study import Study
 from freshper.errors import UserError
 from freshper.methods import FreshPER, Method
 from freshper.objectives import Clip, Loss
 from freshper.plugins import METHODS
 from freshper.replay import FifoBuffer, ReplayBuffer
+from freshper.runs.migrations import read_spec
 from freshper.testing import check_method
+from freshper.training.episode_files import load_episodes
 from freshper.training.part_state import check_saveable, load_parts, save_parts
 
 
@@ -75,7 +76,7 @@ def test_the_check_fails_on_an_unread_key_and_on_state_outside_the_instance():
         (lambda t: t.update(t.collect()), {"kept": float("nan")}, "kept is nan"),
     ],
 )
-def test_a_misused_verb_names_the_class_and_the_cure(iterate, metrics, message):
+def test_a_misused_trainer_names_the_class_and_the_cure(iterate, metrics, message):
     faulty = type("Faulty", (Method,), {"iterate": lambda _, t: iterate(t), "metrics": lambda _: metrics})
     with pytest.raises(UserError, match=message):
         check_method(faulty)
@@ -141,7 +142,7 @@ def test_state_of_any_usual_kind_comes_back_from_a_checkpoint(tmp_path):
     old.buffer.add([episode], [1], 0), old.fifo.add([episode])
     old.numpy, old.python = np.random.default_rng(1), random.Random(1)
     save_parts({"method": old}, tmp_path)
-    load_parts({"method": new}, tmp_path)
+    load_parts({"method": new}, tmp_path, load_episodes(tmp_path))
 
     assert repr(new.plain) == repr(old.plain) and new.same is new.plain and new.scale(2) == 4
     assert repr(new.arrays) == repr(old.arrays) and new.nested[3]["unseen"].maxlen == 2
@@ -175,7 +176,7 @@ def test_each_arm_gets_only_its_own_keys_and_a_sweep_adds_no_idle_runs(study):
     ]
     for spec in specs:
         Path("spec.yaml").write_text(spec.to_yaml())
-        assert RunSpec.read(Path("spec.yaml")) == spec and "capacity" not in spec.part_keys
+        assert read_spec(Path("spec.yaml")) == spec and "capacity" not in spec.part_keys
     losses = study('methods: on_policy\nsweep: {loss: [clip, "own_parts:Proximal"], pull: [1, 2]}').values()
     assert [spec.part_keys.get("pull") for spec in losses] == [None, 1, 2]
 

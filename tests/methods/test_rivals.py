@@ -8,10 +8,9 @@ import torch
 from scripted import Scripted
 from support import RIVALS, ids
 
-from freshper.config.resolve import resolve
+from freshper.config.resolve import check_needs, resolve
 from freshper.errors import UserError
 from freshper.objectives import TokenBatch
-from freshper.runs.needs import check_needs
 
 PAIR = 0.7071  # ½ over the sample deviation of {0, 1}
 WON, LOST, MIXED = (1, 1), (0, 0), (1, 0)

@@ -4,11 +4,12 @@ import pytest
 from stalling import ADVICE_AS_KEPT
 from support import assignments, command, stop_during, train
 
-from freshper.alarms import read_warnings, warn_if_stalled
-from freshper.cli.status import show_status
+from freshper.alarms import read_warnings
+from freshper.cli.status import status
 from freshper.config.resolve import resolve
 from freshper.errors import UserError
 from freshper.mini.model import create_miniature
+from freshper.training.checks import warn_if_stalled
 
 EQUAL, CUT, NO_GRADIENT = "were equal", "cut off", "no gradient"
 KEYS = {"iterations": 12, "batch_size": 8, "group_size": 4, "eval_episodes": 4, "eval_every": 12}
@@ -89,7 +90,7 @@ def test_warnings_outlast_a_stop_and_are_not_repeated(tmp_path, spec_in, capsys)
     (max((tmp_path / "checkpoints").iterdir()) / "progress.json").write_text("{}")
     kept = read_warnings(train(tmp_path, spec))
     assert [sum(part in one for one in kept) for part in (ADVICE_AS_KEPT, EQUAL, "is damaged")] == [1, 1, 1]
-    show_status(str(tmp_path))
+    status(str(tmp_path))
     shown = capsys.readouterr().out
     assert [shown.count(warning) for warning in kept] == [1] * len(kept)
 

@@ -2,8 +2,8 @@ import pytest
 import torch
 from support import command
 
+from freshper.engines.requirements import claim_device
 from freshper.errors import UserError
-from freshper.training.devices import claim_device
 
 without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use a GPU here")
 

@@ -20,13 +20,14 @@ from support import (
     write_setting,
 )
 
-from freshper.cli.status import status_of
 from freshper.config.resolve import resolve
 from freshper.errors import UserError
 from freshper.runs.folder import RunFolder
+from freshper.runs.identity import spec_conflicts
 from freshper.runs.start_weights import setup_folder
 from freshper.training.standalone import check_data
 from freshper.training.warm_start import start_weights
+from freshper.workflow.status import status_of
 
 UNTRAINED = {"warm_start": {"reaches": 0, "check_episodes": 1}}
 
@@ -84,7 +85,7 @@ def test_a_retrieval_server_may_move():
         )
         for n in (1, 2)
     )
-    assert new.changes_from(old) == []
+    assert spec_conflicts(old, new) == []
 
 
 def test_a_row_that_the_model_cannot_be_shown_is_found_before_any_update(text_model, vision_model):

@@ -15,7 +15,7 @@ def test_twenty_kills_change_nothing(text_model, tmp_path):
     folder, rng, kills_while_saving = tmp_path / "killed", random.Random(0), 0
     # A fork server spares each attempt the imports.
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["freshper.training.run", "transformers.models.qwen2.modeling_qwen2"])
+    processes.set_forkserver_preload(["freshper.training.loop", "transformers.models.qwen2.modeling_qwen2"])
 
     def drafts():
         return set(folder.glob("checkpoints/.*.partial"))

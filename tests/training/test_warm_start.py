@@ -9,8 +9,7 @@ from freshper.errors import UserError
 from freshper.policy.source import ModelSource
 from freshper.rollout.chat import Chat
 from freshper.runs.start_weights import setup_folder
-from freshper.training.demonstrations import demonstrate, lesson
-from freshper.training.warm_start import start_weights
+from freshper.training.warm_start import demonstrate, demonstration_episode, start_weights
 
 
 def test_the_warm_start_stops_inside_the_band(text_model):
@@ -30,7 +29,7 @@ def test_mistakes_are_shown_but_not_imitated(text_model):
     for seed in range(20):
         turns = list(demonstrate(env, seed, 0.5))
         mistakes += sum(turn.is_mistake for turn in turns)
-        episode = lesson(env, chat, seed, 0.5, context=999)
+        episode = demonstration_episode(env, chat, seed, 0.5, context=999)
         taught = chat.text(episode.tokens[episode.is_action]) if episode else ""
         assert taught == "".join(turn.reply for turn in turns if not turn.is_mistake)
     assert mistakes > 5

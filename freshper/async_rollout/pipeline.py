@@ -1,0 +1,138 @@
+"""Decides which weights play each batch: batch t is played by those that iteration t − lag began with.
+
+Counts decide that, never the clock, and a batch follows from those weights and its number. So a checkpoint
+holds only the weights of the batches in flight, and needs nothing from a sampler.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from freshper.async_rollout.pool import Request, SamplerPool
+from freshper.async_rollout.snapshot import Snapshot
+from freshper.config.spec import RunSpec
+from freshper.engines.build import build_frozen_learner
+from freshper.engines.distributed import Engines
+from freshper.io import Schedule
+from freshper.learner.learner import Learner
+from freshper.rollout.collector import Task
+from freshper.trajectory import PolicyOutput, Trajectory
+
+_WEIGHTS_FILE = "in-flight-{}.safetensors"
+
+
+@dataclass(frozen=True)
+class PrefetchedBatch:
+    """An iteration's batch, played before its method asked for it."""
+
+    tasks: list[Task]
+    episodes: list[Trajectory]
+    version: int
+    birth: int
+    outputs: list[PolicyOutput]
+    """The learner's outputs under the weights that played. Empty without lag."""
+
+
+class Pipeline:
+    """Plays one batch for each iteration, here or on the samplers. Every rank must make the same calls."""
+
+    def __init__(
+        self,
+        spec: RunSpec,
+        engines: Engines,
+        samplers: SamplerPool | None,
+        tasks_of_batch: Callable[[int], list[Task]],
+    ) -> None:
+        self._spec = spec
+        self._engines = engines
+        self._samplers = samplers
+        self._tasks_of_batch = tasks_of_batch
+        self._frozen_learner = build_frozen_learner(engines.source, engines.learner) if spec.lag else None
+        self._snapshots: dict[int, Snapshot] = {}  # by the iteration that began with them
+        self._newest: Snapshot | None = None
+        self._requests: dict[int, Request] = {}  # by batch
+
+    def next_batch(self, iteration: int, version: int) -> PrefetchedBatch:
+        """Return the batch of the iteration that now begins. If this raises, the run can still be saved."""
+        spec, engines = self._spec, self._engines
+        self._snapshots[iteration] = self._snapshot(version)
+        if self._samplers:
+            for batch in range(iteration, min(iteration + spec.lag, max(iteration, spec.iterations)) + 1):
+                if batch not in self._requests:
+                    weights = self._snapshots[self._played_in(batch)]
+                    self._requests[batch] = self._samplers.submit(self._tasks_of_batch(batch), weights, batch)
+
+        weights = self._snapshots[self._played_in(iteration)]
+        tasks = self._tasks_of_batch(iteration)
+        if self._frozen_learner:
+            with engines.meter("sync"):
+                _load_weights(self._frozen_learner, weights)
+        if self._samplers:
+            with engines.meter("learner_idle"):
+                episodes = self._samplers.episodes(self._requests.pop(iteration))
+        else:
+            engines.sync_weights(self._frozen_learner)
+            with engines.meter("collect"):
+                episodes = engines.play(tasks)
+        outputs = []
+        if self._frozen_learner:
+            with engines.learner_phase("score"):
+                outputs = self._frozen_learner.score(episodes)
+
+        self._snapshots.pop(iteration - spec.lag, None)
+        birth = weights.version if spec.age_unit == "updates" else self._played_in(iteration)
+        return PrefetchedBatch(tasks, episodes, weights.version, birth, outputs)
+
+    def evaluation_player(self, version: int) -> Callable[[Sequence[Task]], list[Trajectory]]:
+        """Return a function that plays tasks with the present weights, which have had `version` updates."""
+        samplers = self._samplers
+        if samplers is None:
+            self._engines.sync_weights()
+            return self._engines.play
+
+        def play(tasks: Sequence[Task]) -> list[Trajectory]:
+            request = samplers.submit(tasks, self._snapshot(version))
+            with self._engines.meter("learner_idle"):  # the batches ahead of it are no cost of evaluating
+                for earlier in self._requests.values():
+                    samplers.wait(earlier)
+            return samplers.episodes(request)
+
+        return play
+
+    def save(self, iteration: int, folder: Path, schedule: Schedule) -> list[tuple[int, int]]:
+        """Save the weights of the batches in flight, and return each one's iteration and version."""
+        needed = {number: weights for number, weights in self._snapshots.items() if number <= iteration}
+        by_version = {weights.version: weights for weights in needed.values()}
+        for version, weights in by_version.items():
+            schedule(folder / _WEIGHTS_FILE.format(version), weights.save)
+        return [(number, weights.version) for number, weights in needed.items()]
+
+    def load(self, in_flight: Sequence[tuple[int, int]], folder: Path) -> None:
+        """Load what `save` wrote, given what it returned."""
+        by_version: dict[int, Snapshot] = {}
+        for iteration, version in in_flight:
+            if version not in by_version:
+                path = folder / _WEIGHTS_FILE.format(version)
+                by_version[version] = Snapshot.load(self._engines.learner, version, path)
+            self._snapshots[iteration] = by_version[version]
+
+    def _played_in(self, batch: int) -> int:
+        """Return the iteration whose first weights play this batch."""
+        return max(1, batch - self._spec.lag)
+
+    def _snapshot(self, version: int) -> Snapshot:
+        """Return the learner's present weights, which are copied once for each version."""
+        if self._newest is None or self._newest.version != version:
+            with self._engines.meter("sync"):
+                self._newest = Snapshot.take(self._engines.learner, version)
+        return self._newest
+
+
+def _load_weights(learner: Learner, snapshot: Snapshot) -> None:
+    """Give the learner of every rank the weights that only the main process holds."""
+    is_main_process = learner.ranks.is_main_process
+    weights = dict(snapshot.weights()) if is_main_process else {}
+    for name, parameter in learner.engine.policy.network.named_parameters():
+        if is_main_process:
+            parameter.copy_(weights[name])
+        learner.ranks.overwrite(parameter)

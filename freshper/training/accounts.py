@@ -1,0 +1,202 @@
+"""Counts what a run plays, scores, trains on and replays, and turns that into each iteration's metrics.
+
+A collected episode is *fresh* until the method scores it or makes any update. Its first place in that update
+is on-policy use. Every other place that an episode has in an update is a *replay*.
+"""
+
+import math
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+import numpy as np
+
+from freshper.config.spec import Parts, RunSpec
+from freshper.errors import UserError
+from freshper.learner.learner import Update
+from freshper.objectives.returns import NO_SPREAD
+from freshper.replay import FifoBuffer, ReplayBuffer
+from freshper.replay.staleness import ByAge, Pool, measure
+from freshper.runs.folder import MetricsRow
+from freshper.training.evaluation import next_evaluation, summarise
+from freshper.trajectory import PolicyOutput, Trajectory, by_group, sampled_tokens
+
+_TRAINING_MEASURES = ("success", "score", "valid", "cut_replies", "cut_episodes", "grading_timeouts")
+_RESERVED_PREFIXES = ("eval_", "validation_", "time_", "memory_")
+
+
+@dataclass
+class Counts:
+    """A run's totals, as checkpoints store them. A dict is empty if the run has not always counted it."""
+
+    iteration: int = 0
+    episodes: int = 0
+    updates: int = 0
+    tokens: int = 0  # sampled for training
+    trained: dict[str, int] = field(default_factory=lambda: {"episodes": 0, "tokens": 0})
+    extras: dict[str, int] = field(default_factory=lambda: {"tokens_scored": 0, "episodes_replayed": 0})
+    problems: int = 0  # taken from the stream
+
+    def add_scored(self, episodes: Sequence[Trajectory]) -> None:
+        """Count a forward pass without a gradient."""
+        if self.extras:
+            self.extras["tokens_scored"] += sampled_tokens(episodes)
+
+    def add_update(self, episodes: Sequence[Trajectory], replays: int) -> None:
+        self.updates += 1
+        if self.trained:
+            self.trained["episodes"] += len(episodes)
+            self.trained["tokens"] += sampled_tokens(episodes)
+        if self.extras:
+            self.extras["episodes_replayed"] += replays
+
+    def row(self) -> MetricsRow:
+        row = {name: getattr(self, name) for name in ("iteration", "episodes", "updates", "tokens")}
+        return row | {f"{name}_trained": total for name, total in self.trained.items()} | self.extras
+
+
+@dataclass
+class IterationLog:
+    """What has happened so far in one iteration."""
+
+    problems: int = 0  # taken from the stream
+    groups: int = 0
+    played: list[Trajectory] = field(default_factory=list)
+    births: list[tuple[Trajectory, PolicyOutput]] = field(default_factory=list)
+    """The episodes that the learner saw with the weights that played them, each with its output."""
+    updates: list[Update] = field(default_factory=list)
+    staleness: Pool = field(default_factory=Pool)  # of the replays
+    replay_checksum: int = 0
+
+
+class Accounts:
+    """Is told of every episode that is played, and of each use of it. Only the main process records."""
+
+    def __init__(self, spec: RunSpec, parts: Parts) -> None:
+        self._spec = spec
+        self._parts = parts
+        self.counts = Counts()
+        self.staleness_by_age = ByAge()
+        self.fresh_ids: set[int] = set()
+        self.current = IterationLog()
+
+    @property
+    def step(self) -> int:
+        """The clock that ages are measured on."""
+        return self.counts.updates if self._spec.age_unit == "updates" else self.counts.iteration
+
+    def begin_iteration(self) -> None:
+        self.counts.iteration += 1
+        self.current = IterationLog()
+        if self._spec.lag:  # a lagged batch is fresh only in its own iteration
+            self.fresh_ids.clear()
+
+    def record_played(self, episodes: list[Trajectory], groups: int) -> None:
+        self.counts.episodes += len(episodes)
+        self.counts.tokens += sampled_tokens(episodes)
+        self.current.played += episodes
+        self.current.groups += groups
+        self.fresh_ids.update(episode.id for episode in episodes)
+
+    def record_scored(self, episodes: list[Trajectory], outputs: list[PolicyOutput]) -> None:
+        """Record that the method has scored these episodes."""
+        self.counts.add_scored(episodes)
+        self.record_births(episodes, outputs, self.counts.updates)
+        self.fresh_ids.difference_update(episode.id for episode in episodes)
+
+    def record_update(self, episodes: list[Trajectory], update: Update) -> None:
+        replays, replay_outputs = [], []
+        for episode, output in zip(episodes, update.outputs, strict=True):
+            if episode.id in self.fresh_ids:
+                self.fresh_ids.remove(episode.id)
+            else:
+                episode.usage.replays += 1
+                replays.append(episode)
+                replay_outputs.append(output)
+        self.fresh_ids.clear()
+
+        if replays:
+            staleness = measure(replays, replay_outputs, self.step, self._spec.ratio_clip)
+            self.current.staleness.add(staleness)
+            self.staleness_by_age.add(staleness, next_evaluation(self._spec, self.counts.iteration))
+            ids = np.array([episode.id for episode in replays], np.int64)
+            self.current.replay_checksum = zlib.crc32(ids.tobytes(), self.current.replay_checksum)
+        self.record_births(episodes, update.outputs, self.counts.updates)
+        self.current.updates.append(update)
+        self.counts.add_update(episodes, len(replays))
+
+    def record_births(self, episodes: list[Trajectory], outputs: list[PolicyOutput], version: int) -> None:
+        """Give the episodes that the weights `version` played their `birth_logprobs`, from those weights."""
+        for episode, output in zip(episodes, outputs, strict=True):
+            if episode.version == version and episode.usage.birth_logprobs is None:
+                episode.usage.birth_logprobs = output.logprobs.copy()
+                self.current.births.append((episode, output))
+
+    def metrics(self, learning_rate: float) -> MetricsRow:
+        """Return the metrics of the iteration that has just ended, those of the run's parts included."""
+        current = self.current
+        row = {"learning_rate": learning_rate}
+        if current.played:
+            summary = summarise(current.played)
+            row |= {f"train_{name}": summary[name] for name in _TRAINING_MEASURES if name in summary}
+            row["train_reward_spread"] = self._reward_spread(current.played)
+        if current.births:
+            episodes, outputs = zip(*current.births, strict=True)
+            row["logprob_gap"] = checked_logprob_gap(episodes, outputs, self._spec, self.counts.iteration)
+            row["surprisal"] = -float(np.concatenate([output.logprobs for output in outputs]).mean())
+            row["entropy"] = float(np.concatenate([output.entropy for output in outputs]).mean())
+            attributes = vars(self._parts.method).values()
+            buffers = [value for value in attributes if isinstance(value, ReplayBuffer | FifoBuffer)]
+            if buffers:
+                episode_bytes = fmean(episode.nbytes for episode in episodes[::8])
+                row["memory_buffer_gb"] = sum(map(len, buffers)) * episode_bytes / 1e9
+        if current.updates:
+            row["loss"] = current.updates[0].loss
+            row["grad_norm"] = current.updates[0].grad_norm
+            row["grad_norm_max"] = max(update.grad_norm for update in current.updates)
+            logged: dict[str, list[float]] = {}
+            for update in current.updates:
+                for name, value in update.metrics.items():
+                    logged.setdefault(name, []).append(value)
+            row |= {f"loss_{name}": fmean(values) for name, values in logged.items()}
+        if current.staleness.draws:
+            row |= {f"replay_{name}": value for name, value in current.staleness.means().items()}
+            row["replay_checksum"] = current.replay_checksum
+
+        totals = self.counts.row()
+        for part in self._parts:
+            for name, value in part.metrics().items():
+                place = f"{type(part).__name__}.metrics: {name}"
+                if not isinstance(name, str) or name in row | totals or name.startswith(_RESERVED_PREFIXES):
+                    raise UserError(f"{place} is one of the trainer's own names. Choose another.")
+                if not (hasattr(value, "__float__") and math.isfinite(value)):
+                    raise UserError(
+                        f"{place} is {value!r}. Give a finite number, or leave the name out for now."
+                    )
+                row[name] = float(value)
+        return row
+
+    def _reward_spread(self, episodes: list[Trajectory]) -> float:
+        """Return the widest gap between rewards that the estimator compares with each other."""
+        groups = [group for group in by_group(episodes) if len(group) > 1]
+        if not groups or self._parts.estimator.critic_weight:
+            groups = [episodes]
+        spread = max(float(np.ptp([episode.reward for episode in group])) for group in groups)
+        return spread if spread > NO_SPREAD else 0.0
+
+
+def checked_logprob_gap(
+    episodes: Sequence[Trajectory], outputs: Sequence[PolicyOutput], spec: RunSpec, iteration: int
+) -> float:
+    """Return the mean gap between the sampler's and the learner's log-probs. Raise if it is too wide."""
+    samplers = np.concatenate([episode.logprobs for episode in episodes])
+    learners = np.concatenate([output.logprobs for output in outputs])
+    gap = float(np.abs(learners - samplers).mean())
+    if gap > spec.max_logprob_gap:
+        raise UserError(
+            f"logprob_gap is {gap:.3g} at iteration {iteration}: the sampler and the learner "
+            "disagree on the same tokens, so the weight sync is broken for this model. Try "
+            "sampler=transformers or dtype=float32, or raise max_logprob_gap."
+        )
+    return gap

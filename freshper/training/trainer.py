@@ -1,0 +1,267 @@
+"""The Trainer, which holds a run's state and does what its method asks."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from freshper import methods
+from freshper.async_rollout.pipeline import Pipeline, PrefetchedBatch
+from freshper.async_rollout.pool import SamplerPool
+from freshper.config.spec import RunSpec
+from freshper.engines.distributed import Engines
+from freshper.errors import UserError
+from freshper.learner.learner import Objective
+from freshper.objectives import Loss
+from freshper.policy.source import ModelSource
+from freshper.ranks import Ranks
+from freshper.rollout.collector import Task
+from freshper.runs.folder import MetricsRow
+from freshper.training.accounts import Accounts, Counts
+from freshper.training.evaluation import evaluate, summarise, tasks_for
+from freshper.training.problems import ProblemStream, training_tasks, usable_problems
+from freshper.trajectory import PolicyOutput, Trajectory
+
+
+def learning_rate(spec: RunSpec, iteration: int) -> float:
+    """Return the rate of a linear warm-up, then a constant or a cosine that reaches 0 just after the run."""
+    if iteration <= spec.warmup_iterations:
+        return spec.learning_rate * iteration / spec.warmup_iterations
+    if spec.lr_schedule == "constant":
+        return spec.learning_rate
+    progress = (iteration - 1 - spec.warmup_iterations) / (spec.iterations - spec.warmup_iterations)
+    return spec.learning_rate * (1 + math.cos(math.pi * progress)) / 2
+
+
+class Trainer(methods.Trainer):
+    """A run's engines, problems, parts and accounts. Without `samplers`, the ranks that train also play.
+
+    The training loop calls `iterate` and `evaluate` on every rank. The method runs on the main process
+    alone, and calls the members that `freshper.methods.Trainer` documents.
+    """
+
+    def __init__(
+        self, spec: RunSpec, source: ModelSource, ranks: Ranks, samplers: SamplerPool | None = None
+    ) -> None:
+        self.spec = spec
+        self.ranks = ranks
+        self.samplers = samplers
+        self.engines = Engines(spec, source, ranks, plays=samplers is None)
+        self.usable = usable_problems(spec, source)
+        self.stream = ProblemStream(spec, self.usable)
+        self.pipeline = None
+        if spec.lag or samplers:
+            self.pipeline = Pipeline(spec, self.engines, samplers, self.stream.batch_tasks)
+        self.parts = spec.parts()
+        if ranks.is_main_process:
+            for part in self.parts:
+                part.setup()
+        self.accounts = Accounts(spec, self.parts)
+        self._prefetched: PrefetchedBatch | None = None
+        self._has_proximal = False
+
+    @property
+    def counts(self) -> Counts:
+        return self.accounts.counts
+
+    def iterate(self) -> MetricsRow:
+        """Run one iteration, and return its metrics on the main process."""
+        if self.pipeline:
+            self._prefetched = self.pipeline.next_batch(self.iteration + 1, self.updates)
+        self.accounts.begin_iteration()
+        row: MetricsRow = {}
+        if self.ranks.is_main_process:
+            with self.engines.meter("replay"):  # what the engines' phases leave is the method's own work
+                self._run_method()
+                row = self.accounts.metrics(learning_rate(self.spec, self.iteration))
+            self.engines.release_ranks()
+        else:
+            self.engines.serve()
+        self.accounts.counts = self.ranks.broadcast(self.counts)
+        if not self.pipeline:
+            self.engines.sync_weights()
+        return row
+
+    def _run_method(self) -> None:
+        """Give the method one turn or, with `equal_episodes`, turns until it has played a batch's worth."""
+        if self._prefetched or not self.spec.equal_episodes:
+            self._has_proximal = False
+            self.parts.method.iterate(self)
+            if self._prefetched and not self.accounts.current.played:
+                raise self._prefetch_error("collected nothing")
+            return
+        while self.counts.episodes < self.iteration * self.spec.batch_size:
+            played_before = self.counts.episodes
+            self._has_proximal = False
+            self.parts.method.iterate(self)
+            if self.counts.episodes == played_before:
+                break
+
+    def evaluate(self) -> tuple[MetricsRow, list[Trajectory]]:
+        """Evaluate the present weights. Return the metrics, and the episodes of the setting's own split."""
+        spec = self.spec
+        with self.engines.meter("evaluate"):
+            play = self.pipeline.evaluation_player(self.updates) if self.pipeline else self.engines.play
+            is_last = self.iteration == spec.iterations
+            figures, episodes = evaluate(spec, play, is_last=is_last, usable=self.usable)
+            row = {f"eval_{name}": value for name, value in figures.items()}
+            if spec.keep_best:  # always on the same problems, which a last evaluation's may not be
+                figures = summarise(play(tasks_for(spec, "validation", is_last=False, usable=self.usable)))
+                row |= {"validation_success": figures["success"], "validation_score": figures["score"]}
+        return row, episodes
+
+    # What a method may use.
+
+    @property
+    def iteration(self) -> int:
+        return self.counts.iteration
+
+    @property
+    def updates(self) -> int:
+        return self.counts.updates
+
+    @property
+    def step(self) -> int:
+        return self.accounts.step
+
+    @property
+    def loss(self) -> Loss:
+        return self.parts.loss
+
+    def next_problems(self, count: int) -> list[int]:
+        problems = self.stream.take(
+            count, self.iteration, self.accounts.current.problems, self.counts.problems
+        )
+        self.accounts.current.problems += count
+        self.counts.problems += count
+        return problems
+
+    def collect(
+        self, problems: Sequence[int] | None = None, group_size: int | None = None, *, advantages: bool = True
+    ) -> list[Trajectory]:
+        spec, current = self.spec, self.accounts.current
+        if group_size is None:
+            group_size = spec.group_size
+        if problems is None:
+            problems = self.next_problems(spec.batch_size // max(1, group_size))
+        if group_size < 1 or not all(isinstance(problem, int | np.integer) for problem in problems):
+            raise self._usage_error(
+                "collect", "give whole numbers, such as episode.problem, and a group_size of 1 or more"
+            )
+        tasks = training_tasks(
+            spec.seed, self.iteration, problems, group_size, len(current.played), current.groups
+        )
+        if not tasks:
+            return []
+
+        prefetched = self._prefetched
+        if prefetched:
+            self._check_prefetched(prefetched, tasks)
+            played, version, birth = prefetched.episodes, prefetched.version, prefetched.birth
+        else:
+            played, version, birth = self.engines.collect(tasks), self.updates, self.step
+        numbered = enumerate(played, start=self.counts.episodes)
+        episodes = [replace(episode, id=number, version=version, birth=birth) for number, episode in numbered]
+        self.accounts.record_played(episodes, groups=len(problems))
+        if prefetched and prefetched.outputs:
+            self.counts.add_scored(episodes)
+            self.accounts.record_births(episodes, prefetched.outputs, version)
+
+        if spec.needs_reference:
+            self.counts.add_scored(episodes)
+            scored = zip(episodes, self.engines.score_reference(episodes), strict=True)
+            episodes = [replace(episode, reference_logprobs=logprobs.copy()) for episode, logprobs in scored]
+        return self.compute_advantages(episodes) if advantages else episodes
+
+    def compute_advantages(self, episodes: Iterable[Trajectory]) -> list[Trajectory]:
+        episodes = self._checked_episodes("compute_advantages", episodes)
+        if not episodes:
+            return []
+        estimator = self.parts.estimator
+        outputs = []
+        if estimator.critic_weight:
+            self.counts.add_scored(episodes)
+            outputs = self.engines.score(episodes)
+        with self.engines.meter("collect"):
+            result = list(estimator.compute_advantages(episodes, outputs))
+        if len(result) != len(episodes) or any(getattr(one, "advantages", None) is None for one in result):
+            raise UserError(
+                f"{type(estimator).__name__}.compute_advantages must return each episode with its "
+                "advantages, as episode.with_advantages(value) does."
+            )
+        return result
+
+    def score(self, episodes: Iterable[Trajectory]) -> list[PolicyOutput]:
+        episodes = self._checked_episodes("score", episodes)
+        if not episodes:
+            return []
+        outputs = self.engines.score(episodes)
+        self.accounts.record_scored(episodes, outputs)
+        return outputs
+
+    def update(
+        self,
+        episodes: Iterable[Trajectory],
+        weights: Iterable[float] | None = None,
+        *,
+        denominator: float | None = None,
+        loss: Loss | None = None,
+    ) -> list[PolicyOutput]:
+        episodes = self._checked_episodes("update", episodes)
+        if not episodes:
+            return []
+        if weights is not None:
+            weights = np.fromiter(weights, np.float64)
+            if len(weights) != len(episodes) or not np.isfinite(weights).all():
+                cure = f"give one finite weight for each of the {len(episodes)} episodes"
+                raise self._usage_error("update", cure)
+        loss = loss or self.loss
+
+        if self.loss.needs_proximal or self.parts.method.needs_proximal:
+            if not self._has_proximal:
+                self.engines.keep_proximal()
+                self._has_proximal = True
+            elif loss.needs_proximal:  # the weights have moved on, so the learner makes a second pass
+                self.counts.add_scored(episodes)
+        elif loss.needs_proximal:
+            cure = "set `needs_proximal = True` on the method, as its loss needs that"
+            raise self._usage_error("update", cure)
+
+        spec = self.spec
+        objective = Objective(loss, spec.kl_loss, spec.entropy_bonus, self.parts.estimator.critic_weight)
+        rate = learning_rate(spec, self.iteration)
+        update = self.engines.update(episodes, objective, rate, weights, denominator)
+        self.accounts.record_update(episodes, update)
+        loss.after_update(update.metrics)
+        return update.outputs
+
+    # Errors for a method that misuses the trainer.
+
+    def _checked_episodes(self, call: str, given: Iterable[Trajectory]) -> list[Trajectory]:
+        episodes = list(given)
+        for episode in episodes:
+            if not isinstance(episode, Trajectory):
+                cure = f"give it episodes from `collect`, not a {type(episode).__name__}"
+                raise self._usage_error(call, cure)
+        return episodes
+
+    def _usage_error(self, call: str, cure: str) -> UserError:
+        return UserError(f"{type(self.parts.method).__name__} called trainer.{call} wrongly: {cure}.")
+
+    def _check_prefetched(self, prefetched: PrefetchedBatch, tasks: list[Task]) -> None:
+        """Refuse to hand over a batch that is not what playing `tasks` now would have given."""
+        if self.accounts.current.played:
+            raise self._prefetch_error("collected twice")
+        if tasks != prefetched.tasks:
+            raise self._prefetch_error("asked for other episodes")
+        if self.accounts.current.updates and not self.spec.lag:
+            raise self._prefetch_error("updated before it collected")
+
+    def _prefetch_error(self, what_it_did: str) -> UserError:
+        return UserError(
+            f"{type(self.parts.method).__name__} {what_it_did} in iteration {self.iteration}. With lag or "
+            "samplers, one batch of the stream is played ahead for each iteration, and the method must take "
+            "it with one plain trainer.collect(). Set lag=0 and samplers=0, and say "
+            "`chooses_problems = True` on the method."
+        )
