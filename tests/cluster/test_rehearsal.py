@@ -18,10 +18,8 @@ BRIEF = [
 
 
 @pytest.mark.skipif(not os.environ.get("FRESHPER_TEST_DATA"), reason="FRESHPER_TEST_DATA is not set")
-def test_the_rehearsal_ends_in_its_figures_and_its_cost(tmp_path, monkeypatch):
+def test_the_rehearsal_ends_in_its_figures_and_its_cost(project, tmp_path, monkeypatch):
     monkeypatch.setenv("FRESHPER_CACHE", str(tmp_path / "cache"))
-    project = tmp_path / "project"
-    command("freshper", "init", project)
     words = ["--profile", "slurm", "--retries", 0, "--config", "study=rehearsal_cpu", *BRIEF]
     try:
         printed = command("snakemake", *words, cwd=project, timeout=1800)

@@ -9,17 +9,13 @@ from contextlib import contextmanager
 
 import psutil
 import pytest
-from support import BIN, ROOT, assert_same_run, assignments, command, metrics, wait_for
+from support import BIN, ROOT, assert_same_run, assignments, command, metrics, train, wait_for
+
+from freshper.runs.migrations import read_spec
 
 pytestmark = pytest.mark.slurm
 RUN = "runs/frozenlake/freshper-tau10/seed0"
 STUDY = {"study": "quick", "envs": "frozenlake", "methods": "freshper", "tau": 10, "batch_size": 8}
-
-
-@pytest.fixture
-def project(tmp_path):
-    command("freshper", "init", tmp_path / "my project")
-    return tmp_path / "my project"
 
 
 @pytest.fixture
@@ -40,9 +36,7 @@ def image(tmp_path, monkeypatch):
     (root / ".singularity.d/env").mkdir(parents=True)
     (root / ".singularity.d/env/90-environment.sh").write_text("export PATH=/opt/bin:/usr/bin\n")
     monkeypatch.setenv("APPTAINER_BIND", ",".join(map(str, ["/usr", sys.base_prefix, sys.prefix, ROOT])))
-    monkeypatch.setenv(
-        "APPTAINER_NO_PRIVS", "1"
-    )  # as for a cluster's user; root would ask for every capability
+    monkeypatch.setenv("APPTAINER_NO_PRIVS", "1")  # as for a cluster's user, who is not root
     return root
 
 
@@ -52,8 +46,9 @@ def slurm(*words):
 
 @contextmanager
 def sweeping(project, keys):
+    """Snakemake on the cluster, as far as the end of training. The rehearsal's test goes on to the report."""
     with (project / "sweep.log").open("w") as log:
-        words = ["snakemake", "--profile", "slurm", "--config", *assignments(keys)]
+        words = ["snakemake", "--profile", "slurm", "--until", "train", "--config", *assignments(keys)]
         sweep = subprocess.Popen(
             ["timeout", "600", BIN / words[0], *words[1:]], cwd=project, stdout=log, stderr=log
         )
@@ -91,9 +86,7 @@ def test_a_requeued_and_then_timed_out_run_equals_an_undisturbed_one(project, mo
         slurm("scancel", "--signal=TERM", job)  # the notice that SLURM gives before a time limit
     first, second, third = (start["iteration"] for start in starts(folder))
     assert 0 == first < second < third < 100  # saved on SIGTERM: no periodic checkpoint was due
-    command("freshper", "train", folder / "spec.yaml", "--out", "undisturbed", cwd=project)
-    assert_same_run(folder, project / "undisturbed")
-    assert (project / "paper_figures/quick/text.png").exists()
+    assert_same_run(folder, train(project / "undisturbed", read_spec(folder / "spec.yaml")))
 
 
 @pytest.mark.engines
@@ -111,17 +104,12 @@ def test_deepspeed_trains_in_an_image_across_two_nodes_and_resumes(project, text
     assert starts(folder)[1]["iteration"] >= 1
     assert [row["iteration"] for row in metrics(folder)] == list(range(13))
     inside = (project / "inside.log").read_text().splitlines()
-    assert sorted(line.split()[0] for line in inside if "torch.distributed.run" in line) == [
-        "0",
-        "0",
-        "1",
-        "1",
-    ]
+    nodes_of_torchrun = [line.split()[0] for line in inside if "torch.distributed.run" in line]
+    assert sorted(nodes_of_torchrun) == ["0", "0", "1", "1"]
     assert max(row["logprob_gap"] for row in metrics(folder)) < 1e-3
 
 
-def test_the_doctor_asks_slurm_whether_it_would_take_the_jobs(project):
-    assert "would accept" in command("freshper", "doctor", "envs=frozenlake", cwd=project)
+def test_the_doctor_names_the_request_that_slurm_would_refuse(project):
     refused = command("freshper", "doctor", "envs=frozenlake", "partition=nowhere", cwd=project, ok=False)
     assert "FAIL  SLURM" in refused and "-p nowhere" in refused
 
@@ -143,7 +131,7 @@ def test_the_doctor_tries_the_request_that_a_job_makes(project, text_model, tmp_
         "hours": "0:30:00",
         "device": "cpu",
     }
-    command("freshper", "doctor", *assignments(keys), cwd=project)
+    assert "would accept" in command("freshper", "doctor", *assignments(keys), cwd=project)
     with sweeping(project, keys):
         pass
     requests = [line for line in (tmp_path / "sbatch.log").read_text().splitlines() if "--nice=5" in line]

@@ -5,19 +5,17 @@ import pytest
 from support import command
 from tuned_study import SPACE, write_study
 
-from freshper.cli.init import lay_out
-from freshper.config.spec import RunSpec
+from freshper.runs.migrations import read_spec
 
 pytestmark = pytest.mark.slurm
 
 
-def test_queued_trials_choose_the_values_of_a_queued_run(tmp_path, text_model, monkeypatch):
-    lay_out(tmp_path)
-    monkeypatch.chdir(tmp_path)
+def test_queued_trials_choose_the_values_of_a_queued_run(project, text_model):
     write_study(tune={"space": SPACE | {"learning_rate": [1e-3, 1e30]}}, model=str(text_model), iterations=4)
-    output = command("snakemake", "--profile", "slurm", "--config", "study=mine.yaml", timeout=600)
+    words = ["--profile", "slurm", "--until", "train", "--config", "study=mine.yaml"]
+    output = command("snakemake", *words, timeout=600)
     assert output.count("submitted with SLURM jobid") == 3  # the trial that diverged was not tried again
     run = Path("results/mine/runs/frozenlake/on_policy/seed0")
-    assert RunSpec.read(run / "spec.yaml").learning_rate == 1e-3
+    assert read_spec(run / "spec.yaml").learning_rate == 1e-3
     assert json.loads((run / "result.json").read_text())["iteration"] == 4
     assert "1 diverged" in command("freshper", "status", "mine")

@@ -1,6 +1,7 @@
 import re
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -121,10 +122,21 @@ def test_a_failure_names_its_cause_and_the_next_model_still_runs(tmp_path, monke
 
 
 @pytest.mark.engines
-def test_both_zero_stages_pass_at_small_sizes_and_leave_no_files(tmp_path):
-    words = ("VL-3B", "7B", "--small", "--scratch", tmp_path, "--minutes=60")  # CI's cores are shared
+def test_the_largest_model_passes_at_a_small_size_and_leaves_no_files(tmp_path):
+    words = ("7B", "--small", "--scratch", tmp_path, "--minutes=60")  # CI's cores are shared
     printed = command("freshper", "check-node", *words, cwd=tmp_path)
-    gaps = re.findall(r"log-prob gap .* (\S+) after training", printed)
-    assert len(gaps) == 2 and all(0 < float(gap) < 0.1 for gap in gaps)
-    assert [printed.count(words) for words in ("peak memory", "use sampler=", "to start again")] == [2, 2, 2]
+    [gap] = re.findall(r"log-prob gap .* (\S+) after training", printed)
+    assert "ZeRO-3" in printed and 0 < float(gap) < 0.1
+    assert all(line in printed for line in ("peak memory", "use sampler=", "to start again"))
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.engines
+def test_the_vision_model_passes_without_resuming_where_no_checkpoint_fits(tmp_path, monkeypatch):
+    trial = plan_trial("VL-3B", 1, small=True, keys={})
+    room = 8 * skeleton(trial.model).num_parameters()
+    monkeypatch.setattr(check_node.shutil, "disk_usage", lambda _: SimpleNamespace(free=room))
+    findings = run_trial(trial, tmp_path, tmp_path / "log", 3600)
+    judge(findings)
+    assert trial.spec.zero_stage == 2 and 0 < findings.rows[-1]["logprob_gap"] < 0.1
+    assert findings.resuming.startswith("not tried, since it needs")
