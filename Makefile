@@ -1,5 +1,6 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 CORES ?= 2
+TESTS ?= not (download or engines or gpu or slurm or slow)
 BIN := .venv/bin
 READY := .venv/.installed
 
@@ -11,7 +12,7 @@ reproduce: $(READY)
 	$(BIN)/snakemake --cores $(CORES) --rerun-incomplete --quiet rules host reason
 
 test: $(READY)
-	$(BIN)/pytest -q -n $(CORES) --dist loadgroup -m "not (download or engines or gpu or slurm or slow)"
+	$(BIN)/pytest -q -n $(CORES) --dist loadgroup -m "$(TESTS)"
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -8,13 +8,8 @@ from support import command, metrics
 
 pytestmark = [pytest.mark.slurm, pytest.mark.engines, pytest.mark.download]
 # The warm start takes minutes on a CPU. Without it no reply is valid, so entropy must give the gradient.
-BRIEF = [
-    "envs=sokoban_simple,geoqa",
-    "methods=on_policy",
-    "warm_start=null",
-    "max_turns=2",
-    "entropy_bonus=0.01",
-]
+BRIEF = ["envs=sokoban_simple,geoqa", "methods=on_policy", "warm_start=null", "entropy_bonus=0.01"]
+BRIEF += ["batch_size=2", "group_size=2", "max_turns=2", "reply_tokens=4", "eval_episodes=1"]
 
 
 @pytest.mark.skipif(not os.environ.get("FRESHPER_TEST_DATA"), reason="FRESHPER_TEST_DATA is not set")

@@ -1,6 +1,7 @@
 import re
 import sys
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -121,7 +122,14 @@ def test_a_failure_names_its_cause_and_the_next_model_still_runs(tmp_path, monke
     assert logs == {"node-check-0.5B.log": "log\n", "node-check-7B.log": "log\n"}
 
 
+@pytest.fixture
+def shared_vllm_cache(monkeypatch):
+    """With an empty cache, vLLM starts a second process only to inspect the model's class."""
+    monkeypatch.setenv("VLLM_CACHE_ROOT", str(Path.home() / ".cache/vllm"))
+
+
 @pytest.mark.engines
+@pytest.mark.usefixtures("shared_vllm_cache")
 def test_the_largest_model_passes_at_a_small_size_and_leaves_no_files(tmp_path):
     words = ("7B", "--small", "--scratch", tmp_path, "--minutes=60")  # CI's cores are shared
     printed = command("freshper", "check-node", *words, cwd=tmp_path)
@@ -132,6 +140,7 @@ def test_the_largest_model_passes_at_a_small_size_and_leaves_no_files(tmp_path):
 
 
 @pytest.mark.engines
+@pytest.mark.usefixtures("shared_vllm_cache")
 def test_the_vision_model_passes_without_resuming_where_no_checkpoint_fits(tmp_path, monkeypatch):
     trial = plan_trial("VL-3B", 1, small=True, keys={})
     room = 8 * skeleton(trial.model).num_parameters()

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import ROOT, SHORT, assignments, command, train
+from support import ROOT, SHORT, assignments, command, edit, train
 
 from freshper.cli.init import lay_out
 from freshper.config import yaml_files
-from freshper.config.spec import RunSpec
 from freshper.errors import UserError
+from freshper.runs.migrations import read_spec
 from freshper.workflow.plan import FrozenPlan, Plan
 
 pytestmark = pytest.mark.xdist_group("snakemake")  # one worker, so that `finished` is trained once
@@ -55,11 +55,8 @@ def test_a_study_goes_from_its_file_to_tables_and_figures(finished):
         "freshper": [0, 6, 12],
     }
     assert curves[curves.iteration == 0].success.nunique() == 1  # the same start weights
-    assert {path.suffix for path in (project / "paper_figures/mine").glob("text.*")} == {
-        ".pdf",
-        ".png",
-        ".tex",
-    }
+    formats = {path.suffix for path in project.glob("paper_figures/mine/text.*")}
+    assert formats == {".pdf", ".png", ".tex"}
     page = (project / "results/mine/report.html").read_text()
     assert "After FreshPER (τ=5)" in page and "&lt;answer&gt;" in page
     assert "Nothing to be done" in snakemake(project)
@@ -73,17 +70,27 @@ def test_a_new_seed_or_tau_trains_only_the_new_runs(finished, triggers):
 
 
 @pytest.mark.slow
-def test_a_sweep_trains_only_what_is_new_and_reaches_the_figures(finished, tmp_path):
+def test_a_sweep_with_a_users_method_trains_only_what_is_new_and_reaches_the_figures(finished, tmp_path):
     project = shutil.copytree(finished[0], tmp_path / "copy")
-    output = snakemake(project, methods="on_policy,fifo", sweep="{replay_ratio: [1, 3], slippery: false}")
-    assert to_train(output) == {"fifo/seed0", "fifo-replay_ratio_1.0/seed0"}
+    shutil.copy(ROOT / "examples/surprise.py", project)
+    methods = "on_policy,fifo,surprise:Surprise"
+    output = snakemake(
+        project, methods=methods, sweep="{replay_ratio: [1, 3], boost: [1, 4], slippery: false}"
+    )
+    own = {run for run in to_train(output) if "surprise" in run.lower()}
+    assert len(own) == 2 and to_train(output) - own == {"fifo/seed0", "fifo-replay_ratio_1.0/seed0"}
     last = pd.read_csv(project / "results/mine/curves.csv").query("method == 'fifo' and iteration == 4")
     assert dict(zip(last["swept.replay_ratio"], last.episodes_trained, strict=True)) == {1: 32, 3: 96}
     assert (last.train_seconds < last.seconds).all()
     assert "fifo" in set(pd.read_csv(project / "results/mine/staleness.csv").method)
-    assert {"compute", "sweep_replay_ratio"} <= {
-        path.stem for path in project.glob("paper_figures/mine/*.png")
-    }
+    assert "Surprise (boost=4)" in (project / "results/mine/tables/sweep.md").read_text()
+    figures = {path.stem for path in project.glob("paper_figures/mine/*.png")}
+    assert {"compute", "sweep_replay_ratio", "sweep_boost"} <= figures
+
+    edit(project / "surprise.py", "1 - self", "2 - self")
+    assert "the code of surprise:Surprise" in snakemake(
+        project, ok=False, methods=methods, sweep="{boost: 9}"
+    )
 
 
 @pytest.mark.parametrize(
@@ -151,9 +158,8 @@ def test_runs_that_never_started_follow_the_studys_new_values(tmp_path, text_mod
     write_study(tmp_path, text_model)
     Plan({"study": "mine.yaml"}).freeze()
     Plan({"study": "mine.yaml", "methods": "per", "iterations": 9}).freeze()
-    assert [RunSpec.read(path).iterations for path in tmp_path.glob("results/mine/runs/*/*/*/spec.yaml")] == [
-        9
-    ] * 3
+    specs = tmp_path.glob("results/mine/runs/*/*/*/spec.yaml")
+    assert [read_spec(path).iterations for path in specs] == [9, 9, 9]
 
 
 def test_a_queued_job_reads_its_frozen_spec_not_the_study(tmp_path, text_model, monkeypatch):
@@ -164,7 +170,7 @@ def test_a_queued_job_reads_its_frozen_spec_not_the_study(tmp_path, text_model, 
     write_study(tmp_path, text_model, alpha=0.9)
     *_, folder = plan.runs
     assert (FrozenPlan().spec(folder).alpha, FrozenPlan().job(folder).nodes) == (0.1, 2)
-    assert RunSpec.read(folder / "spec.yaml") == plan.runs[folder]
+    assert read_spec(folder / "spec.yaml") == plan.runs[folder]
 
 
 def test_the_paper_study_plans_offline(tmp_path, monkeypatch):
@@ -186,27 +192,15 @@ def test_planning_help_and_the_buffer_do_not_import_torch():
 
 
 @pytest.mark.slow
-def test_a_users_method_is_swept_beside_the_built_in_ones_and_reaches_the_figures(finished, tmp_path):
-    project = shutil.copytree(finished[0], tmp_path / "copy")
-    shutil.copy(ROOT / "examples/surprise.py", project)
-    keys = {"methods": "on_policy,freshper,surprise:Surprise", "sweep": "{boost: [1, 4]}"}
-    assert len(to_train(snakemake(project, **keys))) == 2
-    assert "Surprise (boost=4)" in (project / "results/mine/tables/sweep.md").read_text()
-    assert (project / "paper_figures/mine/sweep_boost.png").exists()
-    (project / "surprise.py").write_text(
-        (project / "surprise.py").read_text().replace("1 - self", "2 - self")
-    )
-    assert "the code of surprise:Surprise" in snakemake(project, ok=False, **keys | {"sweep": "{boost: 9}"})
-
-
-@pytest.mark.slow
 def test_two_studies_share_a_warm_start_and_one_is_then_extended(tmp_path, monkeypatch):
     monkeypatch.delenv("FRESHPER_SETUPS")
     lay_out(tmp_path)
     keys = {"methods": "on_policy", "iterations": 2, "lr_schedule": "constant", "warm_start": {"reaches": 0}}
     write_study(tmp_path, "miniature", **keys)
     with ThreadPoolExecutor() as threads:
-        list(threads.map(lambda name: snakemake(tmp_path, name=name), ["one", "two"]))
+        whole = threads.submit(snakemake, tmp_path, name="one")
+        snakemake(tmp_path, "--until", "warm_start", name="two")
+        whole.result()
     logs = [path.read_text() for path in tmp_path.glob("results/*/setups/*/warm_start.log")]
     assert sorted("Making the start weights" in log for log in logs) == [False, True]
     snakemake(tmp_path, name="one", iterations=4)
