@@ -12,8 +12,7 @@ from freshper.cli.options import SpecFile
 from freshper.config.spec import MINIATURE
 from freshper.io import write_text
 from freshper.process import die_with_parent
-from freshper.runs.cures import JOINING
-from freshper.runs.folder import RunFolder
+from freshper.runs.folder import JOINING, RunFolder
 from freshper.runs.migrations import read_spec
 from freshper.runs.start_weights import RECORD, setup_folder
 
@@ -23,18 +22,15 @@ def fetch(
     data_only: Annotated[bool, Option("--data-only", help="Leave out the model.")] = False,
 ) -> None:
     """Download and check a run's model and data, so that it can train offline."""
-    from freshper.runs import inputs
+    from freshper.runs.data_fingerprints import fetch_data
     from freshper.runs.model_files import locate
-    from freshper.training.entry import prepare_data
+    from freshper.training.checks import prepare_data
 
     spec = read_spec(spec_file)
     with RunFolder(spec_file.parent).noting_errors(), keeping_warnings(spec_file.parent, anew=True):
         if spec.model != MINIATURE and not data_only:
             locate(spec.model)
-        stamp = inputs.stamp(spec)
-        fingerprints = prepare_data(spec)
-        inputs.note(spec, fingerprints, stamp)
-        print(json.dumps(fingerprints))
+        print(json.dumps(fetch_data(spec, prepare_data)))
 
 
 def warm_start(spec_file: SpecFile) -> None:

@@ -81,7 +81,7 @@ def join(
         commands.save(RESULTS / name)
         for file in files.values():  # all are checked before any trains
             plan = Plan(
-                {"study": str(file), "retrain": retrain, "accept_code_change": accept}, cures=commands
+                {"study": str(file), "retrain": retrain, "accept_code_change": accept}, commands=commands
             )
             plan.invalidate_results()
             plan.check_stored_runs()

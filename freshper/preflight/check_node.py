@@ -17,17 +17,15 @@ from typing import Any
 
 import torch
 
-from freshper.config.changes import EXECUTION_KEYS
 from freshper.config.resolve import resolve, revise
-from freshper.config.spec import RunSpec
+from freshper.config.spec import EXECUTION_KEYS, RunSpec
 from freshper.config.study import Study
+from freshper.engines.requirements import INSTALL, require_gpu
 from freshper.errors import UserError, choose, unknown
 from freshper.preflight import node_trial
 from freshper.preflight.cost import STATE_BYTES
 from freshper.preflight.random_models import MODELS, ModelShape, skeleton, write_model
 from freshper.runs.folder import MetricsRow, RunFolder
-from freshper.training.devices import require_gpu
-from freshper.training.entry import INSTALL
 from freshper.workflow.sizing import Site, Sizing, profile_folder, read_job_keys
 
 MAX_LOGPROB_ERROR = 0.1  # bfloat16's rounding gives about 0.03, and a wrong mask or stale weights over 1

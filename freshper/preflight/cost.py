@@ -19,11 +19,11 @@ from freshper.io import write_text
 from freshper.report.tables.markup import Section, Table, as_markdown, as_text
 from freshper.results.csv_files import write_csv
 from freshper.runs.folder import MetricsRow, RunFolder
-from freshper.runs.identity import spec_conflicts
+from freshper.runs.identity import scope_of_arms, spec_conflicts
 from freshper.runs.migrations import read_spec
 from freshper.runs.model_files import locate
 from freshper.runs.start_weights import needs_warm_start
-from freshper.tuning.fairness import arms_share
+from freshper.tuning.searches import planned_runs
 from freshper.workflow.jobs import Job
 from freshper.workflow.plan import Plan
 
@@ -204,7 +204,7 @@ def write_costs(rehearsal: Path, study: Study) -> str:
     results = sorted(rehearsal.glob("runs/*/*/*/result.json"))
     measured = [_MeasuredRun(RunFolder(path.parent)) for path in results]
     by_env, unmeasured = defaultdict(list), Counter[str]()
-    for spec in study.runs().values():
+    for spec in planned_runs(study).values():
         basis = _closest_run(spec, measured)
         if basis:
             by_env[spec.env].append(_project(spec, basis))
@@ -268,7 +268,7 @@ def _caveats(study_name: str, runs: Sequence[_ProjectedRun], unmeasured: Counter
     """Return a note on the keys in which the rehearsal was not the study, and one on the runs left out."""
     differing = set()
     for run in runs:
-        for conflict in spec_conflicts(run.spec, run.basis.spec, arms_share(run.spec, run.basis.spec)):
+        for conflict in spec_conflicts(run.spec, run.basis.spec, scope_of_arms(run.spec, run.basis.spec)):
             differing.add(conflict.name.removeprefix("rules.").partition(".")[0])
         if run.spec.device != run.basis.spec.device:
             differing.add("device")

@@ -28,7 +28,7 @@ from freshper.preflight import software
 from freshper.preflight.cost import describe_bounds
 from freshper.runs.model_files import locate
 from freshper.runs.start_weights import needs_warm_start
-from freshper.training.entry import prepare_data
+from freshper.training.checks import prepare_data
 from freshper.workflow import gpus
 from freshper.workflow.jobs import MERGED_RESOURCES
 from freshper.workflow.launch import python_in_image

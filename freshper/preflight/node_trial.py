@@ -19,10 +19,10 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from freshper.config.spec import RunSpec
+from freshper.engines.build import build_collector, build_learner, start_process
 from freshper.envs import Env, Observation, Rules, Step
 from freshper.envs.base import Split
-from freshper.learner.learner import Learner
-from freshper.learner.objective import Objective
+from freshper.learner.learner import Learner, Objective
 from freshper.methods import FreshPER, Trainer, Trajectory
 from freshper.objectives import Reinforce
 from freshper.policy.kernels import PLAIN
@@ -31,8 +31,7 @@ from freshper.ranks import Ranks
 from freshper.rollout.sampler import Request, Sampler, generate
 from freshper.runs.folder import RunFolder
 from freshper.runs.migrations import read_spec
-from freshper.training.building import build_collector, build_learner, start_process
-from freshper.training.tasks import training_tasks
+from freshper.training.problems import training_tasks
 
 COMPARISONS = "comparisons.json"
 _PROMPT_LETTERS = 64

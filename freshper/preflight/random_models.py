@@ -13,7 +13,7 @@ import transformers
 from safetensors.torch import save_file
 from torch import Tensor
 
-from freshper.mini.tokenizer import build_tokenizer, vision_token_ids
+from freshper.mini.model import build_tokenizer, vision_token_ids
 
 _ROPE = {"rope_type": "default", "rope_theta": 1e6}
 _LOGIT_STD = 2.0

@@ -10,10 +10,9 @@ from importlib import metadata
 from pathlib import Path
 
 from freshper.config.spec import RunSpec
+from freshper.engines.requirements import INSTALL, check_engines, require_gpu
 from freshper.errors import UserError
 from freshper.runs.migrations import read_spec
-from freshper.training.devices import require_gpu
-from freshper.training.entry import INSTALL, check_engines
 
 
 def engines(spec: RunSpec) -> str:

@@ -7,20 +7,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from freshper.config.searches import TRIALS, search_folder
+from freshper.config.resolve import check_needs
 from freshper.config.spec import RunSpec
 from freshper.config.study import Study
 from freshper.errors import UserError
-from freshper.runs.continuing import carry_over
-from freshper.runs.cures import JOINING, Cures
-from freshper.runs.folder import RunFolder
+from freshper.runs.folder import JOINING, RerunCommands, RunFolder
 from freshper.runs.migrations import read_spec
-from freshper.runs.needs import check_needs
+from freshper.runs.review import prepare_to_continue
 from freshper.runs.start_weights import RECORD, needs_warm_start, setup_folder
 from freshper.swept import value_text
 from freshper.tuning import published
 from freshper.tuning.planning import Tuning
 from freshper.tuning.records import SEARCH, WINNER
+from freshper.tuning.searches import TRIALS, search_folder
 from freshper.workflow.jobs import Job
 from freshper.workflow.launch import check_image
 from freshper.workflow.sizing import Site, Sizing, only_job_keys
@@ -96,13 +95,15 @@ class Plan(FrozenPlan):
 
     runs: dict[Path, RunSpec]
     """The spec of each run and tuning trial, by its folder."""
+    unchosen: set[Path]
+    """The runs whose search has no winner yet. Their specs serve only to size their jobs."""
     setups: dict[Path, RunSpec]
     """The spec of each job that fetches a setting's inputs and makes its warm start, by its folder."""
     jobs: dict[Path, Job]
-    """The size of the job in each of those folders."""
+    """The size of the job in each folder of `runs` and `setups`."""
 
     def __init__(
-        self, config: Mapping[str, Any], site: Site | None = None, cures: Cures | None = None
+        self, config: Mapping[str, Any], site: Site | None = None, commands: RerunCommands | None = None
     ) -> None:
         keys = _with_nulls(config)
         self._job_keys = {key: keys.pop(key) for key in only_job_keys(keys)}
@@ -111,7 +112,7 @@ class Plan(FrozenPlan):
             raise UserError(f"retrain: expected true or false, not '{retrain}'.")
         self._retrain = retrain.lower() == "true"
         self.site = site or Site()
-        self.cures = cures or Cures.of_snakemake(_snakemake_command(config))
+        self._rerun_commands = commands or RerunCommands.of_snakemake(_snakemake_command(config))
         self.study = Study.load(keys.pop("study", "quick"), keys)
         self._expand()
         check_needs(spec for spec in self.runs.values() if spec.seed == self.study.grid.seeds[0])
@@ -120,13 +121,8 @@ class Plan(FrozenPlan):
 
     def _expand(self) -> None:
         self.tuning = Tuning(self.study)
-        spared, chosen = self.tuning.spared_trials(), self.tuning.chosen_runs()
-        self.runs = {folder: spec for folder, spec in self.study.runs().items() if folder not in spared}
-        self.runs |= chosen
-        # Until its search has a winner, a run's spec serves only to size its job.
-        tuned = {folder for search in self.study.searches for folder in search.runs(1)}
-        self.unchosen = tuned - chosen.keys()
-        self._known_runs = {folder: spec for folder, spec in self.runs.items() if folder not in self.unchosen}
+        self.runs, self.unchosen = self.tuning.runs, self.tuning.unchosen
+        self._known_runs = {run: spec for run, spec in self.runs.items() if run not in self.unchosen}
         self.setups = {_setup_job_folder(self.study.results, spec): spec for spec in self.runs.values()}
 
         sizing = Sizing(self.study, self._job_keys, self.site)
@@ -177,7 +173,7 @@ class Plan(FrozenPlan):
             is_extended = any(int(checkpoint.name) < spec.iterations for checkpoint in run.saved())
             if is_extended or not run.is_finished():
                 self.check_stored_runs()
-                carry_over(run, spec)
+                prepare_to_continue(run, spec)
 
     def consider(self, output: Path | None = None) -> None:
         """Check the study when Snakemake first considers one of its jobs, and refuse a job outside it."""
@@ -209,7 +205,7 @@ class Plan(FrozenPlan):
                 f"{len(stored.review.stale)} stored runs would be {fate} first, so a dry run cannot list the "
                 "jobs. Leave out -n."
             )
-        refusal = stored.review.refusal(self.cures, reason)
+        refusal = stored.review.refusal(self._rerun_commands, reason)
         raise UserError(f"{refusal}\nTo draw them as they are, run `freshper report {self.study.results}`.")
 
     def check_gpus(self) -> None:
@@ -227,7 +223,7 @@ class Plan(FrozenPlan):
             published.install_weights(weights, spec)
         for folder, spec in (self.setups | self.check_stored_runs() | self._known_runs).items():
             if folder in self.runs:
-                carry_over(RunFolder(folder), spec)
+                prepare_to_continue(RunFolder(folder), spec)
             RunFolder(folder).freeze(spec)
         for folder, job in self.jobs.items():
             if not RunFolder(folder).result_file.exists():
@@ -235,7 +231,7 @@ class Plan(FrozenPlan):
         self.tuning.freeze()
         self.study.record_baseline()
         if JOINING not in os.environ:
-            self.cures.save(self.study.results)
+            self._rerun_commands.save(self.study.results)
 
     def _stored_runs(self) -> StoredRuns:
         if self._stored is None:  # the comparison is slow, and may read the data
@@ -254,10 +250,6 @@ class Plan(FrozenPlan):
             if weights:
                 found[weights] = spec
         return found
-
-    admit = consider  # MOVED
-    reopen = invalidate_results  # MOVED
-    stored_runs = check_stored_runs  # MOVED
 
 
 @contextmanager

@@ -1,12 +1,19 @@
-"""The state of a run, as its folder shows it."""
+"""The state of a run as its folder shows it, and whether it is out of date."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 
+from freshper.config.spec import RunSpec
 from freshper.errors import UserError
+from freshper.runs.data_fingerprints import current_fingerprints, may_have_changed, setting_of
 from freshper.runs.folder import RunFolder
 from freshper.runs.migrations import read_spec
-from freshper.tuning.divergence import has_diverged
+from freshper.runs.provenance import current_identity, own_code
+from freshper.runs.review import Review
+from freshper.tuning.selection import has_diverged
 
 _RECENT_ITERATIONS = 20  # on which the estimate of the time left rests
 
@@ -47,3 +54,27 @@ def status_of(run: RunFolder) -> Status:
     else:
         state = "waiting"
     return Status(state, progress, time_left, error)
+
+
+def changes_since_training(folders: Iterable[Path]) -> dict[Path, list[str]]:
+    """Return what has changed in the code, data or model of each readable run that is out of date."""
+    by_setting: dict[object, dict[Path, RunSpec]] = defaultdict(dict)
+    for folder in folders:
+        run = RunFolder(folder)
+        if run.has_trained():
+            spec = read_spec(run.spec_file)
+            by_setting[run.study, setting_of(spec)][folder] = spec
+
+    changes: dict[Path, list[str]] = {}
+    for specs in by_setting.values():  # a setting's data and model are read only once
+        first, runs = next(iter(specs.values())), [RunFolder(folder) for folder in specs]
+        try:
+            data = current_fingerprints(first, runs) if may_have_changed(first, runs) else {}
+            shared = current_identity(first, data).with_keys({})
+            current = {run: shared.model_copy(update={"code": own_code(spec)}) for run, spec in specs.items()}
+        except UserError as error:  # such as data that is gone, which must not hide the table
+            changes |= {folder: [str(error)] for folder in specs}
+            continue
+        for folder, conflicts in Review(current).stale.items():
+            changes[folder] = [conflict.text for conflict in conflicts]
+    return changes

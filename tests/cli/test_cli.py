@@ -7,7 +7,7 @@ import sys
 from importlib.util import find_spec
 
 import pytest
-from support import ROOT, SHORT, assignments, metrics
+from support import ROOT, SHORT, assignments, command, edit, metrics
 
 from freshper import cli
 from freshper.envs import make
@@ -158,3 +158,25 @@ def test_the_example_method_draws_other_episodes_and_keeps_its_source(freshper, 
     assert metrics(tmp_path / "unboosted") == metrics(tmp_path / "plain") != rows
     [code] = json.loads((tmp_path / "runs/surprise/provenance.json").read_text())["code"].values()
     assert code["source"] == (ROOT / "examples/surprise.py").read_text()
+
+
+def test_status_marks_a_run_whose_code_data_or_model_has_changed(freshper, tmp_path, text_model):
+    model = shutil.copytree(text_model, tmp_path / "model")
+    (tmp_path / "edited_later.py").write_text(
+        "from freshper.methods import OnPolicy\n\nclass Mine(OnPolicy):\n    version = 1\n"
+    )
+    (tmp_path / "sums.csv").write_text("question,answer\n" + "".join(f"{n}+1?,{n + 1}\n" for n in range(40)))
+    keys = assignments(SHORT | {"model": model, "iterations": 1, "warm_start": "null", "data": "sums.csv"})
+    freshper("train", "--env", "gsm8k", "--method", "edited_later:Mine", "--out", "run", *keys)
+    assert "out of date" not in freshper("status", "run")
+
+    edit(tmp_path / "edited_later.py", "version = 1", "version = 22")
+    edit(tmp_path / "sums.csv", "39+1?,40", "39+2?,41")
+    (model / "generation_config.json").write_text("{}")
+    printed = command("freshper", "status", "run")  # this process has the old code
+    assert "finished, out of date" in printed
+    changed = re.findall(r"Changed since run trained: the (.+?)(?::|$)", printed, re.MULTILINE)
+    assert sorted(changed) == ["code of edited_later", "data", "files of the model"]
+
+    (tmp_path / "sums.csv").unlink()
+    assert "cannot be checked against its data" in freshper("status", "run")

@@ -183,7 +183,7 @@ def test_the_paper_study_plans_offline(tmp_path, monkeypatch):
 
 def test_planning_help_and_the_buffer_do_not_import_torch():
     script = (
-        "import sys, freshper.cli, freshper.replay, freshper.report\n"
+        "import sys, freshper.cli, freshper.replay, freshper.report, freshper.workflow.status\n"
         "from freshper.workflow.plan import Plan\n"
         "Plan({'study': 'paper', 'name': 'unused'}), freshper.cli.build_app()\n"
         "print('torch' in sys.modules)"

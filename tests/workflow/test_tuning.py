@@ -8,7 +8,6 @@ from support import command
 from tuned_study import SPACE, pretend, started, train_all, trials_of, write_study
 
 from freshper.cli.init import lay_out
-from freshper.cli.status import status_of
 from freshper.envs import Env
 from freshper.errors import UserError
 from freshper.report.tuning import tuning_report
@@ -19,6 +18,7 @@ from freshper.runs.migrations import read_spec
 from freshper.tuning.records import gather
 from freshper.tuning.selection import select
 from freshper.workflow.plan import FrozenPlan, Plan
+from freshper.workflow.status import status_of
 
 SEARCH = Path("results/mine/trials/frozenlake/on_policy")
 RUN = Path("results/mine/runs/frozenlake/on_policy/seed0")
