@@ -31,33 +31,43 @@ def play(
     seed: Annotated[int, Option(min=0, help="Picks the problem.")] = 0,
 ) -> None:
     """Play one episode of a setting yourself, or watch a policy play it."""
-    spec = spec_for_playing(env, scale, seed, model, keys or [])
-    watch(spec) if model or any(key.startswith("model=") for key in keys or []) else by_hand(spec)
+    keys = keys or []
+    spec = spec_for_playing(env, scale, seed, model, keys)
+    if model or any(key.startswith("model=") for key in keys):
+        _watch_policy(spec)
+    else:
+        _play_by_hand(spec)
 
 
-def by_hand(spec: RunSpec) -> None:
+def _play_by_hand(spec: RunSpec) -> None:
     env = env_factory(spec)()
     env.prepare()
-    observation, score = env.reset(spec.seed, "train"), 0.0
+    observation = env.reset(spec.seed, "train")
+    score = 0.0
     print("Type a reply and press Enter. Text without tags is sent as <answer>text</answer>. Ctrl-D quits.\n")
     while True:
         _show(observation.text, observation.images)
         print("> ", end="", flush=True)
-        if not (typed := sys.stdin.readline()):
+        typed = sys.stdin.readline()
+        if not typed:
             print(f"\nStopped with score {score:g}.")
             return
-        step = env.step(typed.strip() if re.search(r"<\w+>", typed) else f"<answer>{typed.strip()}</answer>")
-        observation, score = step.observation, score + step.reward
+        reply = typed.strip()
+        if not re.search(r"<\w+>", reply):
+            reply = f"<answer>{reply}</answer>"
+        step = env.step(reply)
+        observation = step.observation
+        score += step.reward
         if step.terminated or step.truncated:
             _show(observation.text, observation.images)
-            _conclude(step.success, score)
+            _show_result(step.success, score)
             return
 
 
-def watch(spec: RunSpec) -> None:
+def _watch_policy(spec: RunSpec) -> None:
     from freshper.policy.vision import from_png
     from freshper.rollout.collector import Task
-    from freshper.training.samples import turns
+    from freshper.training.outputs import turns
     from freshper.training.standalone import collector_for
 
     collector = collector_for(spec)
@@ -68,10 +78,10 @@ def watch(spec: RunSpec) -> None:
             print(f"> {turn['text']}")
         else:
             _show(turn["text"], list(islice(pictures, 1)))
-    _conclude(episode.success, episode.score)
+    _show_result(episode.success, episode.score)
 
 
-def _conclude(success: bool, score: float) -> None:
+def _show_result(success: bool, score: float) -> None:
     print(f"{'Won' if success else 'Lost'}, with score {score:g}.")
 
 
@@ -86,10 +96,11 @@ def _show(text: str, pictures: Sequence[Image]) -> None:
 
 
 def _preview(picture: Image) -> Text:
-    """Two pixels to a character: the upper one in the foreground of a half block."""
+    """Draw the picture with two pixels to a character, the upper one as the foreground of a half block."""
     small = picture.convert("RGB")
     small.thumbnail((_PREVIEW_WIDTH, _PREVIEW_WIDTH))
-    pixels, text = np.asarray(small).tolist(), Text()
+    pixels = np.asarray(small).tolist()
+    text = Text()
     for upper, lower in zip(pixels[::2], pixels[1::2], strict=False):
         for top, bottom in zip(upper, lower, strict=True):
             text.append("▀", Style(color=Color.from_rgb(*top), bgcolor=Color.from_rgb(*bottom)))

@@ -1,4 +1,4 @@
-"""Problems, where they come from, and how they are split."""
+"""Problems: where they come from, how a row is read, and how they are split. `loading.py` is the way in."""
 
 from freshper.data.problem import Problem
 

@@ -13,8 +13,14 @@ from PIL.Image import Image
 
 _LOOK_ALIKES = {"'": "'`´ʼ‘’‚‛′", '"': '"“”„‟«»″', "-": "-−‐‑‒–—", ".": ".。"}  # noqa: RUF001
 _NOT_ASCII = re.compile(r"[^\x00-\x5f\x61-\x7f]")  # with the backtick, which is also typed as an apostrophe
-# A space beside a sign means nothing, but those of "3, 500" and "3 .5" part two numbers.
-_IDLE_SPACE = re.compile(r" (?:(?=[-+*/=<>^×÷,;:?!()]|\.(?!\d))|(?<=[-+*/=<>^×÷;:?(] )|(?<=, )(?!\d{3}))")
+_MEANINGLESS_SPACE = re.compile(
+    r"""\ (?: (?=[-+*/=<>^×÷,;:?!()])   # before a sign
+            | (?=\.(?!\d))              # before a full stop, but not in "3 .5"
+            | (?<=[-+*/=<>^×÷;:?(]\ )   # after a sign
+            | (?<=,\ )(?!\d{3}))        # after a comma, but not in "3, 500"
+    """,
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,7 @@ class Problem:
     answers: tuple[str, ...]
     image: Callable[[], Image] | None = None
     key: str | None = None
-    """Tells this picture from others without drawing it. Without a key, the pixels are hashed."""
+    """A text that tells this picture from others without drawing it. Without one, the pixels are hashed."""
     query: str | None = None
     """A search that finds the answer, for warm starts."""
     place: str = field(default="", compare=False)
@@ -32,65 +38,71 @@ class Problem:
     history: tuple[tuple[str, str], ...] = ()
     """Exchanges of user and assistant that come before the question."""
     is_chat: bool = False
-    """Whether its row gave it as a list of messages."""
+    """Whether the row gave the prompt as a list of messages."""
     bare: str | None = None
-    """The question less its template, so that rewording the template moves no problem to another split."""
+    """The question without its template, so that rewording the template moves no problem to another split."""
     row: Mapping[str, object] | None = field(default=None, hash=False)
-    """With `ground_truth`, what a user's reward function is given."""
+    """All cells of the row, for a user's reward function."""
     ground_truth: object = field(default=None, hash=False)
+    """The answer as a user's reward function is given it."""
     pixels: str | None = None
-    """A digest of what its image file shows, so that a picture which was saved twice is still one."""
+    """A digest of what the image file shows, so that a picture which was saved twice is still one."""
 
     @property
-    def asked(self) -> str:
+    def bare_question(self) -> str:
         return self.question if self.bare is None else self.bare
 
     @cached_property
     def identity(self) -> str:
-        """Equal for every spelling of one problem, under any system message."""
-        messages = map(normalised, [*chain(*self.history), self.asked])
-        return "\n".join([*messages, self.pixels or self._picture])
+        """Return a text that is equal for every spelling of one problem, under any system message."""
+        messages = map(normalised, [*chain(*self.history), self.bare_question])
+        return "\n".join([*messages, self.pixels or self._picture_key])
 
     @cached_property
     def sort_key(self) -> str:
-        """Its hash orders the splits. Stored runs depend on it, so it must not follow `identity`."""
-        said = " ".join([self.system, *chain(*self.history), self.asked])
-        return f"{' '.join(said.lower().split())}\n{self._picture}"
+        """Return the text whose hash orders the splits. Stored runs depend on it, so it must never change."""
+        messages = " ".join([self.system, *chain(*self.history), self.bare_question])
+        return f"{' '.join(messages.lower().split())}\n{self._picture_key}"
 
     @cached_property
     def extras(self) -> tuple[str, ...]:
-        """A digest of what it has beyond question, image and answers. Empty if there is nothing."""
+        """Return a digest of what the problem has beyond question, image and answers, if it has any."""
         parts = [self.system, self.history, self.row, self.ground_truth]
-        return (hashlib.sha256(as_json(parts).encode()).hexdigest(),) if any(parts) else ()
+        if not any(parts):
+            return ()
+        return (hashlib.sha256(as_json(parts).encode()).hexdigest(),)
 
     @cached_property
-    def _picture(self) -> str:
-        return self.key or (hashlib.sha256(self.image().tobytes()).hexdigest() if self.image else "")
+    def _picture_key(self) -> str:
+        if self.key:
+            return self.key
+        return hashlib.sha256(self.image().tobytes()).hexdigest() if self.image else ""
 
 
-def by_identity(problems: Iterable[Problem]) -> dict[str, list[Problem]]:
-    """The rows of each problem, in their order."""
+def by_identity(problems: Iterable[Problem]) -> list[list[Problem]]:
+    """Group the rows that are the same problem, keeping their order."""
     groups: dict[str, list[Problem]] = {}
     for problem in problems:
         groups.setdefault(problem.identity, []).append(problem)
-    return groups
+    return list(groups.values())
 
 
 def normalised(text: str) -> str:
-    """The same text whatever its case, spacing, Unicode form, kind of quotes and dashes, and closing mark.
+    """Return one form of a text, whatever its case, spacing, Unicode form, quotes, dashes and closing mark.
 
     Signs that carry meaning stay: `x+1` is not `x-1`, `x²` is not `x2`, and `5!` is not `5`.
     """
-    text = _IDLE_SPACE.sub("", " ".join(folded(text).split())).lstrip("¿¡ ")
-    text = text.rstrip("?:")
-    ends_a_sentence = text.endswith(".") and not text.endswith("..")
-    if ends_a_sentence or (text.endswith("!") and len(text) > 2 and text[-3:-1].isalpha()):
+    text = " ".join(fold_characters(text).split())
+    text = _MEANINGLESS_SPACE.sub("", text).lstrip("¿¡ ").rstrip("?:")
+    is_statement = text.endswith(".") and not text.endswith("..")
+    is_exclamation = text.endswith("!") and len(text) > 2 and text[-3:-1].isalpha()
+    if is_statement or is_exclamation:
         text = text[:-1]
     return text.rstrip()
 
 
-def folded(text: str) -> str:
-    """In lower case, with one form for each character. Spaces and line breaks are left as they are."""
+def fold_characters(text: str) -> str:
+    """Return the text in lower case, with one form for each character and with its spacing unchanged."""
     if text.isascii() and "`" not in text:
         return text.lower()
     plain = _NOT_ASCII.sub(lambda found: _plain_form(found[0]), text)
@@ -99,17 +111,17 @@ def folded(text: str) -> str:
 
 @cache
 def _plain_form(character: str) -> str:
-    if unicodedata.category(character) == "Cf":  # invisible, as a soft hyphen is
+    if unicodedata.category(character) == "Cf":  # It is invisible, as a soft hyphen is.
         return ""
     if unicodedata.decomposition(character).startswith(("<super>", "<sub>", "<fraction>", "<circle>")):
         return character
-    for plain, alike in _LOOK_ALIKES.items():
-        if character in alike:
+    for plain, look_alikes in _LOOK_ALIKES.items():
+        if character in look_alikes:
             return plain
     compatible = unicodedata.normalize("NFKC", character)
     return character if compatible == character else "".join(map(_plain_form, compatible))
 
 
 def as_json(value: object) -> str:
-    """Parquet also holds bytes, dates and decimals."""
+    """Return the value as JSON, with the bytes, dates and decimals that Parquet may hold written as text."""
     return json.dumps(value, sort_keys=True, default=str)

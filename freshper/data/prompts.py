@@ -1,147 +1,200 @@
-"""What a row asks: text, or a list of chat messages, put through the setting's template."""
+"""What a row asks, as text or as chat messages, and the check that the model will see all of it."""
 
 import re
 from dataclasses import replace
+from itertools import chain
 
-from freshper.data import templates
-from freshper.data.answers import ANSWERS, check_undamaged
-from freshper.data.layout import Layout
+from freshper.data.answers import check_not_missing
 from freshper.data.options import Options, with_options
 from freshper.data.problem import Problem, normalised
-from freshper.data.row import Row, UnusableRow, is_blank, plain, written_value
+from freshper.data.row import Cell, Row, UnusableRow, column_name, is_blank, parse_literal
+from freshper.data.sources import ANSWER, Layout, fill_template
 
 MAX_QUESTION_LENGTH = 50_000
-_WRITTEN_MESSAGES = re.compile(r"""\s*(\[\s*)?\{\s*(["'])(role|content)\2\s*:""")
+_MESSAGES_AS_TEXT = re.compile(r"""\s*(\[\s*)?\{\s*(["'])(role|content)\2\s*:""")
 _ROLES = {"developer": "system", "human": "user", "gpt": "assistant"}
 _IMAGE_MARK = re.compile(r"<image ?1?>")
-_POINTS_TO_A_PICTURE = re.compile(r"\b(as shown|the (diagram|figure|picture|image))\b|如图", re.I)
+_MENTIONS_A_PICTURE = re.compile(r"\b(as shown|the (diagram|figure|picture|image))\b|如图", re.I)
+_PARTS_OF_A_QUESTION = {
+    *("body", "context", "passage", "paragraph", "story", "article", "background", "scenario", "premise"),
+    *("stem", "preamble", "table", "input", "instruction", "system", "system_prompt"),
+}
 
 
-def prompt_in(row: Row, layout: Layout, options: Options | str = (), has_picture: bool = False) -> Problem:
-    """The row's problem, as yet without answers or image."""
-    problem = _templated(row, layout, options) if layout.template else _asked(row, layout, options)
-    texts = (problem.question, problem.system, *(text for exchange in problem.history for text in exchange))
-    if sum(map(len, texts)) > MAX_QUESTION_LENGTH:
-        raise row.fault(f"the question is over the limit of {MAX_QUESTION_LENGTH:,} characters. Shorten it.")
+def read_prompt(row: Row, layout: Layout, options: Options = (), has_picture: bool = False) -> Problem:
+    """Return the row's problem, as yet without answers or image."""
+    if layout.template:
+        problem = _from_template(row, layout.template, layout, options)
+    else:
+        problem = _from_question(row, layout, options)
+    all_text = "".join([problem.question, problem.system, *chain(*problem.history)])
+    if len(all_text) > MAX_QUESTION_LENGTH:
+        raise row.unusable(
+            f"the question is over the limit of {MAX_QUESTION_LENGTH:,} characters. Shorten it."
+        )
     if not layout.pictures:
         return problem
-    if not has_picture and (_IMAGE_MARK.search("".join(texts)) or _POINTS_TO_A_PICTURE.search(problem.asked)):
-        raise row.fault(
+    if not has_picture and (
+        _IMAGE_MARK.search(all_text) or _MENTIONS_A_PICTURE.search(problem.bare_question)
+    ):
+        raise row.unusable(
             f"the question speaks of a picture, but '{layout.image[0]}' is empty or missing. "
             "Fill it in, or name the pictures' column with 'columns: {image: NAME}'."
         )
-    # The chat puts in the model's own mark.
     return replace(
         problem,
-        question=_unmarked(problem.question),
-        bare=None if problem.bare is None else _unmarked(problem.bare),
-        system=_unmarked(problem.system),
-        history=tuple((_unmarked(asked), _unmarked(replied)) for asked, replied in problem.history),
+        question=_without_mark(problem.question),
+        bare=None if problem.bare is None else _without_mark(problem.bare),
+        system=_without_mark(problem.system),
+        history=tuple((_without_mark(user), _without_mark(reply)) for user, reply in problem.history),
     )
 
 
-def _unmarked(text: str) -> str:
+def _without_mark(text: str) -> str:
+    """Take out `<image>`, since the chat template puts in the model's own mark."""
     return _IMAGE_MARK.sub("", text).strip() if _IMAGE_MARK.search(text) else text
 
 
-def _templated(row: Row, layout: Layout, options: Options | str) -> Problem:
-    asking = {plain(name) for name in ("question", *layout.question[:1])}
-    if found := row.find(layout.question):
-        asking.add(plain(found[0]))
-        # `{question}` is the question under any name, unless another column is called that.
+def _from_template(row: Row, template: str, layout: Layout, options: Options) -> Problem:
+    # `{question}` is the question under any of its names, unless another column is called that.
+    question_names = {"question", column_name(layout.question[0])}
+    question = row.find(layout.question)
+    if question:
         if row.find(("question",)) and not layout.columns.question:
-            asking = {plain(found[0])}
-    values = {name: _field(row, name, layout) for name in layout.fields if plain(name) not in asking}
-    asks = len(values) < len(layout.fields)
-    problem = _asked(row, layout, options) if asks else Problem("", ())
-    filled = templates.fill(layout.template or "", lambda name: values.get(name, problem.question))
-    if options and not asks:
+            question_names.clear()
+        question_names.add(column_name(question.name))
+    question_fields = [name for name in layout.fields if column_name(name) in question_names]
+    others = {name: _field_text(row, name, layout) for name in layout.fields if name not in question_fields}
+
+    problem = _from_question(row, layout, options) if question_fields else Problem("", ())
+    filled = fill_template(template, others | dict.fromkeys(question_fields, problem.question))
+    if options and not question_fields:
         filled = with_options(filled, options, layout)
-    bare = sorted(values.get(name, problem.asked) for name in layout.fields)
-    return replace(problem, question=filled, bare="\n".join(bare))
+    bare_parts = sorted(others.get(name, problem.bare_question) for name in layout.fields)
+    return replace(problem, question=filled, bare="\n".join(bare_parts))
 
 
-def _field(row: Row, name: str, layout: Layout) -> str:
-    if (found := row.find((name,))) is None:
-        raise row.fault(
+def _field_text(row: Row, name: str, layout: Layout) -> str:
+    cell = row.find((name,))
+    escaped = "{{" + name + "}}"
+    if cell is None:
+        raise row.unusable(
             f"prompt_template asks for '{name}', which is not among {row.headings}. "
-            f"Name a column, or write {{{{{name}}}}} for the text itself."
+            f"Name a column, or write {escaped} for the text itself."
         )
-    answers = (layout.columns.answer,) if layout.columns.answer else ANSWERS
-    if (answer := row.find(answers)) and plain(answer[0]) == plain(name):
-        raise row.refusal(
-            f"prompt_template would show the answer, '{name}'. Write {{{{{name}}}}} for the text itself, or "
+    answer = row.find(layout.answer)
+    if answer and column_name(answer.name) == column_name(name):
+        raise row.file_error(
+            f"prompt_template would show the answer, '{name}'. Write {escaped} for the text itself, or "
             "name the real answer with 'columns: {answer: NAME}'."
         )
-    value = found[1]
-    return "" if is_blank(value) else row.text(name, str(value) if isinstance(value, list | dict) else value)
+    if is_blank(cell.value):
+        return ""
+    return row.text(name, str(cell.value) if isinstance(cell.value, list | dict) else cell.value)
 
 
-def _asked(row: Row, layout: Layout, options: Options | str) -> Problem:
-    name, cell = row.require(layout.question, key="question")
-    problem = _read(row, name, cell, layout.pictures)
-    check_undamaged(row, name, problem.question)
-    for other, value in row.find_all(layout.question)[1:]:
-        if plain(other) not in layout.placed and not is_blank(value) and _differs(row, problem, other, value):
-            raise row.refusal(
-                f"'{name}' and '{other}' differ, and either could be the question. Choose with "
+def _from_question(row: Row, layout: Layout, options: Options) -> Problem:
+    cell = row.require(layout.question, key="question")
+    problem = _parse_question(row, cell, layout.pictures)
+    check_not_missing(row, cell.name, problem.question)
+    for other in row.find_all(layout.question)[1:]:
+        if column_name(other.name) in layout.named or is_blank(other.value):
+            continue
+        if _is_another_question(row, other, problem):
+            raise row.file_error(
+                f"'{cell.name}' and '{other.name}' differ, and either could be the question. Choose with "
                 "'columns: {question: NAME}', or show both with prompt_template."
             )
-    if not options:
+    question = with_options(problem.question, options, layout) if options else problem.question
+    if question == problem.question:
         return problem
     # In another order, the options still make the same problem.
-    bare = "\n".join([problem.question, *([options] if isinstance(options, str) else sorted(options))])
-    question = with_options(problem.question, options, layout)
-    return problem if question == problem.question else replace(problem, question=question, bare=bare)
+    in_order = [options] if isinstance(options, str) else sorted(options)
+    return replace(problem, question=question, bare="\n".join([problem.question, *in_order]))
 
 
-def _differs(row: Row, problem: Problem, name: str, cell: object) -> bool:
-    """A `prompt` or `query` may wrap the question in instructions. A longer `problem` holds more of it."""
+def _is_another_question(row: Row, cell: Cell, problem: Problem) -> bool:
     try:
-        other = _read(row, name, cell, pictures=True)
+        other = _parse_question(row, cell, pictures=True)
     except UnusableRow:
         return True
     if (other.system or other.history) and (other.system, other.history) != (problem.system, problem.history):
         return True
-    taken, text = normalised(problem.question), normalised(other.question)
-    return text not in taken and (name == "problem" or taken not in text)
+    chosen_text, other_text = normalised(problem.question), normalised(other.question)
+    # A `prompt` or `query` may wrap the question in instructions. A longer `problem` holds more of it.
+    wraps_the_question = cell.name != "problem" and chosen_text in other_text
+    return other_text not in chosen_text and not wraps_the_question
 
 
-def _is_chat(cell: object) -> bool:
-    return isinstance(cell, list | dict) or (isinstance(cell, str) and bool(_WRITTEN_MESSAGES.match(cell)))
+def _parse_question(row: Row, cell: Cell, pictures: bool) -> Problem:
+    name, value = cell
+    if isinstance(value, str) and _MESSAGES_AS_TEXT.match(value):
+        value = parse_literal(value)
+    elif not isinstance(value, list | dict):
+        return Problem(row.text(name, value), ())
 
-
-def _read(row: Row, name: str, cell: object, pictures: bool) -> Problem:
-    if not _is_chat(cell):
-        return Problem(row.text(name, cell), ())
-    listed = written_value(cell) if isinstance(cell, str) else cell
-    messages = [listed] if isinstance(listed, dict) else listed
+    messages = [value] if isinstance(value, dict) else value
     if not (isinstance(messages, list) and all(isinstance(m, dict) and "role" in m for m in messages)):
-        raise row.fault(
+        raise row.unusable(
             f"""'{name}' should be text, or a whole list such as [{{"role": "user", "content": "..."}}]."""
         )
-    roles = [_ROLES.get(role := str(message["role"]).strip().lower(), role) for message in messages]
-    texts = [_content(row, name, message.get("content"), pictures) for message in messages]
-    system = texts.pop(0) if roles[:1] == ["system"] else ""
-    if roles[len(roles) - len(texts) :] != ["user", "assistant"] * (len(texts) // 2) + ["user"]:
-        raise row.fault(
+    roles = [str(message["role"]).strip().lower() for message in messages]
+    roles = [_ROLES.get(role, role) for role in roles]
+    texts = [_message_text(row, name, message.get("content"), pictures) for message in messages]
+    has_system = roles[:1] == ["system"]
+    system = texts.pop(0) if has_system else ""
+    turns = roles[1:] if has_system else roles
+    if turns != ["user", "assistant"] * (len(turns) // 2) + ["user"]:
+        raise row.unusable(
             f"'{name}' has the roles {', '.join(roles):.200}. After at most one system message, user and "
             "assistant must take turns, with the user first and last."
         )
-    if not (texts[-1] or pictures):
-        raise row.fault(f"the last message of '{name}' is empty. Fill it in, or delete the row.")
-    history = tuple(zip(texts[:-1:2], texts[1::2], strict=True))
-    return Problem(texts[-1], (), system=system, history=history, is_chat=True)
+    *earlier, question = texts
+    if not question and not pictures:
+        raise row.unusable(f"the last message of '{name}' is empty. Fill it in, or delete the row.")
+    history = tuple(zip(earlier[::2], earlier[1::2], strict=True))
+    return Problem(question, (), system=system, history=history, is_chat=True)
 
 
-def _content(row: Row, name: str, content: object, pictures: bool) -> str:
-    """Without the part that stands for the image in TRL's messages."""
+def _message_text(row: Row, name: str, content: object, pictures: bool) -> str:
+    """Return a message's text, without the part that stands for the image in TRL's messages."""
     if isinstance(content, list) and all(isinstance(part, dict) for part in content):
-        if others := {str(part.get("type")) for part in content} - {"text", *["image"] * pictures}:
-            raise row.fault(
+        allowed = {"text", "image"} if pictures else {"text"}
+        others = {str(part.get("type")) for part in content} - allowed
+        if others:
+            raise row.unusable(
                 f"'{name}' has a part of type {min(others):.40}. Give text, or images with pictures: true."
             )
         content = "\n".join(row.text(name, part["text"]) for part in content if part.get("text"))
     if content is None:
-        raise row.fault(f"a message of '{name}' has no content. Fill it in, or delete the row.")
+        raise row.unusable(f"a message of '{name}' has no content. Fill it in, or delete the row.")
     return row.text(name, content)
+
+
+def check_no_text_is_lost(row: Row, problem: Problem, layout: Layout) -> None:
+    """Refuse a row with a column such as `context` whose text the prompt lacks."""
+    for name in row.names:
+        if name not in _PARTS_OF_A_QUESTION or name in layout.named:
+            continue
+        heading, value = row.by_name[name][0]
+        shown = "\n".join([problem.system, *chain(*problem.history), problem.question])
+        if not is_blank(value) and normalised(str(value)) not in normalised(shown):
+            raise row.file_error(
+                f"'{heading}' looks like a part of the question, and the model would not see it. Show it "
+                f"""with 'prompt_template: "{{{heading}}} {{question}}"', or leave it out with """
+                f"'columns: {{ignore: [{heading}]}}'."
+            )
+
+
+def check_no_options_are_lost(row: Row, problem: Problem, layout: Layout) -> None:
+    """Refuse a row that has a letter as its answer, no options in its question, and an unused list."""
+    is_letter = len(problem.answers) == 1 and re.fullmatch("[A-E]", problem.answers[0])
+    if not is_letter or re.search(r"\ba\b.*\bb\b", problem.question[-2000:], re.I | re.S):
+        return
+    used = {*layout.named, *layout.question, *ANSWER}
+    for heading, value in row.cells:
+        if isinstance(value, list) and len(value) > 1 and column_name(heading) not in used:
+            raise row.file_error(
+                f"the answer is a letter, and '{heading}' may hold the options. Show them with "
+                f"'columns: {{options: {heading}}}', or leave it out with 'columns: {{ignore: [{heading}]}}'."
+            )

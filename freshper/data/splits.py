@@ -1,17 +1,32 @@
-"""Train, validation and test problems, chosen and ordered by a hash of each."""
+"""Train, validation and test problems, chosen and ordered by a hash of each, and what becomes of repeats."""
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
+from typing import Literal
 
-from freshper.data.across_rows import without_repeats
-from freshper.data.problem import Problem, by_identity
-from freshper.envs.base import Split, stable_hash
+from freshper.data.answers import share_an_answer
+from freshper.data.problem import Problem, as_json, by_identity, fold_characters, normalised
 from freshper.errors import UserError
 
 VALIDATION_SHARE = 0.1
+
+Split = Literal["train", "validation", "test"]
+
+
+def stable_hash(text: str) -> int:
+    """Return a 64-bit number that, unlike `hash`, is the same in every process."""
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+
+
+def split_of(problem: str) -> Split:
+    """Return the split of a drawn problem. Its own hash decides, so no seed leads a test into training."""
+    tenth = stable_hash(problem) % 10
+    if tenth == 0:
+        return "test"
+    return "validation" if tenth == 1 else "train"
 
 
 class Splits:
@@ -19,38 +34,37 @@ class Splits:
 
     def __init__(self, train: list[Problem], test: list[Problem]) -> None:
         self.all_training = _shuffled(train)
-        """With the validation problems."""
-        self._test = without_repeats(_shuffled(test))
+        """The training problems together with the validation problems."""
+        self._test = _without_repeats(_shuffled(test))
 
     def __getitem__(self, split: Split) -> list[Problem]:
-        return self._test if split == "test" else self._carved[split]
+        return self._test if split == "test" else self._train_and_validation[split]
 
     def without_validation(self, split: Split) -> list[Problem]:
-        """For a run that never validates, and so can train on those problems too."""
+        """Return a split for a run that never validates, and so can train on those problems too."""
         if split == "validation":
             raise UserError("this run trains on its validation problems. Set eval_split: validation.")
         return self._test if split == "test" else self.all_training
 
     @cached_property
-    def _carved(self) -> dict[str, list[Problem]]:
-        train, validation = divided(self.all_training, VALIDATION_SHARE)
-        return {"train": _shuffled(train), "validation": without_repeats(_shuffled(validation))}
+    def _train_and_validation(self) -> dict[str, list[Problem]]:
+        train, validation = hold_out(self.all_training, VALIDATION_SHARE)
+        return {"train": _shuffled(train), "validation": _without_repeats(_shuffled(validation))}
 
     @cached_property
     def fingerprint(self) -> str:
-        content: list[object] = [
-            [(problem.sort_key, problem.question, problem.answers, *problem.extras) for problem in part]
-            for part in (self.all_training, self._test)
-        ]
+        content: list[object] = []
+        for problems in (self.all_training, self._test):
+            content.append([(one.sort_key, one.question, one.answers, *one.extras) for one in problems])
         distinct = len({problem.identity for problem in self.all_training})
-        if distinct < len(self.all_training):  # which rows count as repeats decides the validation split
+        if distinct < len(self.all_training):  # Which rows count as repeats decides the validation split.
             content.append(distinct)
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
-def divided(problems: list[Problem], share: float) -> tuple[list[Problem], list[Problem]]:
-    """The rest, and `share` of the distinct problems. Repeats stay together; a lone problem is in both."""
-    groups = list(by_identity(problems).values())
+def hold_out(problems: list[Problem], share: float) -> tuple[list[Problem], list[Problem]]:
+    """Return the rest and `share` of the problems. Repeats stay together, and a lone problem is in both."""
+    groups = by_identity(problems)
     if len(groups) == 1:
         return problems, problems
     groups.sort(key=lambda rows: stable_hash("divide" + min(row.sort_key for row in rows)))
@@ -63,3 +77,38 @@ def _shuffled(problems: Iterable[Problem]) -> list[Problem]:
         return stable_hash("shuffle" + problem.sort_key), problem.answers, problem.extras, problem.question
 
     return sorted(problems, key=rank)
+
+
+def _without_repeats(problems: Sequence[Problem]) -> list[Problem]:
+    return [rows[0] for rows in group_repeats(problems)]
+
+
+def group_repeats(problems: Sequence[Problem]) -> list[list[Problem]]:
+    """Group the rows of each problem or, where their answers differ, those of each framing of it.
+
+    A system message may ask for another unit, and in a maze or a list of options the layout counts.
+    """
+    groups = []
+    for rows in by_identity(problems):
+        if first_other_answer(rows) is None:
+            groups.append(rows)
+            continue
+        by_framing: dict[tuple[str, str], list[Problem]] = {}
+        for row in rows:
+            layout = fold_characters(row.question).rstrip("?. ") if row.question.count("\n") > 1 else ""
+            by_framing.setdefault((normalised(row.system), layout), []).append(row)
+        groups += by_framing.values()
+    return groups
+
+
+def first_other_answer(rows: Sequence[Problem]) -> Problem | None:
+    """Return the first row whose answer differs from that of `rows[0]`."""
+    first = rows[0]
+    for row in rows[1:]:
+        if first.answers and row.answers:
+            agrees = share_an_answer(first.answers, row.answers)
+        else:
+            agrees = as_json(first.ground_truth) == as_json(row.ground_truth)
+        if not agrees:
+            return row
+    return None

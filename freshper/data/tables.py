@@ -1,4 +1,8 @@
-"""The rows of a JSONL, JSON, CSV, TSV, Parquet or Arrow file, which may be gzipped or in a tar."""
+"""From a path to rows: the files of a folder, and the readers of JSON, CSV, Parquet and Arrow.
+
+pandas and `datasets` are not used here. They guess a type for each column, which turns `033` into 33 and `NA`
+into nothing, and they cannot name the line of a fault.
+"""
 
 import codecs
 import csv
@@ -9,174 +13,254 @@ import re
 import tarfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, cast
 
-from freshper.data.row import MAX_NESTING, Column, Row, has_all, is_blank, listed, nests_too_deep
+from freshper.data.row import MAX_NESTING, Column, Row, either_of, has_columns, is_blank, nests_too_deep
 from freshper.errors import UserError
 
-MAX_ROW_LENGTH = 1_000_000
+MAX_LINE_LENGTH = 1_000_000
 MAX_JSON_LENGTH = 200_000_000
 HEADER_SEARCH_LINES = 50
-_TOO_DEEP = f"over the limit of {MAX_NESTING} levels of nesting. Flatten it."
+
+# Shards are named like train-00000-of-00002.parquet or train_1.csv.
+_SHARD = re.compile(r"(?P<stem>.+?)[-_](?P<number>\d{1,9})(?:-of-(?P<total>\d{1,9})(?:-\w+)?)?\.[\w.]+")
+_BOOKKEEPING = {"dataset_dict.json", "dataset_info.json", "dataset_infos.json", "state.json"}
 
 Reader = Callable[[IO[bytes], str, Sequence[Column]], Iterator[Row]]
 
 
-def rows(path: Path, required: Sequence[Column], name: str | None = None) -> Iterator[Row]:
-    """Every row that is not blank. `required` tells the header from a title; `name` is for messages."""
-    name, empty = name or str(path), True
+def split_files(path: Path) -> tuple[list[Path], list[Path]]:
+    """Return the files to train on and, if a folder tells them apart, those to test on."""
+    if not path.is_dir():
+        return [path], []
+    tables = _tables_in(path)
+    train, test = _table_named(path, "train"), _table_named(path, "test")
+    if train and test:
+        return train, test
+    if not tables and not train and (path / "data").is_dir():  # The hub lays a data set out like this.
+        return split_files(path / "data")
+    if not train or _only_table(path):
+        return table_files(path), []
+    unused = [table.name for table in tables if table not in train]
+    if unused:
+        raise UserError(
+            f"{path} has no test split, and {', '.join(unused):.200} would not be used. Choose the files "
+            "with 'data: {train: FILE, test: FILE}', or give one file and it will be split."
+        )
+    return train, []
+
+
+def table_files(path: Path) -> list[Path]:
+    """Return the file itself, or the files of a folder's one table."""
+    files = _only_table(path) if path.is_dir() else [path]
+    if not files:
+        found = ", ".join(table.name for table in _tables_in(path)) or "none"
+        raise UserError(
+            f"{path}: expected one table of problems, such as metadata.jsonl, but found {found:.200}. "
+            "Give the path of the file."
+        )
+    return files
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    saved = sorted(folder.glob("data-*-of-*.arrow"))
+    if saved and (folder / "state.json").exists():  # `save_to_disk` wrote it, and `map` may add caches.
+        return saved
+    tables = [path for path in folder.glob("[!.]*") if _reader_for(path) and path.suffix != ".txt"]
+    return sorted(path for path in tables if path.name not in _BOOKKEEPING)
+
+
+def _only_table(folder: Path) -> list[Path]:
+    tables = _tables_in(folder)
+    first_shard = _SHARD.fullmatch(tables[0].name) if tables else None
+    if first_shard and all(_is_shard_of(first_shard["stem"], path) for path in tables):
+        return _complete_shards(tables)
+    return tables if len(tables) == 1 else _table_named(folder, "metadata")
+
+
+def _table_named(folder: Path, stem: str) -> list[Path]:
+    """Return the files of the table with this name, which may be a file, a subfolder or shards."""
+    found = [path for path in folder.glob(f"{stem}.*") if _reader_for(path)] + list(folder.glob(f"{stem}/"))
+    if found:
+        return table_files(found[0]) if len(found) == 1 else []
+    return _complete_shards([path for path in _tables_in(folder) if _is_shard_of(stem, path)])
+
+
+def _is_shard_of(stem: str, path: Path) -> bool:
+    shard = _SHARD.fullmatch(path.name)
+    return shard is not None and shard["stem"] == stem
+
+
+def _complete_shards(paths: list[Path]) -> list[Path]:
+    shards = [shard for shard in map(_SHARD.fullmatch, (path.name for path in paths)) if shard]
+    numbers = {shard["number"] for shard in shards}
+    for shard in shards:
+        if shard["total"] and not int(shard["total"]) == len(numbers) == len(shards):
+            raise UserError(
+                f"{paths[0].parent}: {shard[0]} is one of {int(shard['total'])} shards, but the folder has "
+                f"{len(shards)}. Fetch the missing ones, or remove those of another export."
+            )
+    return paths
+
+
+def read_rows(path: Path, required: Sequence[Column], name: str | None = None) -> Iterator[Row]:
+    """Yield each row that is not blank. `required` tells the header from a title; `name` is for messages."""
+    name = name or str(path)
+    is_empty = True
     try:
-        for file, stream in _unpacked(path):
-            reader = _reader(file) or _reader(path)
+        for member, stream in _unpack(path):
+            reader = _reader_for(member) or _reader_for(path)
             if reader is None:
-                raise UserError(f"{name}: unknown kind of file. Save it as one of {', '.join(READERS)}.")
+                raise UserError(f"{name}: unknown kind of file. Save it as one of {', '.join(_READERS)}.")
             for row in reader(stream, name, required):
                 if any(nests_too_deep(value) for _, value in row.cells):
-                    raise row.fault(_TOO_DEEP)
+                    raise row.unusable(f"over the limit of {MAX_NESTING} levels of nesting. Flatten it.")
                 if not all(is_blank(value) for _, value in row.cells):
-                    empty = False
+                    is_empty = False
                     yield row
     except (OSError, EOFError, UnicodeError, zlib.error, tarfile.TarError) as error:
         raise UserError(f"{name}: cannot be read: {error}. Check the file, or fetch it again.") from None
-    if empty:
+    if is_empty:
         raise UserError(f"{name}: has no rows. Add at least one.")
 
 
-def is_table(path: Path) -> bool:
-    return _reader(path) is not None
+def _reader_for(path: Path) -> Reader | None:
+    return _READERS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
 
-def _reader(path: Path) -> Reader | None:
-    return READERS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
-
-
-def _unpacked(path: Path) -> Iterator[tuple[Path, IO[bytes]]]:
-    """Judged by content, since wiki-18.jsonl.gz is a gzipped tar despite its name."""
+def _unpack(path: Path) -> Iterator[tuple[Path, IO[bytes]]]:
+    """Yield the file, or each file of a tar. Content decides, since wiki-18.jsonl.gz is a gzipped tar."""
     with path.open("rb") as file:
-        stream = cast(IO[bytes], gzip.open(file) if file.peek(2).startswith(b"\x1f\x8b") else file)  # noqa: SIM115
-        if stream.read(265)[257:] not in (tarfile.POSIX_MAGIC, tarfile.GNU_MAGIC):
-            yield path, _rewound(stream)
+        is_gzip = file.peek(2).startswith(b"\x1f\x8b")
+        stream = cast(IO[bytes], gzip.GzipFile(fileobj=file) if is_gzip else file)
+        is_tar = stream.read(265)[257:] in (tarfile.POSIX_MAGIC, tarfile.GNU_MAGIC)
+        stream.seek(0)
+        if not is_tar:
+            yield path, stream
             return
-        with tarfile.open(fileobj=_rewound(stream), mode="r:") as archive:
+        with tarfile.open(fileobj=stream, mode="r:") as archive:
             for member in archive:
-                if not Path(member.name).name.startswith(".") and (content := archive.extractfile(member)):
+                content = archive.extractfile(member)
+                if content and not Path(member.name).name.startswith("."):
                     yield Path(member.name), content
 
 
-def _rewound(stream: IO[bytes]) -> IO[bytes]:
-    stream.seek(0)
-    return stream
-
-
-def _decoded(stream: IO[bytes]) -> io.TextIOWrapper:
-    """Bad bytes are kept as surrogates, so that `Row.text` can name their row."""
+def _decode(stream: IO[bytes]) -> io.TextIOWrapper:
+    """Open UTF-8 or UTF-16 text. Other bytes are kept as surrogates, so that `Row.text` names their row."""
     encoding = json.detect_encoding(stream.read(4))
-    return io.TextIOWrapper(_rewound(stream), encoding, "surrogateescape")
+    stream.seek(0)
+    return io.TextIOWrapper(stream, encoding, "surrogateescape")
 
 
 def _lines(stream: IO[bytes], name: str) -> Iterator[str]:
-    with _decoded(stream) as text:
-        for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_LENGTH + 1), ""), 1):
-            if len(line) > MAX_ROW_LENGTH:
+    with _decode(stream) as text:
+        for number, line in enumerate(iter(partial(text.readline, MAX_LINE_LENGTH + 1), ""), 1):
+            if len(line) > MAX_LINE_LENGTH:
                 raise UserError(
-                    f"{name}, line {number}: over the limit of {MAX_ROW_LENGTH:,} characters. "
+                    f"{name}, line {number}: over the limit of {MAX_LINE_LENGTH:,} characters. "
                     "Put one row on each line, and images in files of their own."
                 )
-            yield line.removeprefix("\ufeff")
+            yield line.removeprefix("\ufeff")  # Files joined end to end each bring their byte-order mark.
 
 
-def _json_lines(stream: IO[bytes], name: str, required: Sequence[Column]) -> Iterator[Row]:
-    if stream.read(64).lstrip(codecs.BOM_UTF8 + b" \t\r\n").startswith(b"["):
-        yield from _json(_rewound(stream), name, required)
-        return
-    for number, line in enumerate(_lines(_rewound(stream), name), 1):
-        for value in _json_values(line, name, number):
-            yield from _records(value, f"{name}, line {number}", required)
+def _read_jsonl(stream: IO[bytes], name: str, required: Sequence[Column]) -> Iterator[Row]:
+    is_a_list = stream.read(64).lstrip(codecs.BOM_UTF8 + b" \t\r\n").startswith(b"[")  # It is misnamed.
+    stream.seek(0)
+    if is_a_list:
+        return _read_json(stream, name, required)
+    return _json_lines(_lines(stream, name), name, required)
 
 
-def _json(stream: IO[bytes], name: str, required: Sequence[Column]) -> Iterator[Row]:
-    with _decoded(stream) as file:
+def _read_json(stream: IO[bytes], name: str, required: Sequence[Column]) -> Iterator[Row]:
+    with _decode(stream) as file:
         text = file.read(MAX_JSON_LENGTH + 1)
     if len(text) > MAX_JSON_LENGTH:
         raise UserError(f"{name}: over the limit of {MAX_JSON_LENGTH:,} characters. Save it as .jsonl.")
-    values = list(_json_values(text, name, 1))
-    yield from _records(values[0] if len(values) == 1 else values, name, required)
+    if re.match(r"\s*\{.*\} *\n\s*\{", text):  # `Dataset.to_json` writes lines, whatever the file's name.
+        return _json_lines(text.split("\n"), name, required)
+    return _json_rows(_parse_json(text, name, first_line=1), name, required)
 
 
-def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
+def _json_lines(lines: Iterable[str], name: str, required: Sequence[Column]) -> Iterator[Row]:
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            yield from _json_rows(_parse_json(line, name, number), f"{name}, line {number}", required)
+
+
+def _without_repeated_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
     record = dict(pairs)
     if len(record) < len(pairs):
         raise ValueError("an object has one key twice")
     return record
 
 
-def _integer(digits: str) -> int | str:
-    """Text, where Python would not print the number back as it was written."""
+def _parse_integer(digits: str) -> int | str:
+    """Keep as text a number that Python would not print back as it was written."""
     return digits if len(digits) > 640 or digits == "-0" else int(digits)
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_unique, parse_int=_integer, strict=False)
-_VALUE_START = re.compile(r"[^\s,]")
+_JSON = json.JSONDecoder(object_pairs_hook=_without_repeated_keys, parse_int=_parse_integer, strict=False)
 
 
-def _json_values(text: str, name: str, first_line: int) -> Iterator[object]:
-    end = 0
-    while start := _VALUE_START.search(text, end):
-        try:
-            value, end = _DECODER.raw_decode(text, start.start())
-        except (ValueError, RecursionError) as error:
-            position = min(getattr(error, "pos", start.start()), len(text.rstrip()))
-            line = first_line + text.count("\n", 0, position)
-            raise UserError(
-                f"{name}, line {line}: not valid JSON ({getattr(error, 'msg', error)}). Mend it: "
-                "a .jsonl file has one whole object on each line, and a .json file has a list of them."
-            ) from None
-        yield value
+def _parse_json(text: str, name: str, first_line: int) -> object:
+    try:
+        return _JSON.decode(text.rstrip() or "[]")
+    except (ValueError, RecursionError) as error:
+        line = first_line + getattr(error, "lineno", 1) - 1
+        raise UserError(
+            f"{name}, line {line}: not valid JSON ({getattr(error, 'msg', error)}). Mend it: "
+            "a .jsonl file has one whole object on each line, and a .json file has a list of them."
+        ) from None
 
 
-def _records(value: object, place: str, required: Sequence[Column], depth: int = 0) -> Iterator[Row]:
-    if depth > MAX_NESTING:
-        raise UserError(f"{place:.200}: {_TOO_DEEP}")
+def _json_rows(value: object, place: str, required: Sequence[Column]) -> Iterator[Row]:
+    """Yield the row that an object is, or the rows of a list, which may be wrapped as in {"data": [...]}."""
+    if isinstance(value, dict) and not has_columns(value, required[:1]):
+        tables = [inner for inner in value.values() if _is_table(inner)]
+        if len(tables) == 1:
+            value = tables[0]
+    records = {place: value}
     if isinstance(value, list):
-        for number, item in enumerate(value, 1):
-            yield from _records(item, f"{place}, row {number}", required, depth + 1)
-    elif not isinstance(value, dict):
-        raise UserError(f"{place}: expected an object with named fields, not {value!r:.60}. Mend the row.")
-    elif not has_all(required[:1], value) and len(tables := list(filter(_is_records, value.values()))) == 1:
-        yield from _records(tables[0], place, required, depth + 1)  # A wrapper such as {"data": [...]}.
-    else:
-        yield Row(place, list(value.items()))
+        records = {f"{place}, row {number}": record for number, record in enumerate(value, 1)}
+    for record_place, record in records.items():
+        if not isinstance(record, dict):
+            raise UserError(
+                f"{record_place}: expected an object with named fields, not {record!r:.60}. Mend the row."
+            )
+        yield Row(record_place, list(record.items()))
 
 
-def _is_records(value: object) -> bool:
+def _is_table(value: object) -> bool:
+    """Return whether the value is a list of objects that are no chat messages."""
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict) and "role" not in value[0]
 
 
-def _delimited(stream: IO[bytes], name: str, required: Sequence[Column]) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_LENGTH))
+def _read_csv(stream: IO[bytes], name: str, required: Sequence[Column]) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
     lines = _lines(stream, name)
-    opening = list(islice(lines, HEADER_SEARCH_LINES))
-    above, delimiter = _find_header(opening, name, required)
+    first_lines = list(islice(lines, HEADER_SEARCH_LINES))
+    title_lines, delimiter = _find_header(first_lines, name, required)
     reader = csv.reader(
-        chain(opening[above:], lines), delimiter=delimiter, skipinitialspace=True, strict=True
+        chain(first_lines[title_lines:], lines), delimiter=delimiter, skipinitialspace=True, strict=True
     )
-    line = above + 1
+    line = title_lines + 1  # This is where the next row starts. A row may span several lines.
     try:
         header = next(reader)
         width = max(index for index, heading in enumerate(header, 1) if heading.strip())
-        line = above + reader.line_num + 1
+        line = title_lines + reader.line_num + 1
         for cells in reader:
             padded = cells + [""] * (width - len(cells))
             row = Row(f"{name}, line {line}", list(zip(header[:width], padded, strict=False)), delimiter)
             if not is_blank(cells[width:]):
-                raise row.fault(
+                raise row.unusable(
                     f"{len(cells)} cells under {width} headings. Quote any cell that holds {delimiter!r}."
                 )
             if cells != header:  # Files joined end to end repeat it.
                 yield row
-            line = above + reader.line_num + 1
+            line = title_lines + reader.line_num + 1
     except csv.Error as error:
         raise UserError(
             f"{name}, line {line}: {error}. Close each quoted cell, and double the quotes inside it."
@@ -184,48 +268,39 @@ def _delimited(stream: IO[bytes], name: str, required: Sequence[Column]) -> Iter
 
 
 def _find_header(lines: Sequence[str], name: str, required: Sequence[Column]) -> tuple[int, str]:
-    """How many lines stand above the header, and the delimiter."""
-    for above, line in enumerate(lines):
-        splits = {delimiter: next(csv.reader([line], delimiter=delimiter)) for delimiter in ",;\t|"}
-        if fitting := [delimiter for delimiter, cells in splits.items() if has_all(required, cells)]:
-            return above, max(fitting, key=lambda delimiter: len(splits[delimiter]))
-    wanted = ", and one named ".join(map(listed, required))
+    """Return how many lines stand above the header, and the delimiter."""
+    for index, line in enumerate(lines):
+        cells = {delimiter: next(csv.reader([line], delimiter=delimiter)) for delimiter in ",;\t|"}
+        fitting = [delimiter for delimiter in cells if has_columns(cells[delimiter], required)]
+        if fitting:
+            return index, max(fitting, key=lambda delimiter: len(cells[delimiter]))
+    wanted = ", and one named ".join(map(either_of, required))
     raise UserError(
         f"{name}: no header in its first lines. It needs a column named {wanted}, or the key 'columns'."
     )
 
 
-def _parquet(stream: IO[bytes], name: str, required: Sequence[Column]) -> Iterator[Row]:
-    from pyarrow import ArrowException, parquet
+def _read_columnar(kind: str, stream: IO[bytes], name: str, required: Sequence[Column]) -> Iterator[Row]:
+    from pyarrow import ArrowException, ipc, parquet
 
     try:
-        yield from _batch_rows(parquet.ParquetFile(stream).iter_batches(256, use_threads=False), name)
+        if kind == "Parquet":
+            batches = parquet.ParquetFile(stream).iter_batches(256, use_threads=False)
+        else:
+            batches = ipc.open_stream(stream)  # `datasets` saves Arrow as a stream.
+        for number, record in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
+            yield Row(f"{name}, row {number}", list(record.items()))
     except ArrowException as error:
-        raise UserError(f"{name}: not a whole Parquet file ({error}). Save or fetch it again.") from None
+        raise UserError(f"{name}: not a whole {kind} file ({error}). Save or fetch it again.") from None
 
 
-def _arrow(stream: IO[bytes], name: str, required: Sequence[Column]) -> Iterator[Row]:
-    """As `datasets` saves it."""
-    from pyarrow import ArrowException, ipc
-
-    try:
-        yield from _batch_rows(ipc.open_stream(stream), name)
-    except ArrowException as error:
-        raise UserError(f"{name}: not a whole Arrow stream ({error}). Save or fetch it again.") from None
-
-
-def _batch_rows(batches: Iterable[Any], name: str) -> Iterator[Row]:
-    for number, record in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
-        yield Row(f"{name}, row {number}", list(record.items()))
-
-
-READERS: dict[str, Reader] = {
-    ".jsonl": _json_lines,
-    ".ndjson": _json_lines,
-    ".json": _json,
-    ".csv": _delimited,
-    ".tsv": _delimited,
-    ".txt": _delimited,
-    ".parquet": _parquet,
-    ".arrow": _arrow,
+_READERS: dict[str, Reader] = {
+    ".jsonl": _read_jsonl,
+    ".ndjson": _read_jsonl,
+    ".json": _read_json,
+    ".csv": _read_csv,
+    ".tsv": _read_csv,
+    ".txt": _read_csv,
+    ".parquet": partial(_read_columnar, "Parquet"),
+    ".arrow": partial(_read_columnar, "Arrow"),
 }

@@ -7,15 +7,15 @@ from gymnasium.envs.toy_text.cliffwalking import CliffWalkingEnv
 from pydantic import NonNegativeFloat
 
 from freshper.envs.base import Rules, Split
-from freshper.envs.grid import HOW_TO_MOVE
-from freshper.envs.toy_text import Outcome, ToyText, Transitions
+from freshper.envs.grid import HOW_TO_MOVE, GymnasiumGrid, Transitions
 
 
 class CliffWalkingRules(Rules):
     format_penalty: NonNegativeFloat = 0.15
+    """What an invalid reply takes from the training reward. The reported score is not affected."""
 
 
-class CliffWalking(ToyText[CliffWalkingRules]):
+class CliffWalking(GymnasiumGrid[CliffWalkingRules]):
     rules_type = CliffWalkingRules
     actions = ("Up", "Right", "Down", "Left")
     turn_cost = 1.0
@@ -33,9 +33,9 @@ class CliffWalking(ToyText[CliffWalkingRules]):
     def belongs_to(self, split: Split) -> bool:
         return True
 
-    def outcome(self, action: int) -> Outcome:
-        [only] = _transitions()[self.player][action]
-        return only
+    def transition(self, action: int) -> tuple[int, float, bool]:
+        [(_, cell, reward, is_over)] = _transitions()[self.player][action]
+        return cell, reward, is_over
 
 
 @cache

@@ -9,34 +9,37 @@ from PIL import Image, ImageDraw
 from pydantic import Field, NonNegativeFloat
 
 from freshper.envs.base import Observation, Rules, Split
-from freshper.envs.grid import HOW_TO_MOVE
-from freshper.envs.toy_text import Outcome, ToyText, Transitions
+from freshper.envs.grid import HOW_TO_MOVE, GymnasiumGrid, Transitions
 
+_TEXT_LEGEND = "Symbols: P you, _ ice, O hole, G goal."
+_PICTURE_LEGEND = "In the picture you are the red disc, the goal is green, holes are black and ice is white."
 _COLOURS = {"_": "#ffffff", "O": "#101820", "G": "#00a050", "P": "#e02020"}
 
 
 class FrozenLakeRules(Rules):
     size: int = Field(4, ge=3, le=16)
+    """The side of the square lake, in cells."""
     hole_chance: float = Field(0.2, ge=0, lt=1)
+    """The chance that a cell is a hole. Only lakes with a path that fits the turn limit are played."""
     slippery: bool = False
-    cell_pixels: int | None = Field(None, ge=4, le=256, description="if set, a picture replaces the text")
+    """Whether a move goes ahead or to either side, with a chance of a third each."""
+    cell_pixels: int | None = Field(None, ge=4, le=256)
+    """The side of a cell in pixels. If it is set, a picture of the lake replaces the text of the map."""
     format_penalty: NonNegativeFloat = 0.15
+    """What an invalid reply takes from the training reward. The reported score is not affected."""
 
 
-class FrozenLake(ToyText[FrozenLakeRules]):
+class FrozenLake(GymnasiumGrid[FrozenLakeRules]):
     rules_type = FrozenLakeRules
     actions = ("Left", "Down", "Right", "Up")
 
     def __init__(self, rules: FrozenLakeRules) -> None:
         super().__init__(rules)
-        slips = " The ice is slippery: you may slide to either side instead." if rules.slippery else ""
-        legend = (
-            "In the picture you are the red disc, the goal is green, holes are black and ice is white."
-            if self.shows_images
-            else "Symbols: P you, _ ice, O hole, G goal."
-        )
-        self.instructions = f"Cross the frozen lake to the goal, and avoid the holes.{slips}\n{legend}\n"
-        self.instructions += HOW_TO_MOVE
+        task = "Cross the frozen lake to the goal, and avoid the holes."
+        if rules.slippery:
+            task += " The ice is slippery: you may slide to either side instead."
+        legend = _PICTURE_LEGEND if self.shows_images else _TEXT_LEGEND
+        self.instructions = f"{task}\n{legend}\n{HOW_TO_MOVE}"
 
     @property
     def shows_images(self) -> bool:
@@ -55,17 +58,15 @@ class FrozenLake(ToyText[FrozenLakeRules]):
     def start(self, seed: int, split: Split) -> Observation:
         first = super().start(seed, split)
         if self.rules.slippery:
-            self.rng = copy(self.rng)  # the board's own is shared with other episodes
+            self.rng = copy(self.rng)  # The board's own is shared with other episodes.
         return first
 
-    def outcome(self, action: int) -> Outcome:
+    def transition(self, action: int) -> tuple[int, float, bool]:
         outcomes = _open_ice(self.rules.size, self.rules.slippery)[self.player][action]
-        [(chance, state, _, _)] = (
-            self.rng.choices(outcomes, [outcome[0] for outcome in outcomes])
-            if self.rules.slippery
-            else outcomes
-        )
-        return chance, state, float(self._ground(state) == "G"), self._ground(state) in "GO"
+        if self.rules.slippery:
+            outcomes = self.rng.choices(outcomes, weights=[chance for chance, *_ in outcomes])
+        [(_, cell, _, _)] = outcomes
+        return cell, float(self.ground(cell) == "G"), self.ground(cell) in "GO"
 
     def picture(self) -> Image.Image:
         side = self.rules.cell_pixels
@@ -82,6 +83,7 @@ class FrozenLake(ToyText[FrozenLakeRules]):
 
 @cache
 def _open_ice(size: int, slippery: bool) -> Transitions:
-    """Holes and the goal only end an episode, so one table of moves serves every lake."""
+    """Return one table of moves for every lake, since holes and the goal only end an episode."""
     # Gymnasium wants a start cell, which its dynamics treat as ice.
-    return FrozenLakeEnv(desc=["S".ljust(size, "F"), *["F" * size] * (size - 1)], is_slippery=slippery).P
+    rows = ["S".ljust(size, "F")] + ["F" * size] * (size - 1)
+    return FrozenLakeEnv(desc=rows, is_slippery=slippery).P

@@ -1,43 +1,46 @@
-"""What the grid worlds share: four moves, the turn's text, and held-out boards."""
+"""What the grid games share: four moves, the text of a turn, held-out boards and a solver."""
 
 import random
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import lru_cache
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 from PIL.Image import Image
 
-from freshper.envs.base import Env, Observation, R, Split, Step, split_of
+from freshper.data.splits import split_of
+from freshper.envs.base import Env, Observation, R, Split, Step
 from freshper.errors import UserError
 from freshper.grading import last_answer
 
 Cell = tuple[int, int]
+State = TypeVar("State", bound=Hashable)
+Transitions = dict[int, dict[int, list[tuple[float, int, float, bool]]]]
+"""Gymnasium's table: by cell and action, each outcome's chance, next cell, reward and end of the episode."""
+
 MOVES: dict[str, Cell] = {"Up": (-1, 0), "Down": (1, 0), "Left": (0, -1), "Right": (0, 1)}
 HOW_TO_MOVE = "Reply with one move: Up, Down, Left or Right, as in <answer>Right</answer>.\n"
-_BOARD_DRAWS = 20_000
 MAX_POSITIONS = 200_000
-
-State = TypeVar("State", bound=Hashable)
 
 
 class Grid(Env[R]):
     @abstractmethod
     def set_up(self, rng: random.Random) -> bool:
-        """Lay out a board, in values that episodes can share. False if it turned out unusable."""
+        """Draw a board, and return whether it is usable. Episodes share it, so never change it in place."""
 
     @abstractmethod
     def move(self, move: str) -> tuple[float, bool, bool]:
-        """Return the reward, whether the episode is over, and whether it is won."""
+        """Make a move, and return the reward, whether the episode is over, and whether it is won."""
 
     @abstractmethod
-    def board(self) -> str: ...
+    def board(self) -> str:
+        """Return the board as text."""
 
     @abstractmethod
     def plan(self) -> list[str] | None:
-        """The fewest moves that win from here."""
+        """Return the fewest moves that win from here, or None if none do."""
 
     @classmethod
     def defines_success(cls, rules: R) -> bool:
@@ -45,7 +48,8 @@ class Grid(Env[R]):
 
     @property
     def board_draws(self) -> int:
-        return _BOARD_DRAWS
+        """Return how many boards may be drawn before the rules are refused."""
+        return 20_000
 
     def picture(self) -> Image:
         raise NotImplementedError
@@ -55,25 +59,26 @@ class Grid(Env[R]):
 
     def start(self, seed: int, split: Split) -> Observation:
         if type(self).__module__.startswith("freshper."):
-            vars(self).update(
-                vars(_laid_out(type(self), self.rules, seed, split)), turns_left=self.turns_left
-            )
-        else:  # a user's subclass may hold state that episodes cannot share
-            self.lay_out(seed, split)
+            drawn = _with_board(type(self), self.rules, seed, split)
+            vars(self).update(vars(drawn), turns_left=self.turns_left)
+        else:  # A user's subclass may hold state that episodes cannot share.
+            self.draw_board(seed, split)
         return self._observe("")
 
-    def lay_out(self, seed: int, split: Split) -> None:
+    def draw_board(self, seed: int, split: Split) -> None:
         rng = random.Random(f"{split} {seed}")
-        if not any(self.set_up(rng) and self.belongs_to(split) for _ in range(self.board_draws)):
-            raise UserError(
-                f"no solvable {split} board fits the rules ({self.rules}). Raise size or max_turns."
-            )
+        for _ in range(self.board_draws):
+            if self.set_up(rng) and self.belongs_to(split):
+                return
+        raise UserError(f"no solvable {split} board fits the rules ({self.rules}). Raise size or max_turns.")
 
     def act(self, reply: str) -> Step:
         move = parse_move(reply)
-        reward, over, won = self.move(move) if move else (0.0 - self.turn_cost, False, False)  # not -0
-        news = ("" if move else "Invalid reply.\n") + f"Reward: {reward:g}\n"
-        return Step(self._observe(news), reward, terminated=over, success=won, valid=move is not None)
+        if move is None:
+            reward = 0.0 - self.turn_cost  # Negating a cost of 0 would print as -0.
+            return Step(self._observe(f"Invalid reply.\nReward: {reward:g}\n"), reward, valid=False)
+        reward, is_over, is_won = self.move(move)
+        return Step(self._observe(f"Reward: {reward:g}\n"), reward, terminated=is_over, success=is_won)
 
     def solve(self) -> str | None:
         plan = self.plan()
@@ -82,22 +87,62 @@ class Grid(Env[R]):
     def guess(self, rng: np.random.Generator) -> str:
         return f"<answer>{rng.choice(list(MOVES))}</answer>"
 
-    def _observe(self, news: str) -> Observation:
-        status = f"{news}Turns left: {self.turns_left}\n"
+    def _observe(self, feedback: str) -> Observation:
+        status = f"{feedback}Turns left: {self.turns_left}\n"
         if self.shows_images:
             return Observation(status, (self.picture(),))
         return Observation(f"{status}{self.board()}\n")
 
 
-@lru_cache(maxsize=2048)  # a group's episodes, and every evaluation, ask for the same boards
-def _laid_out(kind: type[Grid[R]], rules: R, seed: int, split: Split) -> Grid[R]:
-    grid = kind(rules)
-    grid.lay_out(seed, split)
+@lru_cache(maxsize=2048)  # A group's episodes, and every evaluation, ask for the same boards.
+def _with_board(env_type: type[Grid[R]], rules: R, seed: int, split: Split) -> Grid[R]:
+    grid = env_type(rules)
+    grid.draw_board(seed, split)
     return grid
 
 
+class GymnasiumGrid(Grid[R]):
+    """A grid whose moves follow one of Gymnasium's transition tables. Cells are numbered row by row."""
+
+    actions: ClassVar[tuple[str, ...]]
+    """The moves, in the order of Gymnasium's action numbers."""
+    rows: list[str]
+    player: int
+
+    @abstractmethod
+    def transition(self, action: int) -> tuple[int, float, bool]:
+        """Return the player's next cell, the reward, and whether the episode is over."""
+
+    def ground(self, cell: int) -> str:
+        row, column = divmod(cell, len(self.rows[0]))
+        return self.rows[row][column]
+
+    def move(self, move: str) -> tuple[float, bool, bool]:
+        cell, reward, is_over = self.transition(self.actions.index(move))
+        self.player = int(cell)
+        return float(reward), bool(is_over), self.ground(self.player) == "G"
+
+    def plan(self) -> list[str] | None:
+        height, width = len(self.rows), len(self.rows[0])
+
+        def safe_moves(cell: int) -> Iterator[tuple[str, int]]:
+            for move, (down, right) in MOVES.items():
+                row, column = cell // width + down, cell % width + right
+                if 0 <= row < height and 0 <= column < width and self.rows[row][column] in "_SG":
+                    yield move, row * width + column
+
+        return shortest_plan(self.player, safe_moves, lambda cell: self.ground(cell) == "G")
+
+    def board(self) -> str:
+        row, column = divmod(self.player, len(self.rows[0]))
+        rows = list(self.rows)
+        rows[row] = f"{rows[row][:column]}P{rows[row][column + 1 :]}"
+        return "\n".join(rows)
+
+
 def parse_move(reply: str) -> str | None:
-    move = "".join((last_answer(reply, strict=True) or "").split()).capitalize()
+    answer = last_answer(reply, strict=True) or ""
+    move = "".join(answer.split()).capitalize()
     return move if move in MOVES else None
 
 
@@ -109,6 +154,7 @@ def shifted(cell: Cell, move: str, times: int = 1) -> Cell:
 def shortest_plan(
     start: State, successors: Callable[[State], Iterable[tuple[str, State]]], is_goal: Callable[[State], bool]
 ) -> list[str] | None:
+    """Search breadth first for the moves that reach a goal."""
     plans: dict[State, list[str]] = {start: []}
     frontier = deque([start])
     while frontier:

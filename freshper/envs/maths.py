@@ -3,15 +3,18 @@
 import numpy as np
 from pydantic import PositiveInt
 
-from freshper.envs.base import Observation, Split, Step, added
+from freshper.envs.base import Observation, Step
 from freshper.envs.questions import QuestionRules, Questions
-from freshper.grading import final_answer, grade
+from freshper.grading import final_answer, grade, is_readable
+from freshper.schema import omitted_if_default
 
 
 class MathsRules(QuestionRules):
     max_turns: PositiveInt = 3
+    """How many attempts the policy has. A right answer earns 1, halved for each miss before it."""
     pictures: bool = False
-    ordered: bool = added(False)
+    """Whether each row's picture is shown with its question, which needs a vision model."""
+    ordered: bool = omitted_if_default(False)
     """Whether the items of a list, such as `1, 2, 3`, must come in the reference's order."""
 
 
@@ -23,15 +26,13 @@ class Maths(Questions[MathsRules]):
     def shows_images(self) -> bool:
         return self.rules.pictures
 
-    def start(self, seed: int, split: Split) -> Observation:
-        return self.pose(seed, split)
-
     def act(self, reply: str) -> Step:
+        misses = self.rules.max_turns - self.turns_left - 1
         answer = final_answer(reply)
-        graded = grade(answer, self.problem.answers, self.problem.question, self.rules.ordered)
-        right, misses = graded.right, self.rules.max_turns - self.turns_left - 1
-        # Only the last step's measures count, so each carries the whole episode's sum.
-        self._timeouts: int = graded.timeouts + (self._timeouts if misses else 0)
+        right, timeouts = grade(answer, self.problem.answers, self.problem.question, self.rules.ordered)
+        if misses == 0:
+            self._timeouts = 0
+        self._timeouts += timeouts  # Only the last step's measures count, so each carries the episode's sum.
         return Step(
             Observation("Correct." if right else "Wrong. Try again."),
             reward=0.5**misses if right else 0.0,
@@ -44,8 +45,20 @@ class Maths(Questions[MathsRules]):
     def solve(self) -> str:
         return f"<answer>{self.problem.answers[0]}</answer>"
 
-    def guess(self, rng: np.random.Generator) -> str:
+    def guess(self, rng: np.random.Generator) -> str | None:
         problems = self.problems(self.split)
         index = rng.integers(len(problems))
         other = problems[index - 1] if problems[index] is self.problem else problems[index]
         return f"<answer>{other.answers[0]}</answer>"
+
+    def notes(self) -> list[str]:
+        rows = self.data.rows
+        readable = {answers for answers in {row.answers for row in rows} if any(map(is_readable, answers))}
+        unreadable = [row for row in rows if row.answers not in readable]
+        if not unreadable:
+            return super().notes()
+        note = (
+            f"The grader cannot read {len(unreadable):,} of {len(rows):,} references, so only their own text "
+            f"scores. The first is {unreadable[0].answers[0]!r:.80}, at {unreadable[0].place}."
+        )
+        return [*super().notes(), note]

@@ -8,23 +8,31 @@ from pydantic import Field, PositiveInt, model_validator
 from freshper.envs.base import Observation, Split, Step
 from freshper.envs.questions import QuestionRules, Questions
 from freshper.grading import exact_match, last_answer, lenient_match, tagged, without_drafts
-from freshper.retrieval.base import Passage
-from freshper.retrieval.loading import load_retriever
-from freshper.retrieval.pooling import Lookup, search
+from freshper.retrieval import Passage
+from freshper.retrieval.pooling import SearchSetup, load_retriever, search
 from freshper.retrieval.rules import Bm25, CorpusSource, RetrieverRules, Server
 
 
 class SearchRules(QuestionRules):
     max_turns: PositiveInt = 5
+    """How many replies an episode may take, counting its searches and its answer."""
     corpus: CorpusSource | None = None
+    """Where the passages come from: a file with `contents` or `text` in each row, `{hub: NAME, file: FILE}`
+    or `{generator: "module:function"}`. A server has its own corpus, and ignores this."""
     retriever: RetrieverRules = Bm25()
+    """How the passages are searched: `bm25`, `{kind: e5, ...}` or `{kind: server, url: ...}`."""
     top_k: int = Field(3, gt=0, le=1000)
+    """How many passages a search returns."""
 
     @model_validator(mode="after")
     def _check_corpus(self) -> Self:
         if self.corpus is None and not isinstance(self.retriever, Server):
             raise ValueError(f"corpus: the {self.retriever.kind} retriever needs one; add this key")
         return self
+
+    @property
+    def setup(self) -> SearchSetup:
+        return SearchSetup(self.retriever, self.corpus, self.top_k)
 
 
 class Search(Questions[SearchRules]):
@@ -34,52 +42,53 @@ class Search(Questions[SearchRules]):
         "passages in <information></information>. Put your final answer, a few words, in <answer></answer>.\n"
     )
 
+    def prepare(self) -> dict[str, str]:
+        return super().prepare() | load_retriever(self.rules.retriever, self.rules.corpus).prepare()
+
     def start(self, seed: int, split: Split) -> Observation:
-        self._searched = False
-        self._found: list[Passage] | None = None
-        return self.pose(seed, split)
+        self._has_searched = False
+        self._prefetched: list[Passage] | None = None
+        return super().start(seed, split)
 
     def act(self, reply: str) -> Step:
         if tagged("answer", without_drafts(reply)):
-            given = last_answer(reply) or ""  # One that is hedged or withdrawn ends the episode too.
-            right = exact_match(given, self.problem.answers)
-            measures = {"lenient_match": float(lenient_match(given, self.problem.answers))}
+            answer = last_answer(reply) or ""  # One that is hedged or withdrawn ends the episode too.
+            right = exact_match(answer, self.problem.answers)
+            measures = {"lenient_match": float(lenient_match(answer, self.problem.answers))}
             return Step(Observation(""), float(right), terminated=True, success=right, measures=measures)
+
         measures = {"lenient_match": 0.0}
-        if query := _query(reply):
-            found = self._search([query])[0] if self._found is None else self._found
-            self._searched, self._found = True, None
-            passages = "\n".join(passage.contents for passage in found)
-            return Step(Observation(f"<information>{passages}</information>"), 0.0, measures=measures)
-        return Step(Observation("Invalid. Search or answer."), 0.0, valid=False, measures=measures)
+        query = _parse_query(reply)
+        if query is None:
+            return Step(Observation("Invalid. Search or answer."), 0.0, valid=False, measures=measures)
+        passages = search(self.rules.setup, [query])[0] if self._prefetched is None else self._prefetched
+        self._prefetched = None
+        self._has_searched = True
+        information = "\n".join(passage.contents for passage in passages)
+        return Step(Observation(f"<information>{information}</information>"), 0.0, measures=measures)
 
     @classmethod
     def step_all(cls, envs: Sequence[Self], replies: Sequence[str]) -> list[Step]:
         """Look up all of the turn's queries at once, then step each episode."""
-        batches: dict[SearchRules, list[tuple[Self, str]]] = {}
+        batches: dict[SearchSetup, list[tuple[Self, str]]] = {}
         for env, reply in zip(envs, replies, strict=True):
-            if query := _query(reply):
-                batches.setdefault(env.rules, []).append((env, query))
-        for batch in batches.values():
-            searchers, queries = zip(*batch, strict=True)
-            for env, found in zip(searchers, searchers[0]._search(queries), strict=True):
-                env._found = found
+            query = _parse_query(reply)
+            if query is not None:
+                batches.setdefault(env.rules.setup, []).append((env, query))
+        for setup, batch in batches.items():
+            found = search(setup, [query for _, query in batch])
+            for (env, _), passages in zip(batch, found, strict=True):
+                env._prefetched = passages
         return super().step_all(envs, replies)
 
-    def prepare(self) -> dict[str, str]:
-        return super().prepare() | load_retriever(self.rules.retriever, self.rules.corpus).prepare()
-
     def solve(self) -> str:
-        if self._searched or self.turns_left == 1:
+        if self._has_searched or self.turns_left == 1:
             return f"<answer>{self.problem.answers[0]}</answer>"
         return f"<search>{self.problem.query or self.problem.question}</search>"
 
-    def _search(self, queries: Sequence[str]) -> list[list[Passage]]:
-        return search(Lookup(self.rules.retriever, self.rules.corpus, self.rules.top_k), queries)
 
-
-def _query(reply: str) -> str | None:
-    """An answer beats a search in the same reply."""
-    said = without_drafts(reply)
-    queries = tagged("search", said)
-    return queries[0] if queries and not tagged("answer", said) else None
+def _parse_query(reply: str) -> str | None:
+    """Return the reply's first search, unless the reply also gives an answer."""
+    text = without_drafts(reply)
+    queries = tagged("search", text)
+    return queries[0] if queries and not tagged("answer", text) else None

@@ -12,19 +12,25 @@ from freshper.envs.grid import HOW_TO_MOVE, MOVES, Cell, Grid, shifted, shortest
 
 Position = tuple[Cell, frozenset[Cell]]  # the player and the boxes
 _INNER_WALL_CHANCE = 0.15
+_PULL_CHANCE = 0.75
 _SOLVED_REWARD = 10.0
 _MOST_UNDONE_MOVES = 600_000  # in the search for one room, so that hopeless rules are refused in seconds
 
 
 class SokobanRules(Rules):
-    size: int = Field(ge=5, le=16, description="the room's side, with its outer wall")
+    size: int = Field(ge=5, le=16)
+    """The side of the square room in cells, with its outer wall."""
     boxes: PositiveInt
+    """How many boxes the room has, and as many targets. It may be at most (`size` − 2)² / 2."""
     max_turns: int = Field(gt=0, le=1000)
+    """How many moves an episode may take. Every room can be solved within them."""
     format_penalty: NonNegativeFloat = 0.15
+    """What an invalid reply takes from the training reward. The reported score is not affected."""
 
     @model_validator(mode="after")
     def _boxes_fit(self) -> Self:
-        if self.boxes > (most := (self.size - 2) ** 2 // 2):  # each needs a cell, and so does its target
+        most = (self.size - 2) ** 2 // 2  # Each box needs a cell, and so does its target.
+        if self.boxes > most:
             raise ValueError(
                 f"boxes: a room of size {self.size} takes at most {most}. Lower it, or raise size"
             )
@@ -63,17 +69,20 @@ class Sokoban(Grid[SokobanRules]):
         self.position = player, self.targets
         for _ in range(self.rules.max_turns):
             self._undo_a_move(rng)
-        return self.targets.isdisjoint(self.position[1])
+        _, boxes = self.position
+        return self.targets.isdisjoint(boxes)
 
     def _undo_a_move(self, rng: random.Random) -> None:
         """Step to a free cell, often pulling the box behind. A box still on a target is pulled first."""
         player, boxes = self.position
-        free = [(to, behind) for to, behind in _axes(player) if to in self.floor and to not in boxes]
+        free = [
+            (to, behind) for to, behind in _ahead_and_behind(player) if to in self.floor and to not in boxes
+        ]
         if not free:
             return
         urgent = [(to, behind) for to, behind in free if behind in boxes and behind in self.targets]
         to, behind = rng.choice(urgent or free)
-        if behind in boxes and (urgent or rng.random() < 0.75):
+        if behind in boxes and (urgent or rng.random() < _PULL_CHANCE):
             boxes = boxes - {behind} | {player}
         self.position = to, boxes
 
@@ -87,11 +96,14 @@ class Sokoban(Grid[SokobanRules]):
         return position
 
     def move(self, move: str) -> tuple[float, bool, bool]:
-        placed = len(self.position[1] & self.targets)
+        _, boxes_before = self.position
         self.position = self._after(self.position, move)
-        solved = self.position[1] == self.targets
-        gain = len(self.position[1] & self.targets) - placed
-        return gain + _SOLVED_REWARD * solved - self.turn_cost, solved, solved
+        _, boxes = self.position
+        reward: float = len(boxes & self.targets) - len(boxes_before & self.targets)
+        is_solved = boxes == self.targets
+        if is_solved:
+            reward += _SOLVED_REWARD
+        return reward - self.turn_cost, is_solved, is_solved
 
     def plan(self) -> list[str] | None:
         return shortest_plan(
@@ -104,12 +116,11 @@ class Sokoban(Grid[SokobanRules]):
         rows = [["#"] * self.rules.size for _ in range(self.rules.size)]
         player, boxes = self.position
         for cells, (off_target, on_target) in ((self.floor, "_O"), (boxes, "X√"), ([player], "PS")):
-            for cell in cells:
-                rows[cell[0]][cell[1]] = on_target if cell in self.targets else off_target
+            for row, column in cells:
+                rows[row][column] = on_target if (row, column) in self.targets else off_target
         return "\n".join(map("".join, rows))
 
 
 @cache
-def _axes(cell: Cell) -> list[tuple[Cell, Cell]]:
-    """For each move, the cell ahead and the cell behind."""
+def _ahead_and_behind(cell: Cell) -> list[tuple[Cell, Cell]]:
     return [(shifted(cell, move), shifted(cell, move, -1)) for move in MOVES]

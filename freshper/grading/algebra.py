@@ -1,4 +1,4 @@
-"""Decide with SymPy whether two trees have the same value. Only the server in `symbolic.py` imports this."""
+"""Decides with SymPy whether two trees have the same value. Only the server in `symbolic.py` imports this."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -14,6 +14,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "/": operator.truediv,
     "^": operator.pow,
     "root": lambda x, n: -sympy.root(-x, n) if x.is_negative and n.is_odd else x ** (1 / n),
+    # This scales an expression so that its leading coefficient is 1.
     "monic": lambda x: x / sympy.expand(x).as_ordered_terms()[0].as_coeff_Mul()[0],
     "abs": sympy.Abs,
     "binom": sympy.binomial,
@@ -21,8 +22,8 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 
 
 def is_equal(given: Sequence[Any], wanted: Sequence[Any], rounding: str) -> bool:
-    """Equality must be proved. Only a decimal may instead lie within `rounding` of an irrational number."""
-    one, other = _built(given), _built(wanted)
+    """Return whether equality can be proved, or a decimal lies within `rounding` of an irrational number."""
+    one, other = _to_sympy(given), _to_sympy(wanted)
     if any(side.has(sympy.nan, sympy.zoo) for side in (one, other)):
         return False
     if one == other:
@@ -34,12 +35,13 @@ def is_equal(given: Sequence[Any], wanted: Sequence[Any], rounding: str) -> bool
         return bool(gap.is_number and abs(gap.evalf(30)) <= sympy.Rational(rounding))
     if _differs_at_a_point(gap):
         return False
-    steps = sympy.expand, sympy.simplify, lambda x: sympy.expand(sympy.radsimp(sympy.sqrtdenest(x)))
-    return any(step(gap) == 0 for step in steps)
+    if sympy.expand(gap) == 0 or sympy.simplify(gap) == 0:
+        return True
+    return bool(sympy.expand(sympy.radsimp(sympy.sqrtdenest(gap))) == 0)
 
 
-def _built(tree: Sequence[Any]) -> Any:
-    """No text is evaluated: a kind is one of the grammar's own words."""
+def _to_sympy(tree: Sequence[Any]) -> Any:
+    """Build the expression without evaluating any text: each kind is one of the grammar's own words."""
     kind, *parts = tree
     if kind == "number":
         return sympy.Rational(Fraction(parts[0]))
@@ -48,12 +50,12 @@ def _built(tree: Sequence[Any]) -> Any:
     if kind == "constant":
         return getattr(sympy, parts[0])
     builder = _BUILDERS.get(kind) or getattr(sympy, kind.replace("arc", "a"))
-    values = list(map(_built, parts))
-    return sympy.nan if sympy.zoo in values else builder(*values)  # or 1/(1/0) would be 0
+    values = list(map(_to_sympy, parts))
+    return sympy.nan if sympy.zoo in values else builder(*values)  # Otherwise 1/(1/0) would be 0.
 
 
 def _differs_at_a_point(gap: Any) -> bool:
-    """Most answers are wrong, and this shows it far sooner than a failed proof."""
+    """Try one point, which shows a wrong answer far sooner than a failed proof does."""
     symbols = sorted(gap.free_symbols, key=str)
     point = {symbol: sympy.Rational(17 + 6 * index, 13) for index, symbol in enumerate(symbols)}
     try:

@@ -1,39 +1,52 @@
-"""Read a formula into a tree, from its first token to its last. Any unknown part makes it unreadable."""
+"""Reads a formula into a tree, from its first token to its last. Any unknown part makes it unreadable.
+
+A tree is a tuple of a kind and its parts:
+
+    ("number", "2.5"), ("name", "x"), ("constant", "pi")
+    ("+", a, b, ...), ("-", a), ("±", a), ("*", a, b), ("/", a, b), ("^", a, b), ("root", a, degree)
+    ("sin", a) and the other functions
+    ("()", a, b, ...) for a tuple, ("[)", a, b) and the like for an interval, ("set", ...), ("matrix", ...)
+    ("relation", "<≤", a, b, c) for a < b ≤ c
+
+`statements.py` adds ("unit", "cm", a), and ("list", ...), ("and", ...) and ("or", ...) of whole statements.
+"""
 
 import re
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Any
 
-from freshper.grading.words import is_product
+from freshper.grading.spelling import is_product
 
 Tree = tuple[Any, ...]
-"""A kind and its parts, such as ("+", ("number", "1"), ("name", "x"))."""
 
 MAX_NESTING = 20
 UNION = "\N{UNION}"
 FUNCTIONS = {"sin", "cos", "tan", "cot", "sec", "csc", "sinh", "cosh", "tanh", "arcsin", "arccos", "arctan"}
 FUNCTIONS |= {"exp", "ln", "log", "abs"}
-_CONSTANTS = {"pi": "pi", "e": "E", "i": "I", "∞": "oo", "inf": "oo", "infinity": "oo"}
+_CONSTANTS = {"pi": "pi", "e": "E", "i": "I", "∞": "oo", "inf": "oo", "infinity": "oo"}  # by SymPy's names
 _WORDS = {*FUNCTIONS, "sqrt", "frac", "binom", "pi", "inf", "infinity"}
 _GREEK = "alpha|beta|gamma|delta|epsilon|theta|lambda|mu|nu|rho|sigma|tau|phi|psi|omega"
 _TOKEN = re.compile(
     rf"""\s*(?:
       (?P<repeating> \d*\.\d*)\\overline\{{(?P<period>\d+)\}}
     | (?P<number> (?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{{1,3}}(?!\d))?)
-    | (?P<name> ^[A-Za-z]\([\w ,]*\)(?=\ ?=) | ∠\ ?\w+ | [A-Z]{{2,4}}(?![a-z])
-        | (?:[A-Za-z]|\\(?:{_GREEK})\ ?)_(?:\w|\{{[^{{}}]*\}}) | \\(?:{_GREEK})(?![a-z]))
+    | (?P<name> ^[A-Za-z]\([\w ,]*\)(?=\ ?=)                        # the f(x) of "f(x) = ..."
+        | ∠\ ?\w+ | [A-Z]{{2,4}}(?![a-z])                           # an angle, or a figure such as ABC
+        | (?:[A-Za-z]|\\(?:{_GREEK})\ ?)_(?:\w|\{{[^{{}}]*\}})      # a letter with an index
+        | \\(?:{_GREEK})(?![a-z]))
     | \\(?P<matrix> begin|end)\{{[pb]matrix\}}
     | (?P<word> \\?[A-Za-z]+ | ∞)
     | (?P<sign> \\[{{}}\\] | [-+±*/^_!°%=<>≤≥≠∈{UNION}:,&|(){{}}\[\]⌊⌋⌈⌉])
     | \S)""",
     re.VERBOSE,
 )
+_END = ""
 _RELATIONS = {"=", "<", ">", "≤", "≥", "≠", "∈"}
 _LEAVES = {"number", "name", "constant"}
-_FENCES = {"|": ("|", "abs"), "⌊": ("⌋", "floor"), "⌈": ("⌉", "ceiling")}
+_FENCES = {"|": ("|", "abs"), "⌊": ("⌋", "floor"), "⌈": ("⌉", "ceiling")}  # the closer and the function
 _CLOSERS = {"(": (")", "]"), "[": (")", "]"), "{": ("}",), "\\{": ("\\}",)}
-_FACTORS = {"name", "constant", "frac", "sqrt", "binom", "(", "[", "{", *_FENCES, *FUNCTIONS}
+_STARTS_A_FACTOR = {"name", "constant", "frac", "sqrt", "binom", "(", "[", "{", *_FENCES, *FUNCTIONS}
 _SUFFIXES: dict[str, Tree] = {"°": ("/", ("constant", "pi"), ("number", "180")), "%": ("number", "0.01")}
 
 
@@ -43,63 +56,92 @@ class Unreadable(Exception):
 
 def parse(text: str) -> Tree:
     text = re.sub(r"\\frac ?(\d) ?(\d)", r"\\frac{\1}{\2}", text).replace("·", "*").strip()
-    # With no number or sign beside them, letters are a phrase, unless they are like `ab` or `yx`.
-    is_formula = set(text) <= set("xyz ") or (text.isalpha() and list(text) == sorted(text))
-    if re.fullmatch("[A-Za-z ]{2,}", text) and not is_formula and _WORDS.isdisjoint(text.split()):
+    if _is_phrase(text):
         raise Unreadable
     parser = _Parser(list(_tokens(text)))
     tree = parser.relation()
-    parser.expect("")
+    parser.expect(_END)
     return tree
+
+
+def walk(tree: Tree) -> Iterator[Tree]:
+    """Yield the tree and every tree within it."""
+    yield tree
+    for part in tree[1:]:
+        if isinstance(part, tuple):
+            yield from walk(part)
+
+
+def variables(tree: Tree) -> set[str]:
+    return {node[1] for node in walk(tree) if node[0] == "name"}
+
+
+def _is_phrase(text: str) -> bool:
+    """Return whether the text is only letters, and no product such as `ab` or `yx`."""
+    if not re.fullmatch("[A-Za-z ]{2,}", text) or not _WORDS.isdisjoint(text.split()):
+        return False
+    is_alphabetical = text.isalpha() and list(text) == sorted(text)
+    return not (is_alphabetical or set(text) <= set("xyz "))
 
 
 def _tokens(text: str) -> Iterator[Tree]:
     for token in _TOKEN.finditer(text):
         word = (token["word"] or "").removeprefix("\\")
         if token["period"]:
-            head, period = token["repeating"], token["period"]
-            tail = Fraction(int(period), (10 ** len(period) - 1) * 10 ** len(head.partition(".")[2]))
-            yield ("number", str(Fraction(f"0{head}0") + tail))
+            yield ("number", str(_repeating_decimal(token["repeating"], token["period"])))
         elif token["number"] or token["name"]:
             yield (token.lastgroup, re.sub(r"[\s{}]", "", token[0]))
         elif word in _CONSTANTS:
             yield ("constant", _CONSTANTS[word])
         elif token["matrix"] or token["sign"] or word in _WORDS:
             yield (token["matrix"] or token["sign"] or word,)
-        elif word == token["word"] and is_product(word):
-            yield from (("constant", _CONSTANTS[one]) if one in "ei" else ("name", one) for one in word)
+        elif word == token["word"] and is_product(word):  # It is no LaTeX command.
+            for letter in word:
+                yield ("constant", _CONSTANTS[letter]) if letter in "ei" else ("name", letter)
         else:
             raise Unreadable
 
 
-class _Parser:
-    """One method for each level of precedence, the loosest first."""
+def _repeating_decimal(head: str, period: str) -> Fraction:
+    places = len(head.partition(".")[2])
+    return Fraction(f"0{head}0") + Fraction(int(period), (10 ** len(period) - 1) * 10**places)
 
-    def __init__(self, found: list[Tree]) -> None:
-        self._left = [("",), *reversed(found)]
-        self._depth, self._between_bars = 0, False
+
+class _Parser:
+    """A recursive-descent parser, with one method for each level of precedence, the loosest first."""
+
+    def __init__(self, tokens: list[Tree]) -> None:
+        self._stack = [(_END,), *reversed(tokens)]
+        self._depth = 0
+        self._is_between_bars = False
 
     @property
     def next(self) -> str:
-        return str(self._left[-1][0])
+        """Return the kind of the next token."""
+        return str(self._stack[-1][0])
 
     def accept(self, *kinds: str) -> str | None:
-        return str(self._left.pop()[0]) if self.next in kinds else None
+        """Take the next token if it is of one of these kinds, and return its kind."""
+        return str(self._stack.pop()[0]) if self.next in kinds else None
 
     def expect(self, *kinds: str) -> str:
-        if (kind := self.accept(*kinds)) is None:
+        if self.next not in kinds:
             raise Unreadable
-        return kind
+        return str(self._stack.pop()[0])
 
     def relation(self) -> Tree:
-        sides, signs = [self.union()], ""
-        while sign := self.accept(*_RELATIONS):
+        sides = [self.union()]
+        signs = ""
+        while self.next in _RELATIONS:
+            signs += self.expect(*_RELATIONS)
             sides.append(self.union())
-            signs += sign
         return ("relation", signs, *sides) if signs else sides[0]
 
     def union(self) -> Tree:
-        return _joined(UNION, self._separated(UNION, lambda: _joined(":", self._separated(":", self.sum))))
+        return _joined(UNION, self._separated(UNION, self.ratio))
+
+    def ratio(self) -> Tree:
+        return _joined(":", self._separated(":", self.sum))
 
     def sum(self) -> Tree:
         terms = [self._signed(self.product)]
@@ -114,7 +156,7 @@ class _Parser:
                 tree = ("*", tree, self._mixed_number(self._signed(self.power)))
             elif self.accept("/"):
                 tree = ("/", tree, self._signed(self.power))
-                if self._factor_follows() or self.next == "/":  # Is 1/2x half of x?
+                if self._factor_follows() or self.next == "/":  # 1/2x has two readings.
                     raise Unreadable
             elif self._factor_follows():
                 tree = ("*", tree, self.power())
@@ -130,27 +172,22 @@ class _Parser:
             tree = ("factorial", tree)
         if self.accept("^"):
             tree = ("^", tree, self._signed(self.power))
-        if suffix := self.accept(*_SUFFIXES):
+        suffix = self.accept(*_SUFFIXES)
+        if suffix:
             tree = ("*", tree, _SUFFIXES[suffix])
         self._depth -= 1
         return tree
 
     def atom(self) -> Tree:
         if self.next in _LEAVES:
-            return self._left.pop()
-        kind = self.expect(*_FACTORS, "\\{", "begin")
+            return self._stack.pop()
+        kind = self.expect(*_STARTS_A_FACTOR, "\\{", "begin")
         if kind in _CLOSERS:
-            items = [] if self.next == "\\}" else self._separated(",", self.relation)
-            brackets = kind + self.expect(*_CLOSERS[kind])
-            is_grouping = len(items) == 1 and brackets in ("()", "[]", "{}")
-            return items[0] if is_grouping else ("set" if "{" in brackets else brackets, *items)
+            return self._bracketed(kind)
         if kind in _FENCES:
-            outer, self._between_bars = self._between_bars, kind == "|"
-            closer, name = _FENCES[kind]
-            tree = (name, self.sum())
-            self._between_bars = outer
-            self.expect(closer)
-            return tree
+            return self._fenced(kind)
+        if kind in FUNCTIONS:
+            return self._function(kind)
         if kind == "begin":
             rows = self._separated("\\\\", lambda: ("row", *self._separated("&", self.sum)))
             self.expect("end")
@@ -158,14 +195,23 @@ class _Parser:
         if kind == "sqrt":
             degree = self._argument() if self.next == "[" else ("number", "2")
             return ("root", self._argument(), degree)
-        if kind in FUNCTIONS:
-            return self._function(kind)
-        return ("/" if kind == "frac" else kind, self._argument(), self._argument())
+        return ("/" if kind == "frac" else "binom", self._argument(), self._argument())
 
-    def _argument(self) -> Tree:
-        if self.next not in _LEAVES | {"{", "(", "["}:
-            raise Unreadable
-        return self.atom()
+    def _bracketed(self, opener: str) -> Tree:
+        items = [] if self.next == "\\}" else self._separated(",", self.relation)
+        brackets = opener + self.expect(*_CLOSERS[opener])
+        if len(items) == 1 and brackets in ("()", "[]", "{}"):  # They only group.
+            return items[0]
+        return ("set" if "{" in brackets else brackets, *items)
+
+    def _fenced(self, opener: str) -> Tree:
+        closer, function = _FENCES[opener]
+        was_between_bars = self._is_between_bars
+        self._is_between_bars = opener == "|"
+        tree = (function, self.sum())
+        self._is_between_bars = was_between_bars
+        self.expect(closer)
+        return tree
 
     def _function(self, name: str) -> Tree:
         base = self._argument() if name == "log" and self.accept("_") else ("number", "10")
@@ -176,31 +222,43 @@ class _Parser:
             argument = self.power()
             while self.next in ("name", "constant"):
                 argument = ("*", argument, self.power())
-            if self.next == "/":  # Is sin x/2 half of the sine?
+            if self.next == "/":  # sin x/2 has two readings.
                 raise Unreadable
         tree = (name, argument, base) if name == "log" else (name, argument)
-        if exponent and not _is_whole(exponent):  # sin^{-1} is no power.
+        if exponent and not _is_whole_number(exponent):  # sin^{-1} is no power.
             raise Unreadable
         return ("^", tree, exponent) if exponent else tree
 
+    def _argument(self) -> Tree:
+        if self.next not in _LEAVES | {"{", "(", "["}:
+            raise Unreadable
+        return self.atom()
+
     def _mixed_number(self, whole: Tree) -> Tree:
-        """`whole` with the fraction that follows it, if one does: 2 1/2 is a sum."""
-        if not _is_whole(whole) or self.next not in ("number", "frac"):
+        """Add to a whole number the proper fraction that follows it, if one does, as in 2 1/2."""
+        if not _is_whole_number(whole) or self.next not in ("number", "frac"):
             return whole
         if self.next == "number":
-            numerator, _, denominator = self.atom(), self.expect("/"), self._argument()
+            numerator = self.atom()
+            self.expect("/")
+            denominator = self._argument()
+            if not (_is_whole_number(numerator) and _is_whole_number(denominator)):
+                raise Unreadable
         else:
             fraction = self.power()
-            if fraction[0] != "/" or not all(map(_is_whole, fraction[1:])):
+            if fraction[0] != "/" or not all(map(_is_whole_number, fraction[1:])):
                 return ("*", whole, fraction)
             _, numerator, denominator = fraction
-        if not (_is_whole(numerator) and _is_whole(denominator) and int(numerator[1]) < int(denominator[1])):
+        if int(numerator[1]) >= int(denominator[1]):
             raise Unreadable
         return ("+", whole, ("/", numerator, denominator))
 
     def _factor_follows(self) -> bool:
-        is_power = self.next == "number" and self._left[-2][0] == "^"  # as in (k-1)3^k
-        return is_power or (self.next in _FACTORS and not (self.next == "|" and self._between_bars))
+        if self.next == "number":  # A number is a further factor only as a base, as in (k-1)3^k.
+            return bool(self._stack[-2][0] == "^")
+        if self.next == "|":
+            return not self._is_between_bars
+        return self.next in _STARTS_A_FACTOR
 
     def _signed(self, operand: Callable[[], Tree]) -> Tree:
         sign = self.accept("+", "-", "±")
@@ -217,5 +275,5 @@ def _joined(kind: str, parts: list[Tree]) -> Tree:
     return (kind, *parts) if len(parts) > 1 else parts[0]
 
 
-def _is_whole(tree: Tree) -> bool:
+def _is_whole_number(tree: Tree) -> bool:
     return bool(tree[0] == "number" and tree[1].isdecimal())

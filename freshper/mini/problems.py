@@ -24,7 +24,7 @@ _SYLLABLES = ["Ka", "Lo", "Mi", "Nu", "Pe", "Ra"]
 
 
 def word_problems() -> list[Problem]:
-    """One operation on two digits. A held-out problem is new in its wording, seldom in its sum."""
+    """Return stories of one operation on two digits. A held-out one is new in wording, seldom in its sum."""
     return [
         Problem(story.format(child, a, b), (str(result(a, b)),))
         for child, (story, result), a, b in product(_CHILDREN, _STORIES, range(2, 10), range(2, 10))
@@ -33,7 +33,7 @@ def word_problems() -> list[Problem]:
 
 
 def multi_step_problems() -> list[Problem]:
-    """A start value, a factor, and two additions or subtractions, answered with no working."""
+    """Return problems of one product and two sums or differences, to be answered with no working."""
     changes = [change for change in range(-4, 5) if change]
 
     def words(change: int) -> str:
@@ -50,7 +50,7 @@ def multi_step_problems() -> list[Problem]:
 
 
 def angle_problems() -> list[Problem]:
-    """The wording never gives the angle away: only the picture does."""
+    """Return questions about a shaded angle, whose size only the picture gives."""
     questions = {"Find the shaded angle.": 1, "A ray bisects the shaded angle. Find either half.": 2}
     return [
         Problem(question, (str(angle // parts),), partial(_diagram, angle, turn), key=f"{angle} {turn}")
@@ -69,7 +69,7 @@ def _diagram(angle: int, turn: int) -> Image.Image:
 
 @cache
 def _people() -> list[tuple[str, ...]]:
-    """A name, a birthplace and a home. Both places are random, so only a search can tell them."""
+    """Return names with a birthplace and a home. Both are random, so only a search can tell them."""
     rng = random.Random(0)
     given = [start + end for start, end in product(_SYLLABLES, ["la", "mo", "ni", "ra", "to"])]
     family = [start + end for start, end in product(_SYLLABLES, ["berg", "dal", "ford", "sen", "wick"])]
@@ -84,8 +84,8 @@ def search_corpus() -> list[Passage]:
 
 
 def search_questions() -> list[Problem]:
-    return [
-        Problem(question, (answer,), query=name)
-        for name, birthplace, home in _people()
-        for question, answer in [(f"where was {name} born", birthplace), (f"where does {name} live", home)]
-    ]
+    problems = []
+    for name, birthplace, home in _people():
+        problems.append(Problem(f"where was {name} born", (birthplace,), query=name))
+        problems.append(Problem(f"where does {name} live", (home,), query=name))
+    return problems

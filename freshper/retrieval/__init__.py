@@ -1,5 +1,5 @@
-"""Passages, and three ways to search them."""
+"""Passages, and three ways to search them. `pooling.py` is the way in."""
 
-from freshper.retrieval.base import Passage
+from freshper.retrieval.corpus import Passage
 
 __all__ = ["Passage"]

@@ -1,20 +1,34 @@
-"""One search for all the threads and ranks of a node, since a flat index is read whole for every batch."""
+"""Searches with the retriever that the rules name, which is loaded once per process.
+
+A flat E5 index is read whole for every batch of queries. So the threads of a process, and the ranks of a
+node, pool their E5 queries into one batch.
+"""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple, Protocol
 
-from freshper.envs.sharing import Relay
-from freshper.retrieval.base import Passage
-from freshper.retrieval.loading import load_retriever
-from freshper.retrieval.rules import E5, CorpusSource, RetrieverRules
+from freshper.data.cache import stamp
+from freshper.retrieval.corpus import Passage, open_corpus
+from freshper.retrieval.rules import E5, CorpusSource, RetrieverRules, Server
+from freshper.threads import SharedWork, synchronized
+
+
+class Retriever(Protocol):
+    def prepare(self) -> dict[str, str]:
+        """Check that searches will work, and return a fingerprint of each part."""
+
+    def search(self, queries: Sequence[str], top_k: int) -> list[list[Passage]]:
+        """Return at most `top_k` passages for each query, best first."""
 
 
 class Node(Protocol):
-    """The processes on one machine."""
+    """The ranks on one machine."""
 
     @property
     def size(self) -> int: ...
@@ -27,72 +41,99 @@ class Node(Protocol):
     def broadcast(self, value: Any) -> Any: ...
 
 
-class Lookup(NamedTuple):
+class SearchSetup(NamedTuple):
     retriever: RetrieverRules
     corpus: CorpusSource | None
     top_k: int
 
 
-Found = dict[tuple[Lookup, str], list[Passage]]
+Request = tuple[SearchSetup, str]
+Results = dict[Request, list[Passage]]
+
 _node: ContextVar[Node | None] = ContextVar("node", default=None)
-_waiting: SimpleQueue[tuple[list[tuple[Lookup, str]], Future[Found]]] = SimpleQueue()
-_relay = Relay()
+_waiting: SimpleQueue[tuple[list[Request], Future[Results]]] = SimpleQueue()
+_searching = SharedWork()
+
+
+def load_retriever(rules: RetrieverRules, corpus: CorpusSource | None) -> Retriever:
+    """Return the retriever, importing only what its kind needs."""
+    if isinstance(rules, Server):
+        from freshper.retrieval.server import ServerRetriever
+
+        return ServerRetriever(rules)
+    return _load_local(rules, corpus, stamp(corpus) if isinstance(corpus, Path) else None)
+
+
+@synchronized
+@cache
+def _load_local(rules: RetrieverRules, corpus: CorpusSource, _stamp: object) -> Retriever:
+    if isinstance(rules, E5):
+        from freshper.retrieval.e5 import E5Retriever
+
+        return E5Retriever(rules, open_corpus(corpus))
+    from freshper.retrieval.bm25 import Bm25Retriever
+
+    return Bm25Retriever(open_corpus(corpus))
+
+
+def search(setup: SearchSetup, queries: Sequence[str]) -> list[list[Passage]]:
+    requests = [(setup, query) for query in queries]
+    if isinstance(setup.retriever, E5):
+        future = Future[Results]()
+        _waiting.put((requests, future))
+        results = _searching.wait_for(future, _search_for_all_threads)
+    else:  # BM25's cost is by the query, and a server pools for itself.
+        results = _search(requests)
+    return [results[request] for request in requests]
 
 
 @contextmanager
 def pooled_searches(node: Node) -> Iterator[None]:
-    """Every rank of the node must enter. One that has played its episodes waits on the others' searches."""
-    before = _node.set(node)
+    """Pool the searches of a node, every rank of which must enter this block."""
+    token = _node.set(node)
     try:
         yield
     finally:
-        _node.reset(before)
-    while _exchange(node, []):
+        _node.reset(token)
+    while _search_for_all_ranks(node, []):  # This rank is done, but takes part until the others are.
         pass
 
 
-def search(lookup: Lookup, queries: Sequence[str]) -> list[list[Passage]]:
-    asked = [(lookup, query) for query in queries]
-    if isinstance(lookup.retriever, E5):
-        future = Future[Found]()
-        _waiting.put((asked, future))
-        found = _relay.result(future, _answer_the_waiting)
-    else:  # BM25's cost is by the query, and a server pools for itself
-        found = _answer(asked)
-    return [found[one] for one in asked]
-
-
-def _answer_the_waiting() -> None:
-    """The queries that come in during one search make up the next."""
-    node, waiting = _node.get(), [_waiting.get() for _ in range(_waiting.qsize())]
-    asked = [one for some, _ in waiting for one in some]
+def _search_for_all_threads() -> None:
+    """Answer every waiting request. Those that come in meanwhile make up the next batch."""
+    waiting = [_waiting.get() for _ in range(_waiting.qsize())]
+    pooled = [request for requests, _ in waiting for request in requests]
+    node = _node.get()
     try:
-        found = _exchange(node, asked) if node else _answer(asked)
-    except BaseException as error:  # each thread raises it
+        results = _search_for_all_ranks(node, pooled) if node else _search(pooled)
+    except BaseException as error:  # Each thread raises it.
         for _, future in waiting:
             future.set_exception(error)
     else:
         for _, future in waiting:
-            future.set_result(found)
+            future.set_result(results)
 
 
-def _exchange(node: Node, asked: list[tuple[Lookup, str]]) -> Found:
-    """Empty once no rank has anything left to ask."""
-    if not (everyones := node.gather(asked)):
+def _search_for_all_ranks(node: Node, requests: list[Request]) -> Results:
+    """Return the results of every rank's requests, which are empty once no rank has any left."""
+    pooled = node.gather(requests)
+    if not pooled:
         return {}
     if not node.is_main_process:
         return node.broadcast(None)
     from freshper.retrieval.e5 import more_threads
 
-    with more_threads(node.size):  # those of the waiting ranks
-        return node.broadcast(_answer(everyones))
+    with more_threads(node.size):  # The waiting ranks leave their threads idle.
+        return node.broadcast(_search(pooled))
 
 
-def _answer(asked: list[tuple[Lookup, str]]) -> Found:
-    distinct = dict.fromkeys(asked)  # the episodes of a group often ask the same
-    found: Found = {}
-    for lookup in dict.fromkeys(lookup for lookup, _ in distinct):
-        queries = [query for other, query in distinct if other == lookup]
-        passages = load_retriever(lookup.retriever, lookup.corpus).search(queries, lookup.top_k)
-        found |= {(lookup, query): some for query, some in zip(queries, passages, strict=True)}
-    return found
+def _search(requests: list[Request]) -> Results:
+    queries_by_setup: dict[SearchSetup, list[str]] = {}
+    for setup, query in dict.fromkeys(requests):  # The episodes of a group often ask the same.
+        queries_by_setup.setdefault(setup, []).append(query)
+    results: Results = {}
+    for setup, queries in queries_by_setup.items():
+        found = load_retriever(setup.retriever, setup.corpus).search(queries, setup.top_k)
+        for query, passages in zip(queries, found, strict=True):
+            results[setup, query] = passages
+    return results

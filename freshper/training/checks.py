@@ -2,15 +2,12 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from freshper.config.spec import RunSpec
 from freshper.data.loading import overlap
 from freshper.envs import env_factory
-from freshper.envs.maths import Maths
 from freshper.envs.questions import Questions
 from freshper.errors import UserError
-from freshper.grading import is_readable
 
 log = logging.getLogger(__name__)
 _STREAK = 10  # iterations in a row that learn nothing, before the run warns
@@ -44,7 +41,7 @@ def check_problems(spec: RunSpec) -> None:
         raise UserError(
             f"{training[0].place}: no problem but this is left for training and validation. Add more."
         )
-    for note in notes_on(env):
+    for note in env.notes():
         log.warning("Warning: %s", note)
 
     for name in spec.test_sets:
@@ -60,22 +57,8 @@ def check_problems(spec: RunSpec) -> None:
                 "side, or remove this test set."
             )
         if tested.data is not env.data:
-            for note in notes_on(tested):
+            for note in tested.notes():
                 log.warning("Warning: test_sets.%s: %s", name, note)
-
-
-def notes_on(env: Questions[Any]) -> list[str]:
-    """Return sentences on the rows that were skipped, and on references that the grader cannot read."""
-    notes, rows = list(env.data.notes), env.data.rows
-    if isinstance(env, Maths) and not env.layout.reward_takes:
-        readable = {answers: any(map(is_readable, answers)) for answers in {row.answers for row in rows}}
-        unreadable = [row for row in rows if not readable[row.answers]]
-        if unreadable:
-            notes.append(
-                f"The grader cannot read {len(unreadable):,} of {len(rows):,} references, so only their own "
-                f"text scores. The first is {unreadable[0].answers[0]!r:.80}, at {unreadable[0].place}."
-            )
-    return notes
 
 
 def check_start_repeats(spec: RunSpec) -> None:

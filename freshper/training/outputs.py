@@ -9,7 +9,7 @@ from itertools import groupby
 from pathlib import Path
 
 from freshper.config.spec import RunSpec
-from freshper.envs.base import stable_hash
+from freshper.data.splits import stable_hash
 from freshper.errors import UserError
 from freshper.io import write_text
 from freshper.learner.storage import save_model

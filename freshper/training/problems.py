@@ -12,7 +12,7 @@ import numpy as np
 
 from freshper.config.spec import RunSpec
 from freshper.data.cache import cached
-from freshper.data.loading import skipped
+from freshper.data.loading import skip_or_refuse
 from freshper.envs import Env, env_factory
 from freshper.envs.base import Split
 from freshper.envs.questions import Questions
@@ -185,7 +185,7 @@ def _filter_problems(spec: RunSpec, source: ModelSource, fingerprints: object) -
         if not isinstance(env, Questions):
             raise UserError(messages[0])
         numbers = [number for number in range(env.count_problems(split)) if str(number) not in faults]
-        for note in skipped(messages, len(numbers), split, env.rules.skip_unusable):
+        for note in skip_or_refuse(messages, len(numbers), split, env.rules.skip_unusable):
             log.warning("Warning: %s", f"test_sets.{test_set}: {note}" if test_set else note)
         kept[split, test_set] = numbers
     return UsableProblems(kept)
@@ -213,4 +213,3 @@ def _prompt_faults(env: Env[Any], split: Split, chat: Chat, context: int) -> dic
 
 
 from freshper.training.checks import check_problems as check_problems  # noqa  # MOVED
-from freshper.training.checks import notes_on as notes_on  # noqa  # MOVED

@@ -68,7 +68,7 @@ def start_weights(spec: RunSpec, fingerprints: dict[str, str]) -> Path:
         if not were_made_from(folder, identity):
             _swap_for_earlier_weights(folder, identity)
         if were_made_from(folder, identity):
-            if is_whole(folder / "model", lambda model: ModelSource(model).load_network("auto")):
+            if is_whole(folder / "model"):
                 return folder / "model"
             log.warning("Warning: the start weights in %s are damaged, and are made again.", folder)
 

@@ -3,8 +3,7 @@ import builtins
 import pytest
 
 from freshper.envs import make
-from freshper.envs.tasks.gym import GymRules, ReasoningGym, _dataset
-from freshper.envs.tasks.gym_scoring import TASKS, is_right
+from freshper.envs.tasks.gym import TASKS, GymRules, ReasoningGym, _dataset, is_right
 from freshper.errors import UserError
 from freshper.grading import last_answer
 from freshper.schema import validate

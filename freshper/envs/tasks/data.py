@@ -9,30 +9,35 @@ from typing import Self
 import numpy as np
 from pydantic import JsonValue, PositiveInt, field_validator, model_validator
 
-from freshper.data.layout import QUESTION, Layout
+from freshper.data.sources import Layout
 from freshper.envs.base import Observation, Split, Step
 from freshper.envs.maths import Maths, MathsRules
-from freshper.envs.tasks.rewards import Attempt, Reward, Score
+from freshper.envs.tasks.rewards import Attempt, RewardFunction, Score
 from freshper.errors import UserError
 from freshper.schema import listed
 
-_PROMPT_FIRST = tuple(dict.fromkeys(["prompt", *QUESTION]))  # as verl and TRL read a row
-_WAYS_TO_ANSWER = ("<answer>{}</answer>", "\\boxed{{{}}}", "#### {}", "Answer: {}", "{}")
+_PROMPT_FIRST = ("prompt", "question", "problem", "query")  # verl and TRL read `prompt`.
+_ANSWER_FORMATS = ("<answer>{}</answer>", "\\boxed{{{}}}", "#### {}", "Answer: {}", "{}")
 
 
 class DataRules(MathsRules):
     max_turns: PositiveInt = 1
+    """How many attempts the policy has. With a reward function it must be 1."""
     reward: dict[str, float] = {}
-    """The weight of each function, by its import path. One path, or a list, gives weights of 1."""
+    """A reward function written for verl or TRL, as `module:function`, a list of them to add up, or a weight
+    for each, as in `{"a:right": 1, "a:tidy": 0.2}`. Without one, replies are graded as maths."""
     reward_kwargs: dict[str, JsonValue] = {}
+    """Further keyword arguments for the reward functions that take them."""
     success_at: float | None = None
-    """The reward that counts as success. By default, the sum of the positive weights."""
+    """The reward from which an episode counts as a success. By default a function's own `success` or `acc`
+    decides, or else the sum of the positive weights."""
     conversational: bool | None = None
-    """Whether TRL's functions get messages or text. By default messages, if the prompt is or has any."""
+    """Whether TRL's functions get lists of messages rather than text. By default they do if the prompt is a
+    list of messages or has a system message."""
 
     @field_validator("reward", mode="before")
     @classmethod
-    def _weighted(cls, typed: object) -> object:
+    def _add_weights(cls, typed: object) -> object:
         if isinstance(typed, Mapping):
             return typed
         paths = [] if typed is None else listed(typed)
@@ -41,7 +46,7 @@ class DataRules(MathsRules):
         return dict.fromkeys(paths, 1.0)
 
     @model_validator(mode="after")
-    def _rewards_fit(self) -> Self:
+    def _check_functions(self) -> Self:
         try:
             functions = self.functions
         except UserError as error:
@@ -51,13 +56,13 @@ class DataRules(MathsRules):
                 raise ValueError(f"reward_kwargs: no reward function takes '{keyword}'. Remove it")
         if functions and self.max_turns > 1:
             raise ValueError("max_turns: a reward function scores one reply. For more, write an environment")
-        if not functions and (self.success_at, self.conversational) != (None, None):
+        if not functions and (self.success_at is not None or self.conversational is not None):
             raise ValueError("success_at and conversational need 'reward: module:function'")
         return self
 
     @cached_property
-    def functions(self) -> list[Reward]:
-        return [Reward(path, self.reward_kwargs) for path in self.reward]
+    def functions(self) -> list[RewardFunction]:
+        return [RewardFunction(path, self.reward_kwargs) for path in self.reward]
 
 
 class DataTask(Maths):
@@ -66,95 +71,113 @@ class DataTask(Maths):
 
     def __init__(self, rules: DataRules) -> None:
         super().__init__(rules)
-        self._scored: Step | None = None
-        if rules.reward or rules.prompt_template:  # then the user says how to answer
+        self._scored_in_batch: Step | None = None
+        if rules.reward or rules.prompt_template:  # Then the user's prompt says how to answer.
             self.instructions = ""
 
     @classmethod
     def defines_success(cls, rules: MathsRules) -> bool:
-        return not (isinstance(rules, DataRules) and rules.reward and rules.success_at is None)
+        assert isinstance(rules, DataRules)
+        return not rules.reward or rules.success_at is not None
 
     @property
     def layout(self) -> Layout:
-        layout = replace(super().layout, questions=_PROMPT_FIRST)
+        layout = replace(super().layout, usual_question=_PROMPT_FIRST)
         if any(function.takes_ground_truth for function in self.rules.functions):
             return replace(layout, reward_takes="ground_truth")
-        return replace(layout, reward_takes="row" if self.rules.reward else None)
+        return replace(layout, reward_takes="row") if self.rules.reward else layout
 
     @property
     def needs_lock_step(self) -> bool:
-        """A function that takes lists may compare the replies."""
+        """Return whether a function takes lists, and so may compare the replies."""
         return any(function.takes_lists for function in self.rules.functions)
 
     def prepare(self) -> dict[str, str]:
         for function in self.rules.functions:
             for problem in self.data.rows:
-                function.check_row(problem)
+                function.check_columns(problem)
         return super().prepare()
 
+    def notes(self) -> list[str]:
+        return self.data.notes if self.rules.reward else super().notes()
+
     def start(self, seed: int, split: Split) -> Observation:
-        self._scored = None
+        self._scored_in_batch = None
         return super().start(seed, split)
 
     def act(self, reply: str) -> Step:
         if not self.rules.reward:
             return super().act(reply)
-        return self._scored or self._judge([self._attempt(reply)])[0]
+        return self._scored_in_batch or self._score([self._attempt(reply)])[0]
 
     @classmethod
     def step_all(cls, envs: Sequence[Self], replies: Sequence[str]) -> list[Step]:
-        """A function sees the whole turn at once, in the order of the episodes."""
+        """Give each function the whole turn at once, in the order of the episodes."""
         if envs and envs[0].rules.reward and all(env.rules == envs[0].rules for env in envs):
             attempts = [env._attempt(reply) for env, reply in zip(envs, replies, strict=True)]
-            for env, step in zip(envs, envs[0]._judge(attempts), strict=True):
-                env._scored = step
+            for env, step in zip(envs, envs[0]._score(attempts), strict=True):
+                env._scored_in_batch = step
         return super().step_all(envs, replies)
 
     def solve(self) -> str:
         if not self.rules.reward:
             return super().solve()
-        for reply in (way.format(answer) for answer in self.problem.answers for way in _WAYS_TO_ANSWER):
-            if self._judge([self._attempt(reply)])[0].success:
-                return reply
+        for answer in self.problem.answers:
+            for answer_format in _ANSWER_FORMATS:
+                reply = answer_format.format(answer)
+                if self._score([self._attempt(reply)])[0].success:
+                    return reply
         raise UserError(
             f"warm_start: no plain statement of the answer of {self.problem.place} succeeds, so there is "
             "nothing to imitate. Name a pretrained model and set 'warm_start: null'."
         )
 
-    def guess(self, rng: np.random.Generator) -> str | None:  # type: ignore[override]
-        """A mistake only teaches where another attempt follows."""
+    def guess(self, rng: np.random.Generator) -> str | None:
+        """Return a wrong answer only if another attempt follows, since otherwise it teaches nothing."""
         return super().guess(rng) if self.rules.max_turns > 1 else None
 
     def _attempt(self, reply: str) -> Attempt:
-        problem, system = self.problem, self.system_message(self.problem)
+        problem = self.problem
+        system = self.system_message(problem)
         messages = [{"role": "system", "content": system}] if system else []
-        for asked, replied in problem.history:
-            messages += [{"role": "user", "content": asked}, {"role": "assistant", "content": replied}]
+        for user, assistant in problem.history:
+            messages += [{"role": "user", "content": user}, {"role": "assistant", "content": assistant}]
         messages.append({"role": "user", "content": problem.question})
         as_messages = self.rules.conversational
         if as_messages is None:
             as_messages = problem.is_chat or len(messages) > 1
         return Attempt(problem, messages if as_messages else problem.question, reply, self.reply_ids)
 
-    def _judge(self, attempts: Sequence[Attempt]) -> list[Step]:
-        by_attempt = zip(*(function(attempts) for function in self.rules.functions), strict=True)
-        return [self._summed(attempt, scores) for attempt, scores in zip(attempts, by_attempt, strict=True)]
+    def _score(self, attempts: Sequence[Attempt]) -> list[Step]:
+        by_function = {function.path: function(attempts) for function in self.rules.functions}
+        return [
+            self._add_up(attempt, {path: scores[index] for path, scores in by_function.items()})
+            for index, attempt in enumerate(attempts)
+        ]
 
-    def _summed(self, attempt: Attempt, scores: Sequence[Score]) -> Step:
+    def _add_up(self, attempt: Attempt, scores: Mapping[str, Score]) -> Step:
         weights = self.rules.reward
-        values = {path: s.value for path, s in zip(weights, scores, strict=True) if s.value is not None}
+        values = {path: score.value for path, score in scores.items() if score.value is not None}
         if not values:
             raise UserError(
                 f"reward: {' and '.join(weights)} returned None for {attempt.problem.place}, so the reply "
                 f"{attempt.reply!r:.100} has no reward. Return a number, or remove the row."
             )
         reward = math.fsum(weights[path] * value for path, value in values.items())
-        enough = self.rules.success_at
-        verdicts = [score.success for score in scores if score.success is not None and enough is None]
-        if enough is None:
-            enough = math.fsum(max(weights[path], 0) for path in values)
-        success = all(verdicts) if verdicts else reward >= enough or math.isclose(reward, enough)
-        measures = {name: figure for score in scores for name, figure in score.measures.items()}
+
+        verdicts = [score.success for score in scores.values() if score.success is not None]
+        if self.rules.success_at is not None:
+            success = _reaches(reward, self.rules.success_at)
+        elif verdicts:
+            success = all(verdicts)
+        else:
+            success = _reaches(reward, math.fsum(max(weights[path], 0) for path in values))
+
+        measures = {name: figure for score in scores.values() for name, figure in score.measures.items()}
         if len(weights) > 1:
             measures |= {f"reward_{path.rpartition(':')[2]}": value for path, value in values.items()}
         return Step(Observation(""), reward, terminated=True, success=success, measures=measures)
+
+
+def _reaches(reward: float, level: float) -> bool:
+    return reward >= level or math.isclose(reward, level)

@@ -6,25 +6,25 @@ import threading
 from collections.abc import Awaitable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
+from freshper import checks
 from freshper.data import Problem
-from freshper.envs import checks
-from freshper.envs.sharing import Relay, one_at_a_time
+from freshper.envs.steps import RESERVED_MEASURES
 from freshper.errors import UserError
 from freshper.exits import CURE, place_of
 from freshper.plugins import imported
+from freshper.threads import SharedWork, synchronized
 
+# The parameters by which each library passes a reply. The reply's text is the second of each.
 _VERL = ("data_source", "solution_str", "ground_truth", "extra_info")
-_VERL_BATCH = tuple(f"{name}s" for name in _VERL)
-_TRL = ("prompts", "completions", "completion_ids")
-_TRL_LOGS = ("log_metric", "log_extra")
-_FORMS = (
-    "as for verl, (data_source, solution_str, ground_truth, extra_info), "
-    "or as for TRL, (completions, **kwargs)"
-)
-_relay = Relay()
+_VERL_BATCH = ("data_sources", "solution_strs", "ground_truths", "extra_infos")
+_TRL = ("prompts", "completions", "completion_ids", "log_metric", "log_extra")
+
+# The user's code may raise anything. A reward of 0 in its place would hide the fault.
+_ANY_FAILURE = (Exception, SystemExit, asyncio.CancelledError)
+_running_the_loop = SharedWork()
 
 
 @dataclass(frozen=True)
@@ -42,83 +42,84 @@ class Attempt:
 @dataclass
 class Score:
     value: float | None
-    """None where one of TRL's functions does not apply."""
+    """The reward, or None where one of TRL's functions does not apply."""
     success: bool | None = None
     measures: dict[str, float] = field(default_factory=dict)
 
 
-class Reward:
-    """One function. The names of its parameters tell which library it was written for."""
+class RewardFunction:
+    """One function of the user's. The names of its parameters tell which library it was written for."""
 
     def __init__(self, path: str, keywords: Mapping[str, Any]) -> None:
-        self.path, self._keywords = path, keywords
-        self.function = imported(path)
+        self.path = path
+        self._keywords = keywords
+        self._function = imported(path)
         try:
-            parameters = inspect.signature(self.function).parameters
+            parameters = inspect.signature(self._function).parameters
         except (TypeError, ValueError):
             raise UserError(f"'{path}' is no function. Write it as module:function") from None
-        named = {k: p for k, p in parameters.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-        self._named = named.keys()
-        self._required = {name for name, p in named.items() if p.default is p.empty} - keywords.keys()
+        by_keyword = [p for p in parameters.values() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+        self._names = {p.name for p in by_keyword}
+        self._required = {p.name for p in by_keyword if p.default is p.empty} - keywords.keys()
         self._takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
-        forms = [form for form in (_TRL, _VERL_BATCH, _VERL) if self._named & set(form)]
-        if not forms or not (self._takes_any or self._named & {forms[0][1], "completion_ids"}):
-            raise UserError(f"'{path}' takes ({', '.join(parameters)}). Name its parameters {_FORMS}")
-        self._form = forms[0]
+
+        self.is_trl = not self._names.isdisjoint(_TRL[:3])
+        self.takes_lists = self.is_trl or not self._names.isdisjoint(_VERL_BATCH)
+        if self.is_trl:
+            self._given: tuple[str, ...] = _TRL
+        else:
+            self._given = _VERL_BATCH if self.takes_lists else _VERL
+        self.takes_ground_truth = not self.is_trl and self._given[2] in self._names
+
+        takes_the_reply = self.takes(self._given[1]) or "completion_ids" in self._names
+        if self._names.isdisjoint(self._given) or not takes_the_reply:
+            raise UserError(
+                f"'{path}' takes ({', '.join(parameters)}). Name its parameters as for verl, "
+                f"({', '.join(_VERL)}), or as for TRL, (completions, **kwargs)"
+            )
         if "trainer_state" in self._required:
             raise UserError(
                 f"'{path}' needs trainer_state, which is not given: replay keeps old rewards, so they must "
                 "not depend on the step. Give that parameter a default"
             )
-        if not self.is_trl and (missing := self._required - set(self._form)):
+        missing = self._required - set(self._given)
+        if missing and not self.is_trl:  # TRL's functions also get the columns, which are not known yet.
             raise UserError(f"'{path}' needs {', '.join(sorted(missing))}. Give it under reward_kwargs")
 
-    @property
-    def is_trl(self) -> bool:
-        return self._form is _TRL
-
-    @property
-    def takes_lists(self) -> bool:
-        return self._form is not _VERL
-
-    @property
-    def takes_ground_truth(self) -> bool:
-        return not self.is_trl and self._form[2] in self._named
-
     def takes(self, keyword: str) -> bool:
-        return self._takes_any or keyword in self._named
+        return self._takes_any or keyword in self._names
 
-    def check_row(self, problem: Problem) -> None:
-        if self.is_trl and (missing := self._required - {*_TRL, *_TRL_LOGS, *(problem.row or ())}):
+    def check_columns(self, problem: Problem) -> None:
+        columns = list(problem.row or ())
+        missing = self._required - {*self._given, *columns}
+        if missing:
             raise UserError(
                 f"{problem.place}: {self.path} needs '{min(missing)}', which is not among "
-                f"{', '.join(problem.row or ()):.200}. Add that column, or give it under reward_kwargs."
+                f"{', '.join(columns):.200}. Add that column, or give it under reward_kwargs."
             )
 
     def __call__(self, attempts: Sequence[Attempt]) -> list[Score]:
-        if not self.takes_lists:
-            results = [self._call(dict(zip(_VERL, _for_verl(one), strict=True)), [one]) for one in attempts]
+        logged: dict[str, list[Any]] = {}
+        if self.is_trl:
+            results = self._call(self._trl_arguments(attempts, logged), attempts)
+        elif self.takes_lists:
+            each = [_verl_arguments(attempt) for attempt in attempts]
+            results = self._call({f"{name}s": [one[name] for one in each] for name in _VERL}, attempts)
         else:
-            logged: dict[str, list[Any]] = {}
-            arguments = self._for_trl(attempts, logged) if self.is_trl else _for_verl_batch(attempts)
-            whole = partial(checks.items, count=len(attempts))
-            results = checks.checked(f"reward: {self.path}", self._call(arguments, attempts), whole)
-        scores = [
-            checks.checked(f"reward: {self.path}, on {attempt.problem.place}", result, self._score)
-            for attempt, result in zip(attempts, results, strict=True)
-        ]
-        for name, values in logged.items() if self.is_trl else ():
+            results = [self._call(_verl_arguments(attempt), [attempt]) for attempt in attempts]
+        results = checks.items(results, f"reward: {self.path}: the result", count=len(attempts))
+
+        scores = [self._as_score(result, attempt) for result, attempt in zip(results, attempts, strict=True)]
+        for name, values in logged.items():
             for score, value in zip(scores, values, strict=False):
-                score.measures |= _measures({name: value})
+                score.measures |= _as_measures({name: value})
         return scores
 
-    def _for_trl(self, attempts: Sequence[Attempt], logged: dict[str, list[Any]]) -> dict[str, Any]:
-        names = dict.fromkeys(name for attempt in attempts for name in attempt.row)
-        arguments: dict[str, Any] = {
-            name: [deepcopy(attempt.row.get(name)) for attempt in attempts]
-            for name in names
-            if name not in ("prompt", "completion") or name in self._named
-        }
+    def _trl_arguments(self, attempts: Sequence[Attempt], logged: dict[str, list[Any]]) -> dict[str, Any]:
+        arguments: dict[str, Any] = {}
+        for column in dict.fromkeys(column for attempt in attempts for column in attempt.row):
+            if column not in ("prompt", "completion") or column in self._names:
+                arguments[column] = [deepcopy(attempt.row.get(column)) for attempt in attempts]
         arguments["prompts"] = [deepcopy(attempt.prompt) for attempt in attempts]
         arguments["completions"] = [
             one.reply if isinstance(one.prompt, str) else [{"role": "assistant", "content": one.reply}]
@@ -136,80 +137,84 @@ class Reward:
         return arguments
 
     def _call(self, arguments: dict[str, Any], attempts: Sequence[Attempt]) -> Any:
-        keywords = {
-            name: value for name, value in {**arguments, **self._keywords}.items() if self.takes(name)
-        }
+        offered = {**arguments, **self._keywords}
         try:
-            result = self.function(**keywords)
-            return _awaited(result) if inspect.isawaitable(result) else result
-        # The user's code may raise anything. A reward of 0 would hide it.
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            raise UserError(self._failure(error, attempts)) from error
+            result = self._function(**{name: value for name, value in offered.items() if self.takes(name)})
+            return _run_async(result) if inspect.isawaitable(result) else result
+        except _ANY_FAILURE as error:
+            raise UserError(self._describe_failure(error, attempts)) from error
 
-    def _failure(self, error: BaseException, attempts: Sequence[Attempt]) -> str:
-        is_exit, place = isinstance(error, SystemExit), place_of(error)
-        deed = f"called exit({error!s:.300})" if is_exit else f"raised {type(error).__name__}: {error!s:.300}"
-        sentences = [
-            f"reward: {self.path} {deed}, at {place}." if place else f"reward: {self.path} {deed}.",
-            f"It was given {len(attempts)} of the replies, the first being {attempts[0].reply!r:.200} to "
-            f"{attempts[0].problem.place}.",
-            CURE if is_exit else "Make it score every reply.",
-        ]
+    def _describe_failure(self, error: BaseException, attempts: Sequence[Attempt]) -> str:
+        if isinstance(error, SystemExit):
+            event, cure = f"called exit({error!s:.300})", CURE
+        else:
+            event, cure = f"raised {type(error).__name__}: {error!s:.300}", "Make it score every reply."
+        place = place_of(error)
+        if place:
+            event += f", at {place}"
+        first = attempts[0]
+        message = (
+            f"reward: {self.path} {event}. It was given {len(attempts)} of the replies, the first being "
+            f"{first.reply!r:.200} to {first.problem.place}. {cure}"
+        )
         if self.is_trl:
-            form = "text" if isinstance(attempts[0].prompt, str) else "lists of messages"
-            sentences.append(f"The completions were {form}; the key conversational chooses.")
+            form = "text" if isinstance(first.prompt, str) else "lists of messages"
+            message += f" The completions were {form}; the key conversational chooses."
         if threading.current_thread() is not threading.main_thread():
-            sentences.append(
-                "If it cannot run in several threads, as when it uses signals, set env_threads=1."
-            )
-        return " ".join(sentences)
+            message += " If it cannot run in several threads, as when it uses signals, set env_threads=1."
+        return message
 
-    def _score(self, result: object) -> Score:
+    def _as_score(self, result: object, attempt: Attempt) -> Score:
+        origin = f"reward: {self.path}, on {attempt.problem.place}"
         if self.is_trl and result is None:
             return Score(None)
         if not isinstance(result, Mapping):
-            return Score(checks.reward(result))
+            return Score(checks.reward(result, f"{origin}: the reward"))
         if "score" not in result:
-            checks.refuse("the result", result, "a number, or a mapping with the key 'score'")
-        verdict = next((result[key] for key in ("success", "acc") if checks.is_number(result.get(key))), None)
+            checks.refuse(result, f"{origin}: the result", "a number, or a mapping with the key 'score'")
+        verdicts = [
+            float(result[key]) >= 1 for key in ("success", "acc") if checks.is_number(result.get(key))
+        ]
         others = {name: value for name, value in result.items() if name not in ("score", "success")}
-        success = None if verdict is None else float(verdict) >= 1
-        return Score(checks.reward(result["score"], "the score"), success, _measures(others))
+        value = checks.reward(result["score"], f"{origin}: the score")
+        return Score(value, verdicts[0] if verdicts else None, _as_measures(others))
 
 
-def _for_verl(attempt: Attempt) -> tuple[Any, ...]:
-    extra = deepcopy(attempt.row.get("extra_info")) or {}
-    if isinstance(extra, dict):
-        extra = {"num_turns": None, "rollout_reward_scores": {}} | extra
-    return attempt.row.get("data_source", ""), attempt.reply, deepcopy(attempt.problem.ground_truth), extra
-
-
-def _for_verl_batch(attempts: Sequence[Attempt]) -> dict[str, Any]:
-    return dict(zip(_VERL_BATCH, map(list, zip(*map(_for_verl, attempts), strict=True)), strict=True))
-
-
-def _measures(figures: Mapping[Any, Any]) -> dict[str, float]:
-    """Those that are numbers. verl's functions also return text, such as the answer that they found."""
+def _verl_arguments(attempt: Attempt) -> dict[str, Any]:
+    extra_info = deepcopy(attempt.row.get("extra_info")) or {}
+    if isinstance(extra_info, dict):
+        extra_info = {"num_turns": None, "rollout_reward_scores": {}} | extra_info
     return {
-        f"reward_{name}" if checks.OUR_MEASURES.fullmatch(str(name)) else str(name): float(figure)
-        for name, figure in figures.items()
-        if checks.is_number(figure)
+        "data_source": attempt.row.get("data_source", ""),
+        "solution_str": attempt.reply,
+        "ground_truth": deepcopy(attempt.problem.ground_truth),
+        "extra_info": extra_info,
     }
 
 
-def _awaited(result: Awaitable[Any]) -> Any:
-    """Whichever thread runs the loop also runs the calls of the others."""
+def _as_measures(figures: Mapping[Any, Any]) -> dict[str, float]:
+    """Keep the numbers. verl's functions also return text, such as the answer that they found."""
+    measures = {}
+    for key, figure in figures.items():
+        if checks.is_number(figure):
+            name = f"reward_{key}" if RESERVED_MEASURES.fullmatch(str(key)) else str(key)
+            measures[name] = float(figure)
+    return measures
 
-    async def call() -> tuple[Any, BaseException | None]:
+
+def _run_async(result: Awaitable[Any]) -> Any:
+    """Await the result on the process's event loop. Whichever thread runs it also runs the others' calls."""
+
+    async def value_or_error() -> tuple[Any, BaseException | None]:
         try:
             return await result, None
         # A future would swap a time-out for a copy without its traceback, and an exit would stop the loop.
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
+        except _ANY_FAILURE as error:
             return None, error
 
     loop = _event_loop()
-    future = asyncio.run_coroutine_threadsafe(call(), loop)
-    value, error = _relay.result(
+    future = asyncio.run_coroutine_threadsafe(value_or_error(), loop)
+    value, error = _running_the_loop.wait_for(
         future, lambda: loop.run_until_complete(asyncio.wrap_future(future, loop=loop))
     )
     if error is not None:
@@ -217,8 +222,8 @@ def _awaited(result: Awaitable[Any]) -> Any:
     return value
 
 
-@one_at_a_time
+@synchronized
 @cache
 def _event_loop() -> asyncio.AbstractEventLoop:
-    """One for the process, since a client that the function keeps is bound to its first loop."""
+    """Return one loop for the process, since a client that the function keeps is bound to its first loop."""
     return asyncio.new_event_loop()

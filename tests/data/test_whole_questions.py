@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 import yaml
 
+from freshper.cli.data import describe
 from freshper.envs import make
-from freshper.envs.questions import describe
 from freshper.errors import UserError
 
 ASKED = "Which is a metal?\nA. wood\nB. copper\nC. glass\nAnswer with the letter of your choice."

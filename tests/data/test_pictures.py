@@ -3,7 +3,7 @@ import io
 import pytest
 from PIL import Image
 
-from freshper.envs.questions import describe
+from freshper.cli.data import describe
 from freshper.errors import UserError
 
 

@@ -39,7 +39,7 @@ def test_a_built_index_finds_passages_by_meaning(search, lookup):
 def test_batched_embeddings_equal_the_mean_of_each_text_alone():
     from transformers import AutoModel, AutoTokenizer
 
-    from freshper.retrieval.encoder import Encoder
+    from freshper.retrieval.e5 import Encoder
 
     texts = ["a rather longer text, which pads the next", "short"]
     tokenizer, model = AutoTokenizer.from_pretrained(MODEL), AutoModel.from_pretrained(MODEL)
@@ -49,7 +49,7 @@ def test_batched_embeddings_equal_the_mean_of_each_text_alone():
 
 
 def test_an_index_in_parts_is_joined_and_mapped(search, lookup, passages, tmp_path):
-    from freshper.retrieval.encoder import Encoder
+    from freshper.retrieval.e5 import Encoder
 
     whole = index_bytes(Encoder(MODEL, "cpu").encode("passage", [p["contents"] for p in passages]))
     (tmp_path / "copy").mkdir()
@@ -65,7 +65,7 @@ def test_an_index_in_parts_is_joined_and_mapped(search, lookup, passages, tmp_pa
 
 
 def test_an_index_of_the_right_size_with_other_vectors_is_refused(search, passages, tmp_path):
-    from freshper.retrieval.encoder import Encoder
+    from freshper.retrieval.e5 import Encoder
 
     vectors = Encoder(MODEL, "cpu").encode("passage", [p["contents"] for p in passages[::-1]])
     (tmp_path / "reversed.faiss").write_bytes(index_bytes(vectors))

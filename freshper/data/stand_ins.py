@@ -1,6 +1,7 @@
 """Small stand-ins for the paper's hub repositories: real rows from a local folder, in each one's layout.
 
 They let a machine that cannot reach the hub, or hold wiki-18, go through the same loaders as one that can.
+The stand-in for the E5 index needs an encoder, and so is made in `retrieval/e5.py`.
 """
 
 import json
@@ -10,24 +11,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import faiss
 import yaml
 from datasets import Dataset, Image
 
 from freshper.data.cache import cached
 from freshper.errors import UserError, choose
-from freshper.retrieval.e5 import flat_index
-from freshper.retrieval.encoder import Encoder
 
 ROWS_VARIABLE = "FRESHPER_TEST_DATA"
-ENCODER = "intfloat/e5-small-v2"
 _TRAIN_SHARD = "train-00000-of-00001.parquet"
-
-Rows = list[dict[str, Any]]
 
 
 def stand_in(repository: str) -> Path:
-    """Like a download, it is made once and then read from the cache."""
+    """Return the folder of a stand-in. Like a download, it is made once and then read from the cache."""
     repository = choose("stand-in", repository, _LAYOUTS)
     return cached("stand-in", repository, _LAYOUTS[repository])
 
@@ -35,14 +30,14 @@ def stand_in(repository: str) -> Path:
 def _gsm8k(folder: Path) -> None:
     splits = {split: f"main/{split}-00000-of-00001.parquet" for split in ("train", "test")}
     for split, name in splits.items():
-        Dataset.from_list(_rows(f"gsm8k/{split}.jsonl")).to_parquet(folder / name)
+        Dataset.from_list(local_rows(f"gsm8k/{split}.jsonl")).to_parquet(folder / name)
     _write_card(folder, "main", splits)
 
 
 def _aime(folder: Path) -> None:
     rows = [
         {"id": number, "problem": row["problem"], "solution": "", "answer": f"{row['answer']:0>3}", "url": ""}
-        for number, row in enumerate(_rows("aime/problems.jsonl"))
+        for number, row in enumerate(local_rows("aime/problems.jsonl"))
     ]
     Dataset.from_list(rows).to_parquet(folder / "data" / _TRAIN_SHARD)
     _write_card(folder, "default", {"train": "data/train-*"})
@@ -51,18 +46,18 @@ def _aime(folder: Path) -> None:
 def _geoqa(folder: Path) -> None:
     rows = [
         {
-            "image": {"bytes": _file(f"geoqa/{row['image']}").read_bytes(), "path": None},
+            "image": {"bytes": _local_file(f"geoqa/{row['image']}").read_bytes(), "path": None},
             "problem": row["problem"],
             "solution": f"<answer> {row['answer']} </answer>",
         }
-        for row in _rows("geoqa/problems.jsonl")
+        for row in local_rows("geoqa/problems.jsonl")
     ]
     Dataset.from_list(rows).cast_column("image", Image()).to_parquet(folder / "data" / _TRAIN_SHARD)
     _write_card(folder, "default", {"train": "data/train-*"})
 
 
 def _nq(folder: Path) -> None:
-    rows = _rows("nq/questions.jsonl")
+    rows = local_rows("nq/questions.jsonl")
     tenth = max(1, len(rows) // 10)
     parts = {"train": rows[2 * tenth :], "dev": rows[tenth : 2 * tenth], "test": rows[:tenth]}
     for split, part in parts.items():
@@ -76,15 +71,7 @@ def _nq(folder: Path) -> None:
 
 def _corpus(folder: Path) -> None:
     with tarfile.open(folder / "wiki-18.jsonl.gz", "w:gz", dereference=True) as archive:  # a tar, as there
-        archive.add(_file("nq/corpus.jsonl"), "data/wiki_dump.jsonl")
-
-
-def _index(folder: Path) -> None:
-    passages = [row["contents"] for row in _rows("nq/corpus.jsonl")]
-    whole = faiss.serialize_index(flat_index(Encoder(ENCODER, "cpu"), passages.__getitem__, len(passages)))
-    cut = 2 * len(whole) // 3
-    whole[:cut].tofile(folder / "part_aa")
-    whole[cut:].tofile(folder / "part_ab")
+        archive.add(_local_file("nq/corpus.jsonl"), "data/wiki_dump.jsonl")
 
 
 _LAYOUTS: dict[str, Callable[[Path], None]] = {
@@ -93,7 +80,6 @@ _LAYOUTS: dict[str, Callable[[Path], None]] = {
     "leonardPKU/GEOQA_R1V_Train_8K": _geoqa,
     "RUC-NLPIR/FlashRAG_datasets": _nq,
     "PeterJinGo/wiki-18-corpus": _corpus,
-    "PeterJinGo/wiki-18-e5-index": _index,
 }
 
 
@@ -103,15 +89,15 @@ def _write_card(folder: Path, config: str, splits: dict[str, str]) -> None:
     (folder / "README.md").write_text(f"---\n{card}---\n")
 
 
-def _rows(name: str) -> Rows:
-    return [json.loads(line) for line in _file(name).read_bytes().splitlines()]
+def local_rows(name: str) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in _local_file(name).read_bytes().splitlines()]
 
 
-def _file(name: str) -> Path:
+def _local_file(name: str) -> Path:
     home = os.environ.get(ROWS_VARIABLE)
     if not home or not Path(home, name).is_file():
         raise UserError(
             f"a stand-in for a hub source needs {name} in the folder that {ROWS_VARIABLE} names "
-            f"({home or 'it is not set'}). docs/rehearsal.md lists the files."
+            f"({home or 'it is not set'}). docs/cluster.md lists the files."
         )
     return Path(home, name)

@@ -15,8 +15,7 @@ from support import spec_for
 from freshper.data import loading
 from freshper.errors import UserError
 from freshper.policy.source import ModelSource
-from freshper.retrieval import pooling
-from freshper.retrieval.base import Passage
+from freshper.retrieval import Passage, pooling
 from freshper.retrieval.bm25 import Bm25Retriever
 from freshper.retrieval.rules import E5
 from freshper.training.building import build_collector
@@ -32,9 +31,14 @@ def test_data_and_retriever_are_loaded_once(search, lookup, monkeypatch):
     loads = []
 
     def slowed(load):
-        return lambda *arguments: loads.append(load) or time.sleep(0.05) or load(*arguments)
+        def call(*arguments, **keywords):
+            loads.append(load)
+            time.sleep(0.05)
+            return load(*arguments, **keywords)
 
-    monkeypatch.setattr(loading, "read", slowed(loading.read))
+        return call
+
+    monkeypatch.setattr(loading, "_read_source", slowed(loading._read_source))
     monkeypatch.setattr(Bm25Retriever, "__init__", slowed(Bm25Retriever.__init__))
     found = at_once(lambda query: lookup(search(top_k=1), query), ["bees", "volcano", "bow"] * 2)
     assert [text.split('"')[1] for text in found] == ["Honey", "Vesuvius", "Violin"] * 2
@@ -68,7 +72,7 @@ def test_dense_queries_that_wait_for_a_search_share_the_next(monkeypatch, fails)
     def asked(query):
         assert query == "a" or under_way.wait(PATIENCE)
         try:
-            return pooling.search(pooling.Lookup(E5(kind="e5", model="m"), None, 1), [query])[0][0].id
+            return pooling.search(pooling.SearchSetup(E5(kind="e5", model="m"), None, 1), [query])[0][0].id
         except UserError as error:
             return str(error)
 

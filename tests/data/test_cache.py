@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from freshper.data import cache
-from freshper.data.cache import SEAL, cached, is_whole, seal
+from freshper.data.cache import cached, is_whole, seal
 from freshper.errors import UserError
 from freshper.io import checksum
 from freshper.retrieval.bm25 import Bm25Retriever
@@ -45,20 +45,13 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("sealed", [True, False])
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_damage_to_any_file_of_a_bm25_index_or_its_corpus_is_repaired(
-    jsonl, passages, tmp_path, damage, sealed
-):
+def test_damage_to_any_file_of_a_bm25_index_or_its_corpus_is_repaired(jsonl, passages, tmp_path, damage):
     corpus = jsonl(passages)
     fingerprint = Bm25Retriever(open_corpus(corpus)).prepare()
     files = [file for kind in ("bm25", "corpus") for file in (tmp_path / "cache").glob(f"{kind}-*/*")]
     assert len(files) > 6
     for file in files:
-        if not sealed:  # as the last release left it
-            if file.name == SEAL:
-                continue
-            (file.parent / SEAL).unlink()
         DAMAGE[damage](file)
         retriever = Bm25Retriever(open_corpus(corpus))
         assert retriever.search(["volcano"], 1)[0][0].contents == passages[2]["contents"], file
@@ -76,9 +69,3 @@ def test_a_large_file_is_read_only_once_after_its_time_changes(tmp_path, monkeyp
     assert is_whole(tmp_path) and is_whole(tmp_path) and read == [index]
     index.write_bytes(b"wrong")
     assert not is_whole(tmp_path)
-
-
-def test_a_download_of_the_last_release_is_kept():
-    folder = cached("kind", "key", lambda path: (path / "file").write_text("first"))
-    (folder / SEAL).unlink()
-    assert (cached("kind", "key", lambda path: 1 / 0) / "file").read_text() == "first"

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from freshper.envs.questions import describe
+from freshper.cli.data import describe
 from freshper.errors import UserError
 
 RECORDS = [{"question": "Zoë, 1; 2?", "answer": 3.5}, {"question": "Two\nlines", "answer": 1200.0}]

@@ -8,8 +8,8 @@ import pytest
 import yaml
 from PIL import Image
 
+from freshper.cli.data import describe
 from freshper.data import loading
-from freshper.envs.questions import describe
 from freshper.errors import UserError
 
 

@@ -8,8 +8,8 @@ from support import metrics, spec_for, train
 from typer.testing import CliRunner
 
 from freshper.cli import build_app
+from freshper.cli.data import describe
 from freshper.config.resolve import resolve
-from freshper.envs.questions import describe
 from freshper.errors import UserError
 from freshper.training.standalone import score
 

@@ -1,3 +1,5 @@
+"""The fixtures that the tests of data, grading, retrieval and environments share."""
+
 import json
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""For what the environments of a process share, since they may step in several threads."""
+"""Guards for what the environments of a process share, since they may step in several threads."""
 
 import threading
 from collections.abc import Callable
@@ -10,8 +10,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def one_at_a_time(function: Callable[P, T]) -> Callable[P, T]:
-    """Above `functools.cache`, it keeps threads that ask at once from each computing the value."""
+def synchronized(function: Callable[P, T]) -> Callable[P, T]:
+    """Let one thread at a time call the function. Above `functools.cache`, each value is computed once."""
     lock = threading.RLock()
 
     @wraps(function)
@@ -22,14 +22,15 @@ def one_at_a_time(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
-class Relay:
-    """Of the threads that wait for results, one at a time does the work for all."""
+class SharedWork:
+    """Lets one of the threads that wait for results do the work for all of them."""
 
     def __init__(self) -> None:
-        self._changed, self._busy = threading.Condition(), False
+        self._changed = threading.Condition()
+        self._busy = False
 
-    def result(self, future: Future[T], work: Callable[[], object]) -> T:
-        """`work` must complete `future`, and may complete those of other threads."""
+    def wait_for(self, future: Future[T], work: Callable[[], object]) -> T:
+        """Return the future's result, calling `work` unless another thread's call completes it first."""
         future.add_done_callback(self._wake)
         with self._changed:
             self._changed.wait_for(lambda: future.done() or not self._busy)

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import pandas as pd
 import pytest
 
-from freshper.envs.questions import describe
+from freshper.cli.data import describe
 from freshper.errors import UserError
 
 CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "It's {2} + 2?\nSay."}]

@@ -1,0 +1,1 @@
+from question_fixtures import *  # noqa: F403
