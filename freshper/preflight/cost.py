@@ -3,13 +3,13 @@
 import math
 import re
 import shutil
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from statistics import fmean
 
+import pandas as pd
 from safetensors import safe_open
 
 from freshper.config.spec import MINIATURE, RunSpec
@@ -18,7 +18,7 @@ from freshper.errors import UserError
 from freshper.io import write_text
 from freshper.report.tables.markup import Section, Table, as_markdown, as_text
 from freshper.results.csv_files import write_csv
-from freshper.runs.folder import MetricsRow, RunFolder
+from freshper.runs.folder import RunFolder
 from freshper.runs.identity import scope_of_arms, spec_conflicts
 from freshper.runs.migrations import read_spec
 from freshper.runs.model_files import locate
@@ -35,25 +35,25 @@ _MINIATURE_PARAMETERS = 500_000
 _MARGIN = 1.5  # of a suggested job size over the projection
 _PHASES = ("collect", "score", "update", "replay", "sync", "learner_idle")
 
-# The headings of the two tables, by their columns in cost.csv.
+# For each column of cost.csv, its heading in cost.md and how a setting's runs are combined.
 _COST_COLUMNS = {
-    "runs": "Runs",
-    "iteration_seconds": "s/iteration",
-    "longest_hours": "Longest run, h",
-    "gpu_hours": "GPU-hours",
-    "cpu_hours": "CPU-hours",
-    "policies_gb": "Policies, GB",
-    "checkpoint_gb": "Checkpoint, GB",
+    "runs": ("Runs", "sum"),
+    "iteration_seconds": ("s/iteration", "max"),
+    "longest_hours": ("Longest run, h", "max"),
+    "gpu_hours": ("GPU-hours", "sum"),
+    "cpu_hours": ("CPU-hours", "sum"),
+    "policies_gb": ("Policies, GB", "sum"),
+    "checkpoint_gb": ("Checkpoint, GB", "max"),
 }
 _SIZE_COLUMNS = {
-    "nodes": "nodes",
-    "gpus": "gpus",
-    "cpus": "cpus",
-    "gpu_peak_gb": "GPU peak, GB",
-    "node_peak_gb": "Node peak, GB",
-    "memory_gb": "memory_gb",
-    "hours": "hours",
-    "notice_seconds": "notice_seconds",
+    "nodes": ("nodes", "first"),
+    "gpus": ("gpus", "first"),
+    "cpus": ("cpus", "first"),
+    "gpu_peak_gb": ("GPU peak, GB", "max"),
+    "node_peak_gb": ("Node peak, GB", "max"),
+    "memory_gb": ("memory_gb", "max"),
+    "hours": ("hours", "max"),
+    "notice_seconds": ("notice_seconds", "max"),
 }
 
 
@@ -136,7 +136,7 @@ class _MeasuredRun:
     def __init__(self, folder: RunFolder) -> None:
         self.spec = read_spec(folder.spec_file)
         self.job = Job.read(folder.path)
-        self.rows: list[MetricsRow] = folder.metrics()
+        self.rows = folder.metrics()
         self.policy = folder.policy
 
     def values(self, metric: str) -> list[float]:
@@ -145,21 +145,6 @@ class _MeasuredRun:
     def peak(self, metric: str) -> float:
         """Return the metric's largest value, or 0 for what never happened, such as a save."""
         return max(self.values(metric), default=0.0)
-
-
-@dataclass(frozen=True)
-class _ProjectedRun:
-    """One run of the whole study, at the pace of the rehearsal's run that is most like it."""
-
-    spec: RunSpec
-    basis: _MeasuredRun
-    hours: float
-    iteration_seconds: float
-    notice_seconds: float
-    """The time from a signal at the worst moment to a whole checkpoint."""
-    memory_gb: float
-    policy_gb: float
-    checkpoint_gb: float
 
 
 def _closest_run(spec: RunSpec, measured: Sequence[_MeasuredRun]) -> _MeasuredRun | None:
@@ -172,7 +157,8 @@ def _closest_run(spec: RunSpec, measured: Sequence[_MeasuredRun]) -> _MeasuredRu
     return candidates[0] if candidates else None
 
 
-def _project(spec: RunSpec, basis: _MeasuredRun) -> _ProjectedRun:
+def _project(spec: RunSpec, basis: _MeasuredRun) -> dict[str, object]:
+    """Return the columns of cost.csv for one run of the study, at the pace of the rehearsal's run `basis`."""
     iteration = fmean(sum(row.get(f"time_{phase}", 0) for phase in _PHASES) for row in basis.rows[1:])
     *evaluations, final_evaluation = basis.values("time_evaluate")
     evaluating = math.ceil(spec.iterations / spec.eval_every) * fmean(evaluations) + final_evaluation
@@ -182,116 +168,105 @@ def _project(spec: RunSpec, basis: _MeasuredRun) -> _ProjectedRun:
         saves = (spec.iterations - 1) // spec.checkpoint_every
     if spec.checkpoint_minutes:
         saves = max(saves, working // (60 * spec.checkpoint_minutes))
+    hours = (basis.peak("time_startup") + working + saves * basis.peak("time_checkpoint")) / 3600
+    # From a signal at the worst moment to a whole checkpoint.
+    notice_seconds = iteration + evaluations[0] + basis.peak("time_save")
 
+    job = basis.job
     buffer_gb = 0.0
     if _stored_episodes(basis.spec):
         buffer_gb = basis.peak("memory_buffer_gb") * _stored_episodes(spec) / _stored_episodes(basis.spec)
-    samplers_gb = min(basis.spec.samplers, basis.job.ranks_per_node) * basis.peak("memory_sampler_gb")
-    return _ProjectedRun(
-        spec,
-        basis,
-        hours=(basis.peak("time_startup") + working + saves * basis.peak("time_checkpoint")) / 3600,
-        iteration_seconds=iteration,
-        notice_seconds=iteration + evaluations[0] + basis.peak("time_save"),
-        memory_gb=basis.peak("memory_node_gb") + samplers_gb + buffer_gb,
-        policy_gb=sum(path.stat().st_size for path in basis.policy.iterdir()) / 1e9,
-        checkpoint_gb=_count_parameters(basis.policy) * _state_bytes(spec) / 1e9 + buffer_gb,
-    )
+    samplers_gb = min(basis.spec.samplers, job.ranks_per_node) * basis.peak("memory_sampler_gb")
+    return {
+        "env": spec.env,
+        "runs": 1,
+        "iteration_seconds": iteration,
+        "longest_hours": hours,
+        "gpu_hours": hours * job.nodes * job.gpus,
+        "cpu_hours": hours * job.nodes * job.cpus,
+        "policies_gb": sum(path.stat().st_size for path in basis.policy.iterdir()) / 1e9,
+        "checkpoint_gb": _count_parameters(basis.policy) * _state_bytes(spec) / 1e9 + buffer_gb,
+        "nodes": job.nodes,
+        "gpus": job.gpus,
+        "cpus": job.cpus,
+        "gpu_peak_gb": basis.peak("memory_gpu_used_gb"),
+        "node_peak_gb": basis.peak("memory_node_gb"),
+        "memory_gb": math.ceil(_MARGIN * (basis.peak("memory_node_gb") + samplers_gb + buffer_gb)),
+        "hours": math.ceil(_MARGIN * hours),
+        "notice_seconds": math.ceil(_MARGIN * notice_seconds),
+    }
+
+
+def _differing_keys(spec: RunSpec, rehearsed: RunSpec) -> set[str]:
+    """Return the keys in which the rehearsal's run was not the study's, apart from its length."""
+    conflicts = spec_conflicts(spec, rehearsed, scope_of_arms(spec, rehearsed))
+    keys = {conflict.name.removeprefix("rules.").partition(".")[0] for conflict in conflicts}
+    if spec.device != rehearsed.device:
+        keys.add("device")
+    return keys - {"iterations", "eval_every"}
 
 
 def write_costs(rehearsal: Path, study: Study) -> str:
     """Write the study's cost.md and cost.csv into the rehearsal's folder, and return the report as text."""
+    name = study.grid.name
     results = sorted(rehearsal.glob("runs/*/*/*/result.json"))
     measured = [_MeasuredRun(RunFolder(path.parent)) for path in results]
-    by_env, unmeasured = defaultdict(list), Counter[str]()
+    projected, differing, unmeasured = [], set(), Counter[str]()
     for spec in planned_runs(study).values():
         basis = _closest_run(spec, measured)
         if basis:
-            by_env[spec.env].append(_project(spec, basis))
+            projected.append(_project(spec, basis))
+            differing |= _differing_keys(spec, basis.spec)
         else:
             unmeasured[spec.env] += 1
-    name = study.grid.name
-    if not by_env:
+    if not projected:
         raise UserError(
             f"{rehearsal} has no finished run of a setting and method of {name}. "
             f"See `freshper status {rehearsal}`."
         )
+    combine = {column: how for column, (_, how) in (_COST_COLUMNS | _SIZE_COLUMNS).items()}
+    settings = pd.DataFrame(projected).groupby("env", sort=False).agg(combine)
+    rows = settings.round(4).reset_index().to_dict("records")
+    write_csv(rehearsal / "cost.csv", [{"format": 1, **row} for row in rows])
 
-    figures = {env: _setting_figures(runs) for env, runs in by_env.items()}
-    rows = []
-    for env, values in figures.items():
-        rows.append({"format": 1, "env": env} | {key: round(value, 4) for key, value in values.items()})
-    write_csv(rehearsal / "cost.csv", rows)
-
-    def table(caption: str, title: str, columns: dict[str, str], notes: list[str]) -> Table:
-        cells = [[env, *(_number(values[key]) for key in columns)] for env, values in figures.items()]
+    def table(caption: str, title: str, columns: dict[str, tuple[str, str]], notes: list[str]) -> Table:
+        cells = [[env, *map(_number, values)] for env, values in settings[list(columns)].iterrows()]
         section = Section(title, f"projected from {len(measured)} runs of {rehearsal.resolve().name}", cells)
-        return Table(caption, ["Setting", *columns.values()], [section], notes, [])
+        return Table(
+            caption, ["Setting", *(heading for heading, _ in columns.values())], [section], notes, []
+        )
 
-    notes = _caveats(name, [run for runs in by_env.values() for run in runs], unmeasured)
     advice = (
         "nodes, gpus and cpus are the rehearsal's. The last three columns are job keys for cluster.yaml: "
         f"{_MARGIN} times the projection, with the buffer full. A run that outlasts its hours resumes."
     )
+    notes = _cost_notes(name, settings, differing, unmeasured)
     tables = [
-        table(f"The cost of {name}", "Each setting's runs", _COST_COLUMNS, notes + _totals(figures)),
+        table(f"The cost of {name}", "Each setting's runs", _COST_COLUMNS, notes),
         table(f"Job sizes for {name}", "Each setting's largest run", _SIZE_COLUMNS, [advice]),
     ]
     write_text(rehearsal / "cost.md", "\n".join(map(as_markdown, tables)))
     return "\n\n".join(map(as_text, tables))
 
 
-def _setting_figures(runs: Sequence[_ProjectedRun]) -> dict[str, float]:
-    """Return one setting's row of cost.csv."""
-    job = runs[0].basis.job
-    longest = max(run.hours for run in runs)
-    return {
-        "runs": len(runs),
-        "iteration_seconds": max(run.iteration_seconds for run in runs),
-        "longest_hours": longest,
-        "gpu_hours": sum(run.hours * run.basis.job.nodes * run.basis.job.gpus for run in runs),
-        "cpu_hours": sum(run.hours * run.basis.job.nodes * run.basis.job.cpus for run in runs),
-        "policies_gb": sum(run.policy_gb for run in runs),
-        "checkpoint_gb": max(run.checkpoint_gb for run in runs),
-        "nodes": job.nodes,
-        "gpus": job.gpus,
-        "cpus": job.cpus,
-        "gpu_peak_gb": max(run.basis.peak("memory_gpu_used_gb") for run in runs),
-        "node_peak_gb": max(run.basis.peak("memory_node_gb") for run in runs),
-        "memory_gb": math.ceil(_MARGIN * max(run.memory_gb for run in runs)),
-        "hours": math.ceil(_MARGIN * longest),
-        "notice_seconds": math.ceil(_MARGIN * max(run.notice_seconds for run in runs)),
-    }
-
-
-def _caveats(study_name: str, runs: Sequence[_ProjectedRun], unmeasured: Counter[str]) -> list[str]:
-    """Return a note on the keys in which the rehearsal was not the study, and one on the runs left out."""
-    differing = set()
-    for run in runs:
-        for conflict in spec_conflicts(run.spec, run.basis.spec, scope_of_arms(run.spec, run.basis.spec)):
-            differing.add(conflict.name.removeprefix("rules.").partition(".")[0])
-        if run.spec.device != run.basis.spec.device:
-            differing.add("device")
-    differing -= {"iterations", "eval_every"}  # a rehearsal changes these by design
-
+def _cost_notes(
+    name: str, settings: pd.DataFrame, differing: set[str], unmeasured: Counter[str]
+) -> list[str]:
     notes = []
     if differing:
         notes.append(
-            f"This is not the cost of {study_name} itself, but that of as many and as long runs with this "
+            f"This is not the cost of {name} itself, but that of as many and as long runs with this "
             f"rehearsal's values of {', '.join(sorted(differing))}."
         )
     if unmeasured:
         counts = ", ".join(f"{count} of {env}" for env, count in unmeasured.items())
         notes.append(f"Left out, since the rehearsal has no finished run like them: {counts}.")
-    return notes
-
-
-def _totals(figures: dict[str, dict[str, float]]) -> list[str]:
-    total = {key: _number(sum(values[key] for values in figures.values())) for key in _COST_COLUMNS}
-    largest = _number(_CHECKPOINTS * max(values["checkpoint_gb"] for values in figures.values()))
+    total = settings.sum().map(_number)
+    largest = _number(_CHECKPOINTS * settings.checkpoint_gb.max())
     return [
-        f"In all: {total['runs']} runs, {total['gpu_hours']} GPU-hours and {total['cpu_hours']} CPU-hours.",
-        f"Disk: {total['policies_gb']} GB of final policies. While it trains, a run also holds up to "
+        *notes,
+        f"In all: {total.runs} runs, {total.gpu_hours} GPU-hours and {total.cpu_hours} CPU-hours.",
+        f"Disk: {total.policies_gb} GB of final policies. While it trains, a run also holds up to "
         f"{_CHECKPOINTS} checkpoints, or {largest} GB for the largest. The rehearsal has already fetched the "
         "models and the data.",
         "s/iteration is the slowest method's. The pace is that of the first iterations: replies and episodes "
