@@ -10,10 +10,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from freshper.engines.meter import peak_bytes
 from freshper.io import checksum, new_folder
 from freshper.replay import FifoBuffer
 from freshper.training.episode_files import load_episodes, save_episodes
-from freshper.training.meter import peak_bytes
 from freshper.trajectory import Stop, Trajectory, Usage
 
 EPISODES, TOKENS, TURNS, REPLY = 50_000, 2000, 10, 128

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from freshper.engines.meter import peak_bytes
 from freshper.runs.provenance import cpu_name
-from freshper.training.meter import peak_bytes
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 Name = TypeVar("Name")

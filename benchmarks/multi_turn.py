@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from freshper.engines.build import build_collector, start_process
 from freshper.policy.source import ModelSource
 from freshper.rollout.collector import Task
-from freshper.training.building import build_collector, start_process
 from freshper.trajectory import Trajectory
 from measuring import DEVICE, in_turn, print_hardware
 from workloads import model_options, never_stop_early, plain_spec

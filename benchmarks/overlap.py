@@ -18,10 +18,10 @@ from pathlib import Path
 from freshper.async_rollout.pool import SamplerPool
 from freshper.config.resolve import parse_assignments, resolve
 from freshper.config.spec import RunSpec
+from freshper.engines.build import start_process
 from freshper.policy.source import ModelSource
-from freshper.training.building import start_process
-from freshper.training.entry import prepare_data
-from freshper.training.loop import TrainingLoop
+from freshper.training.checks import prepare_data
+from freshper.training.trainer import Trainer
 from freshper.training.warm_start import start_weights
 from measuring import print_hardware, seconds
 
@@ -45,7 +45,7 @@ def kept_busy(core: int) -> Iterator[None]:
             process.kill()
 
 
-def turn(loop: TrainingLoop, iterations: int) -> dict[str, float]:
+def turn(loop: Trainer, iterations: int) -> dict[str, float]:
     for _ in range(UNTIMED):
         loop.iterate()
     readings(loop)
@@ -53,7 +53,7 @@ def turn(loop: TrainingLoop, iterations: int) -> dict[str, float]:
     return readings(loop) | {"whole": whole}
 
 
-def readings(loop: TrainingLoop) -> dict[str, float]:
+def readings(loop: Trainer) -> dict[str, float]:
     return loop.engines.meter.read() | (loop.samplers.read() if loop.samplers else {})
 
 
@@ -62,10 +62,10 @@ def compare(spec: RunSpec, cores: list[int], rounds: int, iterations: int) -> No
     samplers = SamplerPool(spec, ranks)
     with samplers.running(source.folder):
         loops = {
-            "split": TrainingLoop(spec, source, ranks, samplers),
-            "alone": TrainingLoop(spec.model_copy(update={"samplers": 0}), source, ranks),
-            "crowded": TrainingLoop(spec.model_copy(update={"samplers": 0}), source, ranks),
-            "plain": TrainingLoop(spec.model_copy(update={"samplers": 0, "lag": 0}), source, ranks),
+            "split": Trainer(spec, source, ranks, samplers),
+            "alone": Trainer(spec.model_copy(update={"samplers": 0}), source, ranks),
+            "crowded": Trainer(spec.model_copy(update={"samplers": 0}), source, ranks),
+            "plain": Trainer(spec.model_copy(update={"samplers": 0, "lag": 0}), source, ranks),
         }
         samplers.wait_until_ready()
         pin(os.getpid(), cores[0])

@@ -9,8 +9,7 @@ from freshper.envs import Step, make
 from freshper.envs.grid import MOVES
 from freshper.envs.sokoban import Sokoban
 from freshper.mini.model import build_tokenizer
-from freshper.preflight.node_check.models import MODELS
-from freshper.preflight.node_check.weights import skeleton, write_model
+from freshper.preflight.random_models import MODELS, skeleton, write_model
 from workloads import varied_reward
 
 _WORDS = "she buys sells each more than twice as many apples days hours how much does it cost in total"

@@ -17,9 +17,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from freshper.engines.build import build_learner, start_process
 from freshper.learner.learner import Objective
 from freshper.policy.source import ModelSource
-from freshper.training.building import build_learner, start_process
 from freshper.trajectory import Stop, Trajectory
 from measuring import DEVICE, peak_gb, print_hardware, seconds
 from paper_sizes import write_random_model

@@ -6,13 +6,13 @@ from typing import Any
 
 from freshper.config.resolve import resolve
 from freshper.config.spec import RunSpec
+from freshper.engines.build import start_process
 from freshper.envs import Observation, Step
 from freshper.envs.base import Split
 from freshper.envs.maths import Maths
 from freshper.policy.source import ModelSource
 from freshper.rollout.collector import Collector
-from freshper.training.building import start_process
-from freshper.training.loop import TrainingLoop
+from freshper.training.trainer import Trainer
 
 
 def model_options(description: str | None) -> ArgumentParser:
@@ -69,8 +69,8 @@ def gsm8k_spec(options: Namespace, **more: Any) -> RunSpec:
     )
 
 
-def trainer_for(spec: RunSpec) -> TrainingLoop:
-    trainer = TrainingLoop(spec, ModelSource(spec.model), start_process(spec))
+def trainer_for(spec: RunSpec) -> Trainer:
+    trainer = Trainer(spec, ModelSource(spec.model), start_process(spec))
     trainer.engines.sync_weights()
     never_stop_early(trainer.engines.collector)
     return trainer

@@ -14,7 +14,6 @@ from torch.distributed import distributed_c10d
 
 T = TypeVar("T")
 TIMEOUT = timedelta(hours=3)  # one rank may be making a warm start, or playing a long episode
-PATIENCE = TIMEOUT  # MOVED
 
 
 @dataclass(frozen=True)

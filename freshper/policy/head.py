@@ -24,9 +24,6 @@ def tokens_per_chunk(device: str, vocabulary: int) -> int:
     return max(128, 2**19 // vocabulary)
 
 
-tokens_at_once = tokens_per_chunk  # MOVED
-
-
 class LogprobHead(nn.Module):
     """It shares the parameters of a model's output head. Being a module makes ZeRO-3 gather them for it."""
 

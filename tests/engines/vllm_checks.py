@@ -13,13 +13,13 @@ import pytest
 import torch
 from support import noise_picture, replies_to, spec_for, trajectory
 
+from freshper.engines.build import build_collector, start_process
 from freshper.envs import Observation, env_factory
 from freshper.errors import UserError
 from freshper.policy.source import ModelSource
 from freshper.rollout.sampler import Request, Stopping
 from freshper.rollout.vllm_sampler import cache_folder
-from freshper.training.building import build_collector, start_process
-from freshper.training.tasks import evaluation_tasks
+from freshper.training.problems import evaluation_tasks
 from freshper.trajectory import Stop
 
 folder = shutil.copytree(sys.argv[1], Path(sys.argv[2]) / "model")

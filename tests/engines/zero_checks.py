@@ -1,23 +1,22 @@
-"""Run under torchrun: every ZeRO stage against the torch learner. Prints a line for each check passed."""
+"""Every ZeRO stage against the torch learner. `deepspeed_checks.py` runs this on each rank."""
 
-import sys
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
 import torch
 from support import clipped_ratio, first_tasks, spec_for, trajectory
 
+from freshper.engines.build import build_collector, build_learner
 from freshper.learner import deepspeed_engine
+from freshper.learner.learner import Objective
 from freshper.learner.storage import load_state, save_state
 from freshper.policy import head
 from freshper.policy.source import ModelSource
 from freshper.ranks import TIMEOUT, Ranks
-from freshper.training.building import build_collector, build_learner
 
-text_model, vision_model, scratch = map(Path, sys.argv[1:])
-ranks = Ranks.join()
+PLAIN_LOSS = clipped_ratio(0.2)
 LOSS = clipped_ratio(0.2, entropy_bonus=0.01)
 CRITIC_LOSS = clipped_ratio(0.2, value_loss=0.5)
 CONFIGS = [
@@ -27,27 +26,30 @@ CONFIGS = [
     {"zero_stage": 2, "cpu_offload": True},
     {"zero_stage": 3, "cpu_offload": True, "gradient_checkpointing": True},
 ]
-
-THRESHOLDS = {"stage3_param_persistence_threshold": 0, "stage3_max_reuse_distance": 0}
+# ZeRO-3 keeps small parameters whole, and all of a miniature model's are small.
+RELEASE_EVERYTHING = {"stage3_param_persistence_threshold": 0, "stage3_max_reuse_distance": 0}
 # DeepSpeed's defaults, shrunk as a miniature policy is from a 7B model.
 AS_AT_7B = {"stage3_param_persistence_threshold": 100, "stage3_max_reuse_distance": 25_000}
 AS_AT_7B |= {"stage3_max_live_parameters": 25_000, "stage3_prefetch_bucket_size": 1250}
 real_config = deepspeed_engine._config
 
 
-def releasing_everything(*arguments):
-    """ZeRO-3 keeps small parameters whole, and all of a miniature model's are small."""
-    config = real_config(*arguments)
-    config["zero_optimization"] |= THRESHOLDS
-    return config
+def with_thresholds(thresholds):
+    def config(*arguments):
+        whole = real_config(*arguments)
+        whole["zero_optimization"] |= thresholds
+        return whole
+
+    return patch.object(deepspeed_engine, "_config", config)
 
 
-deepspeed_engine._config = releasing_everything
-deepspeed_engine.BUCKET_SIZE = 50_000
+def learner_on(ranks, source, **keys):
+    defaults = {"micro_batch_tokens": 130, "max_grad_norm": 1e9, "learner": "deepspeed"}
+    return build_learner(spec_for(source.folder, **defaults | keys), source, ranks)
 
 
-def learner(folder, on=ranks, **keys):
-    return build_learner(spec_for(folder, **{"micro_batch_tokens": 130} | keys), ModelSource(folder), on)
+def torch_learner(source, **keys):
+    return learner_on(Ranks(), source, learner="torch", **keys)
 
 
 def states(learner, part):
@@ -57,56 +59,57 @@ def states(learner, part):
     return learner.ranks.broadcast({name: state[part].clone() for name, state in wholes.items() if state})
 
 
-def played(folder, env):
-    spec, rng = spec_for(folder, env=env), np.random.default_rng(0)
-    episodes = build_collector(spec, ModelSource(folder)).play(first_tasks(spec))
+def played(source, env):
+    spec, rng = spec_for(source.folder, env=env), np.random.default_rng(0)
+    episodes = build_collector(spec, source).play(first_tasks(spec))
     noise = [rng.normal(size=(2, len(e.logprobs))).astype(np.float32) for e in episodes]
     return [replace(e, advantages=a, value_targets=v) for e, (a, v) in zip(episodes, noise, strict=True)]
 
 
-def gradients_match(folder, batch, keys, loss=LOSS, **both):
-    # One episode at a time, so that nothing is shared.
-    plain = learner(folder, Ranks(), max_grad_norm=1e9, micro_batch_tokens=1, **both)
-    zero = learner(folder, learner="deepspeed", max_grad_norm=1e9, **keys | both)
-    zero.score(batch)
-    if keys["zero_stage"] == 3:
-        assert not any(parameter.numel() for parameter in zero.engine.policy.network.parameters())
-    for _ in range(2):  # a second step shows a gradient that was not cleared
-        with patch.object(type(loss), "has_zero_gradient", return_value=False):
-            expected = plain.step(batch, loss, 0.0)
-        update = zero.step(batch, loss, 0.0)
-        for ours, theirs in zip(update.outputs, expected.outputs, strict=True):
-            np.testing.assert_allclose(ours.logprobs, theirs.logprobs, atol=1e-5, rtol=1e-6)
-        np.testing.assert_allclose(
-            [update.loss, update.grad_norm], [expected.loss, expected.grad_norm], rtol=1e-4
-        )
-        # Adam's first moment is 0.1 of the gradient after one step.
-        torch.testing.assert_close(states(zero, "exp_avg"), states(plain, "exp_avg"), atol=1e-6, rtol=0)
+def take_steps(learner, steps):
+    """Return each update, with Adam's first moment after it, which is an average of the gradients so far."""
+    return [(learner.step(batch, loss, 0.0), states(learner, "exp_avg")) for batch, loss in steps]
 
 
-def clipping_matches(batch, keys):
-    plain = learner(text_model, Ranks(), max_grad_norm=0.01)
-    zero = learner(text_model, learner="deepspeed", max_grad_norm=0.01, **keys)
+def gradient_check(source, steps, **common):
+    """Return a check of a ZeRO learner on these steps. Later ones show a gradient that was not cleared."""
+    # One episode at a time and none skipped, so that nothing is shared.
+    with patch.object(Objective, "has_zero_gradient", return_value=False):
+        expected = take_steps(torch_learner(source, micro_batch_tokens=1, **common), steps)
+
+    def check(ranks, keys):
+        zero = learner_on(ranks, source, **keys | common)
+        zero.score(steps[0][0])
+        if keys["zero_stage"] == 3:
+            assert not any(parameter.numel() for parameter in zero.engine.policy.network.parameters())
+        for (ours, our_moments), (theirs, moments) in zip(take_steps(zero, steps), expected, strict=True):
+            for one, other in zip(ours.outputs, theirs.outputs, strict=True):
+                np.testing.assert_allclose(one.logprobs, other.logprobs, atol=1e-5, rtol=1e-6)
+            np.testing.assert_allclose(
+                [ours.loss, ours.grad_norm], [theirs.loss, theirs.grad_norm], rtol=1e-4
+            )
+            torch.testing.assert_close(our_moments, moments, atol=1e-6, rtol=0)
+
+    return check
+
+
+def clipping_matches(source, batch, ranks, keys):
+    plain = torch_learner(source, max_grad_norm=0.01)
+    zero = learner_on(ranks, source, max_grad_norm=0.01, **keys)
     assert min(one.step(batch, LOSS, 0.0).grad_norm for one in (plain, zero)) > 0.1
     torch.testing.assert_close(states(zero, "exp_avg"), states(plain, "exp_avg"), atol=1e-8, rtol=1e-4)
 
-
-def loss_is_a_token_mean(keys):
-    zero = learner(text_model, learner="deepspeed", micro_batch_tokens=1, **keys)
-    batch = [
-        trajectory(replies=[(7,) * n], advantages=np.full(n, a, np.float32)) for n, a in [(1, 1), (3, -1)]
-    ]
-    batch = [
-        replace(episode, logprobs=seen.logprobs)
-        for episode, seen in zip(batch, zero.score(batch), strict=True)
-    ]
-    assert abs(zero.step(batch, clipped_ratio(0.2), 0.0).loss - 0.5) < 1e-5
+    # The loss is a mean over tokens, not over micro-batches or ranks.
+    zero.micro_batch_tokens = 1
+    batch = [trajectory(replies=[(7,) * n]).with_advantages(a) for n, a in [(1, 1), (3, -1)]]
+    batch = [replace(one, logprobs=seen.logprobs) for one, seen in zip(batch, zero.score(batch), strict=True)]
+    assert abs(zero.step(batch, PLAIN_LOSS, 0.0).loss - 0.5) < 1e-5
 
 
-def micro_batches_add_up(keys):
+def micro_batches_add_up(source, ranks, keys):
     weight = torch.nn.Linear(4, 1, bias=False)
     torch.nn.init.zeros_(weight.weight)
-    spec = spec_for(text_model, learner="deepspeed", max_grad_norm=1e9, **keys)
+    spec = spec_for(source.folder, learner="deepspeed", max_grad_norm=1e9, **keys)
     with patch.object(deepspeed_engine, "adamw", lambda parameters: torch.optim.SGD(parameters, lr=0)):
         engine = deepspeed_engine.DeepSpeedEngine(weight, spec)
     for gradient in (1.0, 3.0):
@@ -115,8 +118,8 @@ def micro_batches_add_up(keys):
     assert [whole.tolist() for whole in engine.weights([weight.weight])] == [[[-4.0] * 4]]
 
 
-def resumes_exactly(batch, keys, loss=LOSS):
-    first, second = (learner(text_model, learner="deepspeed", **keys) for _ in range(2))
+def resumes_exactly(source, batch, scratch, ranks, keys, loss=LOSS):
+    first, second = (learner_on(ranks, source, max_grad_norm=1.0, **keys) for _ in range(2))
     for _ in range(2):
         first.step(batch, loss, 1e-3)
     save_state(first, scratch)
@@ -129,10 +132,8 @@ def resumes_exactly(batch, keys, loss=LOSS):
     ranks.wait()
 
 
-def weights_can_be_gathered_after_scoring(batch):
-    plain = learner(text_model, Ranks())
-    with patch.dict(THRESHOLDS, AS_AT_7B):
-        zero = learner(text_model, learner="deepspeed", zero_stage=3)
+def weights_can_be_gathered_after_scoring(source, batch, ranks):
+    plain, zero = torch_learner(source), learner_on(ranks, source, zero_stage=3)
     for _ in range(3):  # ZeRO-3 prefetches only once it has seen the order of the modules
         for one in (plain, zero):
             one.step(batch, LOSS, 1e-5)
@@ -140,44 +141,47 @@ def weights_can_be_gathered_after_scoring(batch):
         torch.testing.assert_close(dict(zero.weights()), dict(plain.weights()), atol=1e-5, rtol=0)
 
 
-def bfloat16_gradients_are_added_in_float32(zero_stage):
+def bfloat16_gradients_are_added_in_float32(source, ranks, zero_stage):
+    keys = {"learner": "deepspeed", "max_grad_norm": 1e9, "dtype": "bfloat16", "zero_stage": zero_stage}
     weight = torch.nn.Linear(4, 1, bias=False)
-    spec = spec_for(
-        text_model, learner="deepspeed", max_grad_norm=1e9, dtype="bfloat16", zero_stage=zero_stage
-    )
-    engine = deepspeed_engine.DeepSpeedEngine(weight, spec)
+    engine = deepspeed_engine.DeepSpeedEngine(weight, spec_for(source.folder, **keys))
     gradients = [256.0, 1.0][: ranks.size]  # bfloat16 has no 257
     inputs = torch.full((1, 4), gradients[ranks.rank], dtype=torch.bfloat16)
     engine.backward(engine.engine(inputs).sum())
     assert abs(engine.step(0.0) - 2 * sum(gradients)) < 1e-3
 
 
-words, pictures = played(text_model, "frozenlake"), played(vision_model, "frozenlake_vlm")
-blind = [trajectory(replies=[(17,) * n], advantages=np.ones(n, np.float32)) for n in (2, 200)]
-blind = [replace(e, value_targets=e.advantages) for e in blind]
-some_idle = [replace(e, advantages=e.advantages * (n % 3 > 0)) for n, e in enumerate(words)] + words[:2]
-all_idle = [replace(e, advantages=e.advantages * 0) for e in words]
-for keys in CONFIGS:
-    gradients_match(text_model, words, keys)
-    gradients_match(vision_model, pictures, keys)
-    gradients_match(vision_model, [pictures[0], *blind], keys)  # only one of three has a picture
-    gradients_match(text_model, words, keys, CRITIC_LOSS, backbone="ppo")
-    gradients_match(text_model, all_idle, keys, clipped_ratio(0.2))
-    with patch.object(head, "tokens_per_chunk", lambda *_: 7):  # chunks, of which ranks have unequally many
-        gradients_match(text_model, [*some_idle, *blind], keys, clipped_ratio(0.2))
-    clipping_matches(words, keys)
-    loss_is_a_token_mean(keys)
-    micro_batches_add_up(keys)
-    resumes_exactly(words, keys | {"backbone": "ppo"}, CRITIC_LOSS)
-    resumes_exactly(words, keys | {"dtype": "bfloat16"})
-    sys.stdout.write(f"passed {keys}\n")
-weights_can_be_gathered_after_scoring(words)
-with patch.dict(THRESHOLDS, AS_AT_7B):  # which keeps the small parameters whole
-    resumes_exactly(words, {"zero_stage": 3, "dtype": "bfloat16"})
-for stage in (1, 2, 3):
-    bfloat16_gradients_are_added_in_float32(stage)
-groups = torch.distributed.distributed_c10d._world.pg_map
-assert len(groups) > 2  # DeepSpeed has made its own
-assert {group._get_backend(torch.device("cpu")).options._timeout for group in groups} == {TIMEOUT}
-ranks.wait()
-ranks.leave()
+@patch.object(deepspeed_engine, "BUCKET_SIZE", 50_000)
+@patch.object(head, "tokens_per_chunk", lambda *_: 23)  # so that ranks have unequally many chunks
+def check_zero_stages(text_model, vision_model, scratch, ranks):
+    text, vision = ModelSource(text_model), ModelSource(vision_model)
+    words, pictures = played(text, "frozenlake"), played(vision, "frozenlake_vlm")
+    blind = [trajectory(replies=[(17,) * n]).with_advantages(1) for n in (2, 200)]
+    some_zero = [replace(e, advantages=e.advantages * (n % 3 > 0)) for n, e in enumerate(words)]
+    all_zero = [episode.with_advantages(0) for episode in words]
+    text_steps = [(words, LOSS), (all_zero, PLAIN_LOSS), ([*some_zero, *words[:2], *blind], PLAIN_LOSS)]
+    vision_steps = [(pictures, LOSS), ([pictures[0], *blind], LOSS)]  # then only one of three has a picture
+    checks = [
+        gradient_check(text, text_steps),
+        gradient_check(vision, vision_steps),
+        gradient_check(text, [(words, CRITIC_LOSS)] * 2, backbone="ppo"),
+        partial(clipping_matches, text, words),
+        partial(micro_batches_add_up, text),
+    ]
+    resumes = partial(resumes_exactly, text, words, scratch, ranks)
+    with with_thresholds(RELEASE_EVERYTHING):
+        for keys in CONFIGS:
+            print(f"checking {keys}", flush=True)
+            for check in checks:
+                check(ranks, keys)
+            resumes(keys | {"backbone": "ppo"}, CRITIC_LOSS)
+            resumes(keys | {"dtype": "bfloat16"})
+        for stage in (1, 2, 3):
+            bfloat16_gradients_are_added_in_float32(text, ranks, stage)
+    with with_thresholds(AS_AT_7B):  # which keep the small parameters whole
+        weights_can_be_gathered_after_scoring(text, words, ranks)
+        resumes({"zero_stage": 3, "dtype": "bfloat16"})
+
+    groups = torch.distributed.distributed_c10d._world.pg_map
+    assert len(groups) > 2  # DeepSpeed has made its own
+    assert {group._get_backend(torch.device("cpu")).options._timeout for group in groups} == {TIMEOUT}

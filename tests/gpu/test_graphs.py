@@ -8,13 +8,13 @@ import torch
 from architectures import ARCHITECTURES, random_model
 from support import replies_to, spec_for
 
+from freshper.engines.build import build_collector
 from freshper.envs import env_factory
 from freshper.policy.attention import PACKABLE
 from freshper.policy.source import ModelSource
 from freshper.rollout import decoding
 from freshper.rollout.sampler import Request
-from freshper.training.building import build_collector
-from freshper.training.tasks import evaluation_tasks
+from freshper.training.problems import evaluation_tasks
 
 # Replies of all lengths up to 40, in episodes that outgrow the cache, with more of them than there are slots.
 RAMBLING = {"reply_tokens": 40, "stop_strings": list("abcdefghij"), "parallel_episodes": 12}

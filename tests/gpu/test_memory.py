@@ -7,15 +7,14 @@ from architectures import random_model
 from support import first_tasks, spec_for, trajectory
 
 from freshper.config.resolve import resolve
+from freshper.engines import distributed, memory
+from freshper.engines.build import build_learner
 from freshper.errors import UserError
 from freshper.learner.learner import IMITATION
 from freshper.policy.kernels import Kernels
 from freshper.policy.source import ModelSource
-from freshper.preflight.node_check.models import MODELS
-from freshper.preflight.node_check.weights import skeleton, write_model
+from freshper.preflight.random_models import MODELS, skeleton, write_model
 from freshper.ranks import Ranks
-from freshper.training import engines, memory
-from freshper.training.building import build_learner
 
 FAST, UNCOMPILED = Kernels(True, True, True, True), Kernels(True, True, False, True)
 
@@ -80,9 +79,9 @@ def test_the_sampler_sleeps_only_where_both_engines_do_not_fit():
 
 @pytest.mark.parametrize("sleeps", [False, True])
 def test_the_sampler_gets_new_weights_whether_or_not_it_sleeps(device, text_model, monkeypatch, sleeps):
-    monkeypatch.setattr(engines, "plan_memory", lambda *_: memory.MemoryPlan(4096, sleeps))
+    monkeypatch.setattr(distributed, "plan_memory", lambda *_: memory.MemoryPlan(4096, sleeps))
     spec, naps = spec_for(text_model, dtype="bfloat16"), []
-    both = engines.Engines(spec, ModelSource(text_model), Ranks())
+    both = distributed.Engines(spec, ModelSource(text_model), Ranks())
     sleep = both.collector.sampler.sleep
     both.collector.sampler.sleep = lambda: naps.append(sleep())
     both.update(both.collect(first_tasks(spec)), IMITATION, 0.01, None, None)

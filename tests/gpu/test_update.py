@@ -11,6 +11,8 @@ import torch
 from architectures import ARCHITECTURES, branching, random_model, with_noise
 from support import assert_same_run, metrics, noise_picture, spec_for, stop_during, train, trajectory
 
+from freshper.engines.build import build_learner
+from freshper.engines.distributed import Engines
 from freshper.envs import Observation
 from freshper.errors import UserError
 from freshper.learner import engine as engine_module
@@ -20,12 +22,10 @@ from freshper.objectives import Reinforce
 from freshper.policy import attention, head
 from freshper.policy.kernels import PLAIN, choose_kernels
 from freshper.policy.source import ModelSource
-from freshper.preflight.node_check import findings
-from freshper.preflight.node_check.comparisons import compare_updates
+from freshper.preflight.check_node import MAX_GRADIENT_ERROR, MAX_LOGPROB_ERROR
+from freshper.preflight.node_trial import compare_updates
 from freshper.ranks import Ranks
 from freshper.rollout.chat import Chat
-from freshper.training.building import build_learner
-from freshper.training.engines import Engines
 
 OBJECTIVE = Objective(Reinforce(), entropy_bonus=0.1)
 PACKED = sorted(attention.PACKABLE & ARCHITECTURES.keys())
@@ -172,8 +172,8 @@ def test_the_node_check_tells_a_wrong_kernel_from_rounding(device, text_model, t
         attention, "varlen_attn", lambda *parts, **keys: real(*parts, **keys | {"window_size": (-1, 0)})
     )
     wrong = compare_updates(learner_for(folder, dtype="bfloat16"), branching())
-    assert 0 < sound["logprob_error"] < findings._MOST_LOGPROB_ERROR < wrong["logprob_error"]
-    assert 0 < sound["gradient_error"] < findings._MOST_GRADIENT_ERROR < wrong["gradient_error"]
+    assert 0 < sound["logprob_error"] < MAX_LOGPROB_ERROR < wrong["logprob_error"]
+    assert 0 < sound["gradient_error"] < MAX_GRADIENT_ERROR < wrong["gradient_error"]
 
 
 def test_a_kernel_that_fails_stops_the_run_at_its_start_and_one_key_cures_it(device, text_model, monkeypatch):

@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import clipped_ratio, noise_picture, replies_to, spec_for, trajectory
 
+from freshper.engines.build import build_engines
 from freshper.envs import Observation
 from freshper.learner.batching import plan
 from freshper.learner.learner import Objective
@@ -26,7 +27,6 @@ from freshper.policy.tree import build_tree, make_row
 from freshper.ranks import Ranks
 from freshper.rollout.chat import Chat
 from freshper.rollout.sampler import Request, generate
-from freshper.training.building import build_engines
 
 
 def engines(folder, **keys):

@@ -6,11 +6,11 @@ import pytest
 import torch
 from support import clipped_ratio, first_tasks, spec_for, token_batch, trajectory
 
+from freshper.engines.build import build_collector, build_learner
 from freshper.errors import UserError
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
-from freshper.training import schedule
-from freshper.training.building import build_collector, build_learner
+from freshper.training.trainer import learning_rate
 
 
 def learner_for(model, **keys):
@@ -104,5 +104,5 @@ def test_a_non_finite_loss_stops_before_the_weights_change(text_model):
 
 def test_schedules_depend_on_the_iteration(text_model):
     spec = spec_for(text_model, iterations=110, warmup_iterations=10, learning_rate=1.0)
-    assert [schedule.learning_rate(spec, i) for i in (1, 10, 11, 61)] == pytest.approx([0.1, 1, 1, 0.5])
-    assert 0 < schedule.learning_rate(spec, 110) < 1e-3
+    assert [learning_rate(spec, i) for i in (1, 10, 11, 61)] == pytest.approx([0.1, 1, 1, 0.5])
+    assert 0 < learning_rate(spec, 110) < 1e-3

@@ -8,11 +8,11 @@ from support import noise_picture, spec_for
 from tokenizers import AddedToken
 from transformers import AutoTokenizer
 
+from freshper.engines.build import build_collector
 from freshper.envs import Observation
 from freshper.policy.source import ModelSource
 from freshper.rollout.chat import Chat
 from freshper.runs.start_weights import setup_folder
-from freshper.training.building import build_collector
 
 SPACED = (
     "{% for m in messages %}{% if m.role == 'user' %}<s>[INST] {{ m.content }} [/INST]"

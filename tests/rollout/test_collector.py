@@ -3,12 +3,12 @@ import pytest
 from scripted import Parrot
 from support import noise_picture, spec_for
 
+from freshper.engines.build import build_collector
 from freshper.envs import Observation, make
 from freshper.errors import UserError
 from freshper.policy.source import ModelSource
 from freshper.rollout.chat import Chat
 from freshper.rollout.collector import Collector, Task
-from freshper.training.building import build_collector
 from freshper.trajectory import Stop
 
 

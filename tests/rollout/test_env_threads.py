@@ -8,12 +8,12 @@ import torch
 import transformers
 from support import metrics, replies_to, spec_for, train
 
+from freshper.engines.build import build_collector
 from freshper.envs.frozenlake import FrozenLake
 from freshper.policy.source import ModelSource
 from freshper.rollout import transformers_sampler
 from freshper.rollout.sampler import Request
-from freshper.training.building import build_collector
-from freshper.training.tasks import evaluation_tasks
+from freshper.training.problems import evaluation_tasks
 
 
 def collector_of(model, env="frozenlake", **keys):

@@ -8,12 +8,12 @@ import pytest
 import torch
 from support import replies_to, spec_for, trajectory
 
+from freshper.engines.build import build_collector, build_learner
 from freshper.learner.learner import IMITATION
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.rollout.sampler import Request
-from freshper.training.building import build_collector, build_learner
-from freshper.training.tasks import evaluation_tasks
+from freshper.training.problems import evaluation_tasks
 
 
 def play(folder, episodes=12, **keys):

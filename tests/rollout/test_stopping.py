@@ -4,12 +4,12 @@ import pytest
 from scripted import Parrot
 from support import replies_to, spec_for
 
+from freshper.engines.build import build_collector
 from freshper.envs import env_factory
 from freshper.policy.source import ModelSource
 from freshper.rollout.chat import Chat
 from freshper.rollout.collector import Collector, Task
 from freshper.rollout.sampler import Request
-from freshper.training.building import build_collector
 
 
 def test_passages_that_a_model_makes_up_are_neither_graded_nor_trained_on(text_model, tmp_path):

@@ -21,7 +21,7 @@ from freshper.policy.source import ModelSource
 from freshper.rollout.chat import Chat
 from freshper.rollout.collector import Collector, Task
 from freshper.runs.start_weights import setup_folder
-from freshper.training.demonstrations import lesson
+from freshper.training.warm_start import demonstration_episode
 
 ANALYSIS, FINAL = "<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"
 
@@ -213,7 +213,7 @@ def test_a_sampler_goes_on_past_an_answer_in_a_draft(text_model, monkeypatch, lo
 )
 def test_a_warm_start_answers_outside_the_draft(sources, name, start):
     env, tokenizer = make("gsm8k", "mini"), sources[name].tokenizer
-    episode = lesson(env, Chat(sources[name]), seed=0, mistake_rate=0, context=999)
+    episode = demonstration_episode(env, Chat(sources[name]), seed=0, mistake_rate=0, context=999)
     assert tokenizer.decode(episode.tokens[episode.is_action]) == start + env.solve() + tokenizer.eos_token
 
 

@@ -10,12 +10,12 @@ from support import spec_for, train
 
 from freshper.cli.options import spec_for_playing
 from freshper.config.resolve import resolve
+from freshper.engines.build import build_collector
 from freshper.errors import UserError
 from freshper.policy.source import ModelSource
 from freshper.rollout.chat import Chat
 from freshper.rollout.collector import Collector, Task
-from freshper.training.building import build_collector
-from freshper.training.samples import save_samples
+from freshper.training.outputs import save_samples
 
 YARN = {"rope_type": "yarn", "factor": 4.0}
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
