@@ -219,7 +219,7 @@ class Study:
         for combination in product(*sweep.values()):
             try:
                 yield by_path(dict(zip(sweep, combination, strict=True)), self.run_keys)
-            except ValueError as error:
+            except UserError as error:
                 raise UserError(f"{self.source}: sweep: {error}") from None
 
     def _arm(self, env: str, method: str, values: Values) -> RunSpec:

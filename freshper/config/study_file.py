@@ -31,7 +31,7 @@ def by_path(values: Mapping[str, Any], run_keys: Collection[str]) -> Values:
             entries = {f"{key}.{name}": inner for name, inner in value.items()}
         for path, entry in entries.items():
             if path in paths:
-                raise ValueError(f"{path} is given twice. Keep one.")
+                raise UserError(f"{path} is given twice. Keep one.")
             paths[path] = entry
     return paths
 
