@@ -123,3 +123,20 @@ def key_rows(schema: type[BaseModel], prefix: str = "") -> list[KeyRow]:
             )
         rows.append(KeyRow(prefix + key, default, " ".join((field.description or "").split())))
     return rows
+
+
+def nested_key_rows(schema: type[BaseModel], prefix: str = "") -> list[KeyRow]:
+    """Return `key_rows`, with each block's row followed by the dotted keys of every form that it can take."""
+    rows = []
+    for row, field in zip(key_rows(schema, prefix), schema.model_fields.values(), strict=True):
+        rows.append(row)
+        for block in _blocks_in(field.annotation):
+            if block is not schema:
+                rows += nested_key_rows(block, f"{row.key}.")
+    return list(dict.fromkeys(rows))
+
+
+def _blocks_in(annotation: Any) -> list[type[Config]]:
+    if isinstance(annotation, type) and Config in annotation.__mro__:
+        return [annotation]
+    return [block for argument in get_args(annotation) for block in _blocks_in(argument)]

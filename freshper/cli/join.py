@@ -25,7 +25,7 @@ from freshper.report import draw
 from freshper.results.merging import merge
 from freshper.results.origins import read_origins
 from freshper.runs.folder import JOINING, REASON, RerunCommands, RunFolder
-from freshper.training.entry import prepare_data
+from freshper.training.checks import prepare_data
 from freshper.tuning.joining import published_settings
 from freshper.tuning.published import find_published, merge_searches
 from freshper.tuning.searches import planned_runs, searches_of

@@ -7,11 +7,13 @@ from typing import Annotated
 
 from typer import Argument
 
-from freshper.config.spec import RUN_KEYS, Label, RunSpec, WarmStart
+from freshper.config import project
+from freshper.config.resolve import rules_of
+from freshper.config.spec import RUN_KEYS, RunSpec
 from freshper.config.study_file import StudyFile
 from freshper.errors import UserError, choose
 from freshper.plugins import PARTS, Kind, imported
-from freshper.schema import KeyRow, key_rows
+from freshper.schema import KeyRow, key_rows, nested_key_rows
 from freshper.swept import value_text
 from freshper.tuning.tune import Tune
 
@@ -21,14 +23,15 @@ _FIRST_COLUMN = 32
 def keys(
     names: Annotated[
         list[str] | None,
-        Argument(help="trainer, study, or methods, backbones and losses by name or as module:Class."),
+        Argument(help="trainer, study, a setting, or a method, backbone or loss by name or as module:Class."),
     ] = None,
 ) -> None:
-    """List the keys of the trainer, a study, a method, a backbone or a loss. Alone, list the names."""
+    """List the keys of the trainer, a study, a setting, a method, a backbone or a loss."""
     if not names:
         for kind in PARTS:
             for name in kind.built_in:
                 print(_heading(kind, name))
+        print(f"Settings: {', '.join(project.settings())}.")
         print("trainer: The keys that every run has.")
         print("study: The keys of a study file.")
         print("\n`freshper keys NAME` lists the keys of one of these, or of your module:Class.")
@@ -44,16 +47,24 @@ def _sections(typed: str) -> list[str]:
                 return [_part_section(kind, typed)]
         raise UserError(f"'{typed}' must be a subclass of Method, AdvantageEstimator or Loss.")
 
-    name = choose("name", typed, {"trainer", "study"}.union(*(kind.built_in for kind in PARTS)))
+    settings = project.settings()
+    name = choose(
+        "name", typed, ["trainer", "study", *settings, *(n for kind in PARTS for n in kind.built_in)]
+    )
     if name == "trainer":
-        rows = [row for row in key_rows(RunSpec) if row.key in RUN_KEYS]
-        rows += key_rows(WarmStart, "warm_start.") + key_rows(Label, "label.")
+        rows = [row for row in nested_key_rows(RunSpec) if row.key.partition(".")[0] in RUN_KEYS]
         return [_section("trainer: The setting and the scale replace some of these defaults.", rows)]
     if name == "study":
         rows = key_rows(StudyFile) + key_rows(Tune, "tune.")
         return [_section("study: Any run key may stand beside these.", rows)]
-    # A backbone and a loss may have the same name.
-    return [_part_section(kind, name) for kind in PARTS if name in kind.built_in]
+    # A backbone, a loss and a user's setting may all have the same name.
+    sections = [_part_section(kind, name) for kind in PARTS if name in kind.built_in]
+    if name in settings:
+        heading = (
+            f"env={name}: The rules of its environment. {settings[name]} replaces some of these defaults."
+        )
+        sections.append(_section(heading, nested_key_rows(rules_of(name, "mini"))))
+    return sections
 
 
 def _heading(kind: Kind, name: str) -> str:

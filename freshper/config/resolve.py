@@ -21,7 +21,7 @@ from freshper.plugins import (
     declared_keys,
     own_defaults,
 )
-from freshper.schema import listed, validate
+from freshper.schema import Config, listed, validate
 
 log = logging.getLogger(__name__)
 Values = dict[str, Any]
@@ -114,11 +114,11 @@ def check_needs(specs: Iterable[RunSpec]) -> None:
         log.warning("Warning: %s", warning)
 
 
-def rule_keys(env: str, scale: str) -> set[str]:
-    """Return the keys that a setting's environment reads."""
+def rules_of(env: str, scale: str) -> type[Config]:
+    """Return the class that declares the keys of a setting's environment."""
     files = project.settings()[env], project.scales()[scale]
     values = _setting_at_scale(*files, declared_keys(parts_in_files(*files)))
-    return set(ENVIRONMENTS.load(values["environment"]).rules_type.model_fields)
+    return ENVIRONMENTS.load(values["environment"]).rules_type
 
 
 def named_parts(source: object, *layers: object) -> set[type[Part]]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from freshper.config import project
-from freshper.config.resolve import Values, named_parts, parts_in_files, resolve, rule_keys
+from freshper.config.resolve import Values, named_parts, parts_in_files, resolve, rules_of
 from freshper.config.spec import RUN_KEYS, RunSpec
 from freshper.config.study_file import StudyFile, by_path, find_study, read_study
 from freshper.errors import UserError, unknown
@@ -82,7 +82,7 @@ class Study:
         """Refuse a key, or a swept key, that means nothing to any of the settings that it is given to."""
 
         def check(keys: Iterable[str], envs: list[str], place: str, also: Iterable[str] = ()) -> None:
-            known = self.run_keys.union(also, *(rule_keys(env, self.grid.scale) for env in envs))
+            known = self.run_keys.union(also, *(rules_of(env, self.grid.scale).model_fields for env in envs))
             for key in keys:
                 if key.partition(".")[0] not in known:
                     raise UserError(f"{place}: {unknown('key', key, known)}")
@@ -200,7 +200,7 @@ class Study:
 
     def _sweeps(self) -> Iterator[tuple[str, str, dict[str, list[Any]]]]:
         """Yield each block's settings and methods, each pair with the part of the sweep that it reads."""
-        rules = {env: rule_keys(env, self.grid.scale) for env in self.grid.envs}
+        rules = {env: rules_of(env, self.grid.scale).model_fields for env in self.grid.envs}
         shared_keys = RUN_KEYS | declared_keys(part for part in self.parts if not issubclass(part, Method))
         for block in self.grid.blocks:
             sweep = self.grid.whole_sweep | block.whole_sweep | self._narrowed

@@ -78,9 +78,6 @@ class RunFolder:
             return Path(os.path.relpath(above[3]))
         return None
 
-    def cures(self) -> "RerunCommands":  # MOVED: RerunCommands.of_run(folder)
-        return RerunCommands.of_run(self)  # MOVED
-
     def has_trained(self) -> bool:
         """Return whether there is a result, or something to resume from."""
         return self.result_file.exists() or self.policy.exists() or bool(self.saved())

@@ -121,10 +121,6 @@ class Scope(NamedTuple):
     same_setting: bool = True
     """Whether they must have the same data, start weights and whole protocol."""
 
-    @property  # MOVED
-    def key(self) -> Any:  # MOVED
-        return self.compares_key  # MOVED
-
 
 def _no_key(key: str) -> bool:
     return False

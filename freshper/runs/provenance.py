@@ -199,20 +199,3 @@ def cpu_name() -> str:
     lines = info.read_text().splitlines() if info.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     return next(names, platform.machine())
-
-
-def review(folder: RunFolder, now: Identity) -> Any:  # MOVED: review.check_run
-    from freshper.runs.review import Review, _checked  # MOVED
-
-    _checked(RunSpec.model_validate(now.keys), folder, now)  # MOVED
-    return Review({})  # MOVED
-
-
-def check_inputs(folder: RunFolder, spec: RunSpec, prints: Any) -> Identity:  # MOVED: review.record_start
-    from freshper.runs.review import _checked  # MOVED
-
-    return _checked(spec, folder, current_identity(spec, prints))  # MOVED
-
-
-from freshper.runs.provenance import current_identity as present  # noqa  # MOVED
-from freshper.runs.data_fingerprints import fetch_data as fetch_data  # noqa  # MOVED

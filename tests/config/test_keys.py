@@ -26,3 +26,9 @@ def test_the_command_lists_the_keys_of_the_trainer_and_of_a_study(capsys):
     assert re.search(r"\n  iterations = 400 +The number of rounds", output)
     assert "warm_start.mistake_rate = 0.2" in output and "tune.seeds = [1000]" in output
     assert "\n  swept" not in output
+
+
+def test_the_command_lists_the_rules_of_a_setting_with_their_blocks(capsys):
+    keys(["nq-search"])
+    listed = re.findall(r"(?m)^  (\S+)", capsys.readouterr().out)
+    assert {"max_turns", "data.hub", "columns.question", "corpus.first", "retriever.url"} <= set(listed)

@@ -17,7 +17,7 @@ from freshper.report import collect, draw
 from freshper.runs.folder import RunFolder
 from freshper.runs.migrations import read_spec, read_spec_values
 from freshper.training import checkpoints
-from freshper.training.loop import TrainingLoop
+from freshper.training.trainer import Trainer
 
 FIXTURES = Path(__file__).parent
 
@@ -31,7 +31,7 @@ def stopped(request, tmp_path, monkeypatch):
 
 
 def test_a_checkpoint_opens_whole(stopped):
-    trainer = TrainingLoop(read_spec(stopped / "spec.yaml"), ModelSource("model"), Ranks())
+    trainer = Trainer(read_spec(stopped / "spec.yaml"), ModelSource("model"), Ranks())
     rows = checkpoints.resume(trainer, RunFolder(stopped))
     assert rows == [json.loads(line) for line in (stopped / "metrics.jsonl").read_text().splitlines()]
     assert (trainer.counts.iteration, trainer.counts.updates) == (2, 6)

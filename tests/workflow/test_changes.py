@@ -24,7 +24,8 @@ from freshper.errors import UserError
 from freshper.report import collect
 from freshper.runs import provenance
 from freshper.runs.folder import RunFolder
-from freshper.training import entry
+from freshper.training.checks import prepare_data
+from freshper.training.train import train
 from freshper.training.warm_start import start_weights
 from freshper.tuning.selection import select
 from freshper.workflow.plan import Plan
@@ -210,20 +211,20 @@ def test_a_stopped_run_resumes_only_with_the_code_that_it_began_with():
     stop_during(1, run := Path("run"), spec())
     change("my_helper.py")
     with pytest.raises(UserError, match="edited in my_helper"):
-        entry.train(spec(), RunFolder(run))
+        train(spec(), RunFolder(run))
     change("my_helper.py", "2.0", "1.0")
-    entry.train(spec(), RunFolder(run))
+    train(spec(), RunFolder(run))
     assert [start["iteration"] for start in RunFolder(run).provenance()["starts"]] == [0, 1]
 
 
 def test_the_provenance_holds_the_text_that_was_imported():
     spec = resolve("game", MINE, overrides=KEYS | {"model": "model"})
     edit(Path("my_method.py"), "1.0", "2.0")
-    entry.train(spec, RunFolder(Path("run")))
+    train(spec, RunFolder(Path("run")))
     assert source(Path("run")) == FILES["my_method.py"]
     restart()
     with pytest.raises(UserError, match="the code of my_method:Mine"):
-        entry.train(spec, RunFolder(Path("run")))
+        train(spec, RunFolder(Path("run")))
 
 
 def test_an_edit_between_two_settings_stops_the_plan_the_job_and_the_report():
@@ -306,9 +307,7 @@ def test_planning_reads_data_again_only_once_a_file_has_changed_and_never_import
     study(envs="geoqa", data="seen.csv", group_size=1)
     [(run, spec)] = started().runs.items()
     pretend(run, 0, 0)
-    provenance.record(
-        RunFolder(run), spec, provenance.current_identity(spec, entry.prepare_data(spec)), 0, 1, []
-    )
+    provenance.record(RunFolder(run), spec, provenance.current_identity(spec, prepare_data(spec)), 0, 1, [])
     script = "import sys, freshper.workflow.plan as p; p.Plan({'study': 'mine.yaml'}).check_stored_runs()\n"
     subprocess.run([sys.executable, "-c", f"{script}assert 'torch' not in sys.modules"], check=True)
     with monkeypatch.context() as patch:
