@@ -281,6 +281,4 @@ def _read_version(path: Path, _modified: int) -> Values:
     return yaml_files.read_mapping(path)
 
 
-from freshper.config.project import settings as settings  # noqa  # MOVED
-from freshper.config.project import scales as scales  # noqa  # MOVED
 from freshper.config.project import usual_settings as usual_settings  # noqa  # MOVED

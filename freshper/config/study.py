@@ -135,12 +135,6 @@ class Study:
         if read_baseline(self.results, methods) != before:
             (self.results / "report.html").unlink(missing_ok=True)
 
-    @property  # MOVED: tuning.searches.searches_of(study)
-    def searches(self) -> Any:  # MOVED
-        from freshper.tuning.searches import searches_of  # MOVED
-
-        return searches_of(self)  # MOVED
-
     def runs(self) -> dict[Path, RunSpec]:
         """Return each run's spec by its folder. A tuned study needs `tuning.searches.planned_runs`."""
         if self.grid.tune:  # MOVED: delete these four lines once all callers use planned_runs

@@ -57,12 +57,6 @@ class Tuning:
             if not winner:
                 self.unchosen.update(search.runs(1))
 
-    def spared_trials(self) -> set[Path]:  # MOVED: Tuning.runs has this applied
-        return {t for one in self.searches.values() for t in one.trials()} - self.runs.keys()  # MOVED
-
-    def chosen_runs(self) -> dict[Path, RunSpec]:  # MOVED: Tuning.runs has this applied
-        return {f: spec for f, spec in self.runs.items() if f not in self.unchosen}  # MOVED
-
     def winner(self, search: Search) -> int | None:
         """Return the number of the winning trial, if one has been chosen among the search's present ones."""
         chosen = self.reused.get(search.folder) or read_record(search.folder / WINNER)

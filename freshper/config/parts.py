@@ -1,1 +1,0 @@
-from freshper.config.spec import Parts as Parts  # MOVED

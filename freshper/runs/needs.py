@@ -1,1 +1,0 @@
-from freshper.config.resolve import check_needs as check_needs  # MOVED
