@@ -136,7 +136,7 @@ def trl_side(options: Namespace, turns: Connection, mode: str) -> None:
 
 
 def vllm_settings(options: Namespace) -> dict[str, Any]:
-    """In TRL's own process. TRL has no key for vLLM's number type or for the size of its cache."""
+    """Return TRL's keys for vLLM in its own process. The dtype and the cache's size need a patch."""
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
     from vllm import LLM
 
@@ -182,7 +182,7 @@ def require_the_same_work(done: dict[str, Iteration]) -> None:
 
 
 def alone(name: str, side: Any, options: Namespace) -> Iteration:
-    """The last round, with the median time. Two sides at the paper's sizes would not fit on one GPU."""
+    """Run one side, since two would not fit on a GPU. Return its last round, with the median time."""
     print(name, flush=True)
     turns = start(side, options)
     _warm_up, *rounds = (iterate(turns) for _ in range(1 + options.rounds))
@@ -194,9 +194,10 @@ def alone(name: str, side: Any, options: Namespace) -> Iteration:
 
 
 def at_the_papers_sizes(options: Namespace, scratch: Path) -> None:
-    options.prompts, options.completion, options.trl_micro_batch = (
-        (2, 16, 4) if options.small else (32, 256, 64)
-    )
+    if options.small:
+        options.prompts, options.completion, options.trl_micro_batch = 2, 16, 4
+    else:
+        options.prompts, options.completion, options.trl_micro_batch = 32, 256, 64
     options.group, options.dtype = 4, "bfloat16"
     options.model = str(write_random_model("0.5B", scratch / "model", options.small))
     options.data = str(write_questions(scratch / "questions.jsonl"))
@@ -245,7 +246,8 @@ def main() -> None:
     sides |= {name: start(partial(trl_side, mode=name), options) for name in options.trl}
     rounds = []
     for turn in range(1 + options.rounds):
-        rounds.append(done := {name: iterate(side) for name, side in sides.items()})
+        done = {name: iterate(side) for name, side in sides.items()}
+        rounds.append(done)
         require_the_same_work(done)
         times = (f"{name} {one.seconds:.1f} s ({one.cpu_seconds:.1f} CPU-s)" for name, one in done.items())
         print(f"{f'round {turn}' if turn else 'warm-up'}: {', '.join(times)}", flush=True)

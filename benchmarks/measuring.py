@@ -40,13 +40,13 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def in_turn(sides: Mapping[Name, Callable[[], object]], rounds: int) -> dict[Name, float]:
-    """Each side's median seconds. Taking turns spreads a machine's changes of pace over all sides."""
+    """Return each side's median seconds. Taking turns spreads a machine's changes of pace over all sides."""
     taken = [{name: seconds(work) for name, work in sides.items()} for _ in range(rounds)]
     return {name: median(turn[name] for turn in taken) for name in sides}
 
 
 def peak_gb() -> float:
-    """Of the GPU if there is one, and otherwise of this process."""
+    """Return the peak memory of the GPU if there is one, and otherwise that of this process."""
     return (torch.cuda.max_memory_allocated() if DEVICE == "cuda" else peak_bytes()) / 1e9
 
 

@@ -1,4 +1,7 @@
-"""Sokoban rollouts: 20 turns against 10, and 10 against `generate` on the whole history each turn."""
+"""Sokoban rollouts: 20 turns against 10, and 10 against `generate` on the whole history each turn.
+
+Both sides multiply matrices with the library that a run would choose.
+"""
 
 import sys
 from argparse import Namespace
@@ -18,7 +21,7 @@ from workloads import model_options, never_stop_early, plain_spec
 
 
 def rollouts(options: Namespace, source: ModelSource, turns: int, played: list[Trajectory]) -> Callable:
-    """Work that plays different boards for `turns` turns, and leaves the episodes in `played`."""
+    """Return a function that plays different boards, and leaves the episodes in `played`."""
     spec = plain_spec("sokoban_hard", options, max_turns=turns, reply_tokens=options.reply, context=8192)
     start_process(spec)
     collector = build_collector(spec, source)
@@ -33,10 +36,11 @@ def rollouts(options: Namespace, source: ModelSource, turns: int, played: list[T
 
 
 def generate_each_turn(source: ModelSource, network: Any, played: Sequence[Trajectory], reply: int) -> None:
-    """On the very histories that we played, so this side pays for no environment and no tokenizer."""
-    histories = [
-        [e.tokens[:start].tolist() for start in np.flatnonzero(e.is_action)[::reply]] for e in played
-    ]
+    """Call `generate` on the histories that we played, which spares it the environment and the tokenizer."""
+    histories = []
+    for episode in played:
+        reply_starts = np.flatnonzero(episode.is_action)[::reply]
+        histories.append([episode.tokens[:start].tolist() for start in reply_starts])
     for turn in zip(*histories, strict=True):
         inputs = source.tokenizer.pad({"input_ids": list(turn)}, padding_side="left", return_tensors="pt")
         network.generate(

@@ -107,7 +107,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--iterations", type=int, default=10, help="timed in each turn")
     options = parser.parse_args()
-    if len(cores := sorted(os.sched_getaffinity(0))) < 2:
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) < 2:
         sys.exit("This needs two cores.")
     print_hardware()
     # A policy that learns plays other episodes with lag than without.

@@ -20,7 +20,7 @@ _CHAT_TEMPLATE = (
 
 
 def write_questions(path: Path) -> Path:
-    """As long as GSM8K's. Only their length matters, since the reward is a hash of the reply."""
+    """Write questions as long as GSM8K's. Only their length matters, as the reward is a hash of the reply."""
     rng, words = random.Random(0), _WORDS.split()
     rows = [
         {"question": " ".join(rng.choices(words, k=rng.randint(30, 90))), "answer": "1"} for _ in range(2000)
@@ -30,7 +30,7 @@ def write_questions(path: Path) -> Path:
 
 
 def write_random_model(name: str, folder: Path, small: bool, layers: int | None = None) -> Path:
-    """One of the paper's text models with random weights. If `small`, it has a size for a CPU."""
+    """Write one of the paper's text models with random weights. If `small`, it has a size for a CPU."""
     model = MODELS[name].shrunk() if small else MODELS[name]
     if layers and not small:
         model = replace(model, text=model.text | {"num_hidden_layers": layers})

@@ -18,7 +18,7 @@ FIXED += [f"checkpoint_every={CHECKPOINT_EVERY}", "eval_every=1000000", "eval_ep
 
 
 def cost(name: str, iterations: int, capacity: int) -> float:
-    """Mean seconds of the last iterations of a run."""
+    """Return the mean seconds of the last iterations of a run."""
     with TemporaryDirectory() as scratch:
         # One more, which is left out: the very last iteration evaluates, and saves no checkpoint.
         rows = train(Path(scratch), *FIXED, f"iterations={iterations + 1}", f"capacity={capacity}")[:-1]

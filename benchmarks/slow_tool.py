@@ -23,12 +23,12 @@ class SlowSokoban(Sokoban):
     """Which calls are slow follows from the board and the replies, so it is the same for every side."""
 
     def start(self, seed: int, split: Split) -> Observation:
-        self.said = str(seed)
+        self.history = str(seed)
         return super().start(seed, split)
 
     def act(self, reply: str) -> Step:
-        self.said += reply
-        time.sleep(0.4 if random.Random(self.said).random() < 1 / 8 else 0.02)
+        self.history += reply
+        time.sleep(0.4 if random.Random(self.history).random() < 1 / 8 else 0.02)
         return super().act(reply)
 
 

@@ -37,38 +37,45 @@ _OBSERVATION_TOKENS = 70
 def made_up_batch(
     episodes: int, group: int, prompt: tuple[int, int], turns: tuple[int, int], reply: tuple[int, int]
 ) -> list[Trajectory]:
-    """Random tokens. Each pair is a range of lengths, and all prompts share their first 40 tokens."""
+    """Return random episodes. Each pair is a range, and all prompts share their first 40 tokens."""
     rng, batch = np.random.default_rng(0), []
     for _ in range(episodes // group):
         opening = np.append(np.arange(10, 50), rng.integers(10, 4000, rng.integers(*prompt) - 40))
         for _ in range(group):
             lengths = rng.integers(*reply, rng.integers(*turns))
-            later = [acts for n in lengths for acts in [True] * n + [False] * _OBSERVATION_TOKENS]
+            later = []
+            for length in lengths:
+                later += [True] * length + [False] * _OBSERVATION_TOKENS
             is_action = np.array([False] * len(opening) + later[:-_OBSERVATION_TOKENS])
-            tokens = np.append(opening, rng.integers(10, 4000, len(is_action) - len(opening))).astype(
-                np.int32
-            )
+            rest = rng.integers(10, 4000, len(is_action) - len(opening))
+            tokens = np.append(opening, rest).astype(np.int32)
             logprobs, rewards = np.full(lengths.sum(), -12, np.float32), np.zeros(len(lengths), np.float32)
             episode = Trajectory(tokens, is_action, logprobs, rewards, 0.0, False, Stop.FINISHED)
             batch.append(episode.with_advantages(rng.normal()))
     return batch
 
 
-def needed_places(batch: Sequence[Trajectory]) -> tuple[int, int]:
-    """The number of distinct prefixes that some token follows, and of those that an action follows."""
-    ends = [(e.tokens[:end].tobytes(), e.is_action[end]) for e in batch for end in range(1, len(e.tokens))]
-    return len({prefix for prefix, _ in ends}), len({prefix for prefix, acts in ends if acts})
+def count_prefixes(batch: Sequence[Trajectory]) -> tuple[int, int]:
+    """Return how many distinct prefixes some token follows, and how many of them an action follows."""
+    prefixes, before_actions = set(), set()
+    for episode in batch:
+        for end in range(1, len(episode.tokens)):
+            prefix = episode.tokens[:end].tobytes()
+            prefixes.add(prefix)
+            if episode.is_action[end]:
+                before_actions.add(prefix)
+    return len(prefixes), len(before_actions)
 
 
 def matrix_weights(model: str) -> tuple[int, int]:
-    """The number of weights in the layers' matrices, and in the head's."""
+    """Return the number of weights in the layers' matrices, and in the head's."""
     network = ModelSource(model).load_network("auto")
     layers = [part for part in network.get_decoder().modules() if isinstance(part, nn.Linear)]
     return sum(part.weight.numel() for part in layers), network.get_output_embeddings().weight.numel()
 
 
 def best_product_rate(dtype: torch.dtype) -> float:
-    """Operations a second in the fastest of several large square products."""
+    """Return the operations a second in the fastest of several large square products."""
     rates = []
     for side in SIDES:
         left, right, out = torch.randn(3, side, side, dtype=dtype, device=DEVICE)
@@ -77,7 +84,7 @@ def best_product_rate(dtype: torch.dtype) -> float:
 
 
 def needed_operations(batch: Sequence[Trajectory], model: str) -> int:
-    (prefixes, predicting), (layers, head) = needed_places(batch), matrix_weights(model)
+    (prefixes, predicting), (layers, head) = count_prefixes(batch), matrix_weights(model)
     print(
         f"{sum(len(e.tokens) for e in batch)} tokens, {prefixes} distinct prefixes, the head at {predicting}"
     )

@@ -38,7 +38,7 @@ def gsm8k_options(description: str | None) -> ArgumentParser:
 
 
 def plain_spec(env: str, options: Namespace, **keys: Any) -> RunSpec:
-    """On-policy at the `small` scale, with the torch learner, the transformers sampler and no warm start."""
+    """Return an on-policy spec of the `small` scale, without DeepSpeed, vLLM or a warm start."""
     plain = {"learner": "torch", "sampler": "transformers", "warm_start": None, "stop_strings": []}
     return resolve(
         env, "on_policy", "small", 0, [plain, keys, {"model": options.model, "dtype": options.dtype}]
@@ -62,11 +62,9 @@ def gsm8k_spec(options: Namespace, **more: Any) -> RunSpec:
         **({"data": options.data} if options.data else {}),
         **more,
     }
-    return (
-        paper_spec("gsm8k", "on_policy", options, **keys)
-        if options.paper
-        else plain_spec("gsm8k", options, **keys)
-    )
+    if options.paper:
+        return paper_spec("gsm8k", "on_policy", options, **keys)
+    return plain_spec("gsm8k", options, **keys)
 
 
 def trainer_for(spec: RunSpec) -> Trainer:
@@ -77,12 +75,12 @@ def trainer_for(spec: RunSpec) -> Trainer:
 
 
 def never_stop_early(collector: Collector) -> None:
-    """Every reply then has `reply_tokens` tokens, since none of these models writes a stop string."""
+    """Remove the stop tokens. No model here writes a stop string, so all replies have `reply_tokens`."""
     collector.sampler.stopping.tokens = frozenset()
 
 
 def varied_reward(reply: str) -> float:
-    """Differs between any two replies, so no episode has a zero gradient that a trainer could skip."""
+    """Return a hash of the reply, so that no episode has a zero gradient that a trainer could skip."""
     return zlib.crc32(reply.encode()) / 2**32
 
 

@@ -16,12 +16,10 @@ _SHARED_DISCOUNT = 8  # a row still gathers the keys of the tokens that it share
 
 @dataclass(frozen=True)
 class MicroBatch:
-    indices: list[int]
-    """These are the episodes' indices in the batch. They are empty in a filler."""
+    indices: list[int]  # of its episodes in the batch; empty in a filler
     episodes: list[Trajectory]
     inputs: ForwardInputs
-    target_index: Ints
-    """For each sampled token, episode after episode, this is its target in `inputs`."""
+    target_index: Ints  # (sampled tokens,) each one's target in `inputs`, episode after episode
 
     @property
     def is_filler(self) -> bool:

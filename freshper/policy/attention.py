@@ -121,13 +121,13 @@ class _PaddedBlock:
         key_index = layout.key_index[_offsets(layout.key_counts)[rows, None] + key_columns]
         self.key_index = to_device(key_index, device)  # (rows, keys)
 
+        # Every key that is not skipped gets a query. Those before and after the real ones are padding.
         own_keys = skipped + np.arange((key_counts - skipped).max())  # (rows, queries)
         query_columns = own_keys - (key_counts - query_counts)
         is_real = (query_columns >= 0) & (query_columns < query_counts)
         query_index = _offsets(layout.query_counts)[rows, None] + query_columns.clip(0, query_counts - 1)
         self.query_index = to_device(query_index, device)  # (rows, queries)
-        self.sources = np.where(is_real, query_index, -1).ravel()
-        """This holds the query that each output belongs to, or -1 for padding."""
+        self.sources = np.where(is_real, query_index, -1).ravel()  # each output's query, or -1 for padding
 
         self.causal = layout.causal
         if layout.causal:

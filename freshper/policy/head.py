@@ -25,7 +25,7 @@ def tokens_per_chunk(device: str, vocabulary: int) -> int:
 
 
 class LogprobHead(nn.Module):
-    """It shares the parameters of a model's output head. Being a module makes ZeRO-3 gather them for it."""
+    """A module that shares the parameters of a model's output head, so that ZeRO-3 gathers them for it."""
 
     def __init__(self, lm_head: nn.Linear) -> None:
         super().__init__()

@@ -49,7 +49,7 @@ def from_png(png: bytes) -> Image.Image:
 
 
 class Vision:
-    """It serves any model whose processor expands a placeholder and whose positions count up, as SmolVLM."""
+    """Pictures for any model whose processor expands a placeholder and whose positions count up (SmolVLM)."""
 
     def __init__(self, folder: Path, config: Any, side: int | None) -> None:
         self.placeholder: int = config.image_token_id
@@ -127,7 +127,7 @@ class Vision:
 
 
 class QwenVision(Vision):
-    """It serves Qwen2-VL and Qwen2.5-VL, whose rotary positions have a time, a row and a column."""
+    """Pictures for Qwen2-VL and Qwen2.5-VL, whose rotary positions have a time, a row and a column."""
 
     def install_attention(self, network: Any) -> None:
         # The tower hands over all of its windows at once only to an attention with "flash" in its name.

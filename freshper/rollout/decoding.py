@@ -41,9 +41,10 @@ class LastToken(NamedTuple):
 
 
 class BatchDecoder:
-    """It runs all episodes of a packable model in one pass. On a GPU, it replays its step from CUDA graphs.
+    """A decoder that runs all episodes of a packable model in one pass.
 
-    So the step uses only tensors that stay in place, and never reads a value on the host.
+    On a GPU it replays its step from CUDA graphs. So the step uses only tensors that stay in place, and never
+    reads a value on the host.
     """
 
     def __init__(self, policy: Policy) -> None:
@@ -146,7 +147,7 @@ def run_and_record(step: Callable[[], None], earlier: torch.cuda.CUDAGraph | Non
 
 
 class SeparateDecoder:
-    """It stands in for `BatchDecoder` where a model cannot be packed, and runs one episode at a time."""
+    """A decoder with the same methods for a model that cannot be packed. It runs one episode at a time."""
 
     max_steps = 1
 

@@ -154,7 +154,7 @@ class VllmSampler:
 
 
 class _StopStringChecker(IncrementalDetokenizer):
-    """It ends a reply at a stop string. vLLM's own detokenizer would decode every token, twice, to do so."""
+    """A stand-in for vLLM's detokenizer, which would decode every token twice to find a stop string."""
 
     def __init__(self, stopping: Stopping) -> None:
         super().__init__()

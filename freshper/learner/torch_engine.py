@@ -1,1 +1,0 @@
-from freshper.learner.engine import TorchEngine  # noqa  # MOVED

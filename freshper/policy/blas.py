@@ -1,1 +1,0 @@
-from freshper.policy.kernels import choose_blas  # noqa  # MOVED

@@ -1,1 +1,0 @@
-from freshper.rollout.collector import Episode  # noqa  # MOVED

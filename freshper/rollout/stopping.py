@@ -1,1 +1,0 @@
-from freshper.rollout.sampler import Stopping  # noqa  # MOVED
