@@ -1,7 +1,7 @@
 """From a path to rows: the files of a folder, and the readers of JSON, CSV, Parquet and Arrow.
 
-pandas and `datasets` are not used here. They guess a type for each column, which turns `033` into 33 and `NA`
-into nothing, and they cannot name the line of a fault.
+The readers of pandas and `datasets` are not used: they give each column one type, whereas an answer must stay
+as it was written, and they do not tell which line a row came from.
 """
 
 import codecs

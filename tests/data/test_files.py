@@ -24,6 +24,7 @@ SAME_ROWS = {
     "list.json": json.dumps(RECORDS, indent=2),
     "list.jsonl": json.dumps(RECORDS, indent=2),
     "lines.json": JSONL,
+    "wide.json": JSONL.encode("utf-16"),
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
 }
 
@@ -40,6 +41,7 @@ REFUSED = {
     "negative.csv": ("question,answer\nA,(4)", "Write 4 or -4"),
     "list.csv": ('question,answers\nA,"[Paris, Lyon]"', "not a well-formed list"),
     "cut.jsonl": (JSONL[:-5], "line 2: not valid JSON"),
+    "commas.jsonl": (JSONL.replace("\n", ",\n"), "line 1: not valid JSON.*one whole object on each line"),
     "unnamed.jsonl": ('{"q": "A", "answer": 1}', "line 1: no 'question' among q, answer"),
     "null.json": ('[{"question": "A", "answer": 0}, {"question": "B", "answer": NaN}]', "row 2: .*empty"),
     "keys.jsonl": ('{"question": "A", "answer": 1, "answer": 2}', "one key twice"),

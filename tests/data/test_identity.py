@@ -9,9 +9,8 @@ import pytest
 from freshper.config.resolve import resolve
 from freshper.envs import env_factory, make
 from freshper.errors import UserError
-from freshper.training.entry import prepare_data
+from freshper.training.checks import check_problems, prepare_data
 from freshper.training.evaluation import tasks_for
-from freshper.training.problems import check_problems
 
 SPLITS = ("train", "validation", "test")
 RESPELLINGS = [

@@ -81,7 +81,7 @@ def test_an_edited_answer_changes_the_fingerprint(maths, jsonl):
 
 def test_generated_problems_are_split_by_key_without_drawing(maths, tmp_path, monkeypatch):
     (tmp_path / "made_up_problems.py").write_text(
-        "from freshper.data import Problem\n"
+        "from freshper.envs.data import Problem\n"
         "def problems(): return [Problem('x?', ('1',), lambda: 1 / 0, key=str(n)) for n in range(100)]\n"
         "def nothing(): return []"
     )

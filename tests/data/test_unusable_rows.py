@@ -111,3 +111,9 @@ def test_the_data_command_counts_repeats_skipped_rows_and_unreadable_references(
     counts, skipped, unreadable = result.stderr.splitlines()
     assert counts == "Rows: 13. Distinct problems: 11." and skipped.startswith("Skipped 1 of 14 rows")
     assert re.match("The grader cannot read 1 of 13 references.*line 13", unreadable)
+
+
+def test_the_data_command_writes_utf8_in_any_locale(jsonl):
+    words = ["data", str(jsonl([{"question": "Zoë?", "answer": 1}])), "--env", "gsm8k"]
+    result = CliRunner(charset="ascii").invoke(build_app(["data"]), words)
+    assert result.stdout_bytes.decode() == '{"question": "Zoë?", "answers": ["1"]}\n'

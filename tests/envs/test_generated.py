@@ -4,7 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from freshper.config.resolve import usual_settings
+from freshper.config.project import usual_settings
 from freshper.envs import make
 from freshper.mini import problems
 

@@ -13,13 +13,13 @@ from paced import PATIENCE
 from support import spec_for
 
 from freshper.data import loading
+from freshper.engines.build import build_collector
 from freshper.errors import UserError
 from freshper.policy.source import ModelSource
 from freshper.retrieval import Passage, pooling
 from freshper.retrieval.bm25 import Bm25Retriever
 from freshper.retrieval.rules import E5
-from freshper.training.building import build_collector
-from freshper.training.tasks import evaluation_tasks
+from freshper.training.problems import evaluation_tasks
 
 
 def at_once(work, items):

@@ -2,6 +2,10 @@
 
 Some of its scorers run the answer as Python, and some give full marks to wrong answers. So a task is offered
 only after its source was read, for the one release that `VERSION` names, and only full marks count.
+
+Left out are tasks that run the reply (n_queens, puzzle24, integration, polynomial multiplication), that pay
+for wrong answers (coin_flip, complex_arithmetic, number_sorting), that draw other problems in each process
+(isomorphic_strings, list_functions, ransom_note), and those that were not checked in full.
 """
 
 import hashlib
@@ -77,8 +81,8 @@ class GymRules(Rules):
             return choose("task", typed, TASKS)
         except UserError as error:
             raise ValueError(
-                f"{error} Tasks whose scorers run a reply as Python, or pay for wrong ones, are not offered; "
-                "docs/extending.md lists those that are"
+                f"{error} Tasks whose scorers run a reply as Python, or pay for wrong ones, are not offered. "
+                f"Choose from: {', '.join(sorted(TASKS))}"
             ) from None
 
     @model_validator(mode="after")
