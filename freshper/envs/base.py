@@ -12,8 +12,16 @@ from pydantic import NonNegativeFloat, PositiveInt
 
 from freshper import checks
 from freshper.data.splits import Split
-from freshper.envs import steps
-from freshper.envs.steps import Observation, Step
+from freshper.envs.steps import (
+    Observation,
+    Step,
+    check_count,
+    check_fingerprints,
+    check_observation,
+    check_reply,
+    check_step,
+    check_steps,
+)
 from freshper.errors import choose
 from freshper.schema import Config
 
@@ -61,7 +69,7 @@ class Env(ABC, Generic[R]):
         name = type(self).__name__
         self.turns_left = self.rules.max_turns
         first = self.start(seed, choose("split", split, get_args(Split)))  # type: ignore[arg-type]
-        first = steps.check_observation(first, f"{name}.start")
+        first = check_observation(first, f"{name}.start")
         checks.reward(self.turn_cost, f"{name}: turn_cost")
         instructions = checks.text(self.instructions, f"{name}: instructions")
         return replace(first, text=instructions + first.text)
@@ -70,7 +78,7 @@ class Env(ABC, Generic[R]):
         if self.turns_left == 0:
             raise RuntimeError("No episode is under way: call reset() first.")
         self.turns_left -= 1
-        step = steps.check_step(self.act(reply), f"{type(self).__name__}.act")
+        step = check_step(self.act(reply), f"{type(self).__name__}.act")
         if step.terminated or step.truncated:
             self.turns_left = 0
         elif self.turns_left == 0:
@@ -124,13 +132,13 @@ class Env(ABC, Generic[R]):
 
 
 _RESULT_CHECKS: dict[str, Callable[[Any, str], object]] = {
-    "reset": steps.check_observation,
-    "step": steps.check_step,
-    "step_all": steps.check_steps,
-    "prepare": steps.check_fingerprints,
-    "count_problems": steps.check_count,
-    "solve": steps.check_reply,
-    "guess": steps.check_reply,
+    "reset": check_observation,
+    "step": check_step,
+    "step_all": check_steps,
+    "prepare": check_fingerprints,
+    "count_problems": check_count,
+    "solve": check_reply,
+    "guess": check_reply,
 }
 
 

@@ -75,16 +75,15 @@ class Sokoban(Grid[SokobanRules]):
     def _undo_a_move(self, rng: random.Random) -> None:
         """Step to a free cell, often pulling the box behind. A box still on a target is pulled first."""
         player, boxes = self.position
-        free = [
-            (to, behind) for to, behind in _ahead_and_behind(player) if to in self.floor and to not in boxes
-        ]
+        neighbours = _ahead_and_behind(player)
+        free = [(ahead, behind) for ahead, behind in neighbours if ahead in self.floor and ahead not in boxes]
         if not free:
             return
-        urgent = [(to, behind) for to, behind in free if behind in boxes and behind in self.targets]
-        to, behind = rng.choice(urgent or free)
+        urgent = [(ahead, behind) for ahead, behind in free if behind in boxes and behind in self.targets]
+        ahead, behind = rng.choice(urgent or free)
         if behind in boxes and (urgent or rng.random() < _PULL_CHANCE):
             boxes = boxes - {behind} | {player}
-        self.position = to, boxes
+        self.position = ahead, boxes
 
     def _after(self, position: Position, move: str) -> Position:
         player, boxes = position
