@@ -4,22 +4,25 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from freshper.cli.report import collected
+from freshper.cli.report import AXES, collected
 from freshper.io import locked
-from freshper.report.effort import EFFORTS, effort_for
-from freshper.report.leaderboard.differences import find_pairs
-from freshper.report.tables.differences import comparison_table
-from freshper.report.tables.markup import as_text
-from freshper.results.loading import load_study
 
 
 def compare(
     study: Annotated[str, Argument(help="A study's name or its results folder, such as published/mini.")],
     arm: Annotated[str, Argument(help="A method, with any values in quotes: 'freshper tau=10'.")],
     other: Annotated[str, Argument(help="The arm to subtract from it.")],
-    equal: Annotated[str, Option(help=f"What both have spent alike: {', '.join(EFFORTS)}.")] = "episodes",
+    equal: Annotated[str, Option(help=f"What both arms have spent equally: {', '.join(AXES)}.")] = "episodes",
 ) -> None:
     """Print one arm minus another, paired by seed, with its 95% interval."""
-    with locked(folder := collected(study)):
-        settings = load_study(folder)
-    print(as_text(comparison_table(find_pairs(settings, arm, other), effort_for(settings, equal, "budget"))))
+    # `freshper --help` does not wait for pandas.
+    from freshper.analysis.differences import find_pairs
+    from freshper.analysis.measures import cost_named
+    from freshper.analysis.study import LoadedStudy
+    from freshper.report.tables.comparisons import comparison_table
+    from freshper.report.tables.markup import as_text
+
+    folder = collected(study)
+    with locked(folder):
+        results = LoadedStudy(folder)
+    print(as_text(comparison_table(find_pairs(results, arm, other), cost_named(results, equal, "budget"))))

@@ -15,20 +15,20 @@ from freshper.config.spec import RunSpec
 from freshper.config.study import FIGURES, RESULTS, results_folder
 from freshper.errors import UserError
 from freshper.io import replace_durably
-from freshper.preflight.costs.tables import FILES as COST_FILES
 from freshper.report import draw
 from freshper.results.merging import Merged, merge
 from freshper.results.origins import read_origins
-from freshper.runs import continuing
-from freshper.runs.cures import REASON
-from freshper.runs.folder import RunFolder
-from freshper.runs.identity import LOCATIONS, Identity, Incomparable, Member, conflicts
+from freshper.runs import review
+from freshper.runs.folder import REASON, RunFolder
+from freshper.runs.identity import LOCATIONS, ComparedRun, Identity, Incomparable, conflicts, scope_of_arms
+from freshper.runs.migrations import read_spec
 from freshper.swept import value_text
-from freshper.tuning.fairness import arms_share, as_tuned
 from freshper.tuning.published import merge_searches, ship_weights
 from freshper.tuning.records import FILE, read_records
+from freshper.tuning.searches import as_tuned
 
 PUBLISHED = "published"
+COST_FILES = ("cost.md", "cost.csv")  # of a rehearsal
 _STAGE = ".publishing"  # beside published/, so on its disk and out of git's sight
 
 
@@ -65,8 +65,9 @@ def publish_study(
             merged = _accepting(merging, study, accept) if accept and accept != REASON else merging()
             _check_arms(drafts[results])
             ship_weights(study, drafts[results])
-            for file in (study / name for name in COST_FILES if (study / name).exists()):
-                shutil.copy(file, drafts[results])
+            for file in COST_FILES:
+                if (study / file).exists():
+                    shutil.copy(study / file, drafts[results])
             draw(drafts[results], drafts[figures])
             _swap_in(drafts)
         except UserError as error:
@@ -87,7 +88,7 @@ def publish_study(
 
 
 def _accepting(merging: Callable[[], Merged], study: Path, reason: str) -> Merged:
-    """Each difference of code that stops the merge is accepted in the study's runs that have that code."""
+    """Merge, and accept each difference of code that stops it, in the study's runs that have that code."""
     tried = []
     while True:
         try:
@@ -98,8 +99,9 @@ def _accepting(merging: Callable[[], Merged], study: Path, reason: str) -> Merge
             tried.append(refusal.conflicts)
             for run in (RunFolder(file.parent) for file in study.glob("runs/*/*/*/result.json")):
                 own = run.identity()
-                if found := [one for one in refusal.conflicts if own.has(one.name, one.versions)]:
-                    continuing.accept(run, own, found, reason)
+                found = [one for one in refusal.conflicts if own.has(one.name, one.versions)]
+                if found:
+                    review.accept(run, own, found, reason)
 
 
 def _staged(folder: Path, age: str) -> Path:
@@ -118,7 +120,7 @@ def _copy_to_draft(folder: Path) -> None:
 
 
 def _swap_in(drafts: dict[Path, Path]) -> None:
-    """All of them or none."""
+    """Replace each folder by its draft: all of them, or none."""
     with ExitStack() as undo:
         for folder, draft in drafts.items():
             old = _staged(folder, "old")
@@ -134,27 +136,27 @@ def _swap_in(drafts: dict[Path, Path]) -> None:
 
 
 def _check_arms(published: Path) -> None:
-    """With the methods' classes at hand, every key can be compared that does not make an arm."""
+    """Refuse arms that differ in a key that both read. Unlike the merge, this needs the methods' classes."""
     searches = {search.name: search for search in read_records(published / FILE)}
-    arms: dict[str, tuple[RunSpec, Member]] = {}
+    arms: dict[str, tuple[RunSpec, ComparedRun]] = {}
     for origin in read_origins(published):
-        spec, arm = RunSpec.read(path := origin.spec_file(published)), origin.name.rpartition("/")[0]
+        path, arm = origin.spec_file(published), origin.name.rpartition("/")[0]
+        spec = read_spec(path)
         if searches:
-            search, own = searches.get(arm), spec.model_dump()
+            search, values = searches.get(arm), spec.model_dump()
             chosen = search.best.values if search and search.winner else {}
-            if not chosen or chosen != {key: value_text(own.get(key)) for key in chosen}:
+            if not chosen or chosen != {key: value_text(values.get(key)) for key in chosen}:
                 raise UserError(
                     f"{path} lacks the values that its search chose. Finish the study with snakemake."
                 )
             spec = as_tuned(spec, chosen)
-        if origin.provenance:  # the merge has compared all but the keys
+        if origin.provenance:
             data = {name: one for name, one in origin.provenance["fingerprints"].items() if name in LOCATIONS}
-            arms[arm] = (
-                spec,
-                Member(origin.name, spec.env, arm, Identity(keys=spec.model_dump(), fingerprints=data)),
-            )
+            identity = Identity(keys=spec.model_dump(), fingerprints=data)
+            arms[arm] = spec, ComparedRun(origin.name, spec.env, arm, identity)
     for (spec, one), (other_spec, other) in combinations(arms.values(), 2):
-        if found := conflicts(one.identity, other.identity, arms_share(spec, other_spec)):
+        found = conflicts(one.identity, other.identity, scope_of_arms(spec, other_spec))
+        if found:
             raise Incomparable(
                 one, other, found, "Train with the published values, or give the study another name."
             )

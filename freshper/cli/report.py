@@ -1,5 +1,6 @@
-"""Connects the report to the project's folders."""
+"""The command `freshper report`, which knows where in a project each part of a report goes."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -9,11 +10,9 @@ from freshper.config.study import FIGURES, RESULTS, results_folder
 from freshper.errors import UserError, choose
 from freshper.io import locked
 from freshper.report import collect, draw, page_file
-from freshper.report.beside import draw_beside
-from freshper.report.chosen import draw_chosen
-from freshper.report.effort import EFFORTS
 from freshper.results.origins import unpack_specs
 
+AXES = ("iterations", "episodes", "updates", "tokens", "compute", "total_compute", "seconds")
 # The same arms, tuned at two scales: `figures` shows whether one predicts the other.
 _PRETRAINED, _MINIATURE = RESULTS / "published/pretrained", RESULTS / "published/leaderboard"
 
@@ -21,7 +20,7 @@ _PRETRAINED, _MINIATURE = RESULTS / "published/pretrained", RESULTS / "published
 def report(
     study: Annotated[str, Argument(help="A study's name or its results folder.")] = "quick",
     published: Annotated[bool, Option("--published", help="Redraw the published results instead.")] = False,
-    against: Annotated[str, Option(help=f"The curves' axis: {', '.join(EFFORTS)}.")] = "iterations",
+    against: Annotated[str, Option(help=f"The curves' axis: {', '.join(AXES)}.")] = "iterations",
     arm: Annotated[
         list[str] | None,
         Option(help="Draw only these arms, for a paper, in this order. Repeat it: --arm 'freshper as Ours'."),
@@ -38,20 +37,19 @@ def report(
         )
     if beside and (arm or against != "iterations"):
         raise UserError("--beside compares the final values of all methods. Leave out --arm and --against.")
+    gc.set_threshold(50_000)  # figures are made of many small objects, which are slow to sweep so often
     if beside:
         print(_beside(collected(study), collected(beside)))
     elif arm:
         print(_chosen(collected(study), arm, against))
+    elif published:
+        print(redraw_published(against))
     else:
-        print(redraw_published(against) if published else report_study(study, against))
-
-
-def report_study(name_or_folder: str, against: str = "iterations") -> str:
-    return _drawn(collected(name_or_folder), against)
+        print(_drawn(collected(study), against))
 
 
 def collected(name_or_folder: str) -> Path:
-    """The study's folder, with its CSV files brought up to date if it holds runs."""
+    """Return a study's folder, with its CSV files brought up to date if it holds runs."""
     folder = results_folder(name_or_folder)
     if (folder / "runs").is_dir():
         with locked(folder):
@@ -60,7 +58,7 @@ def collected(name_or_folder: str) -> Path:
 
 
 def redraw_published(against: str = "iterations") -> str:
-    """Where nothing is published, as in a folder made by `freshper init`, redraw the user's own studies."""
+    """Redraw the published studies or, where there are none, as after `freshper init`, the user's own."""
     curves = sorted(RESULTS.glob("published/*/curves.csv")) or sorted(RESULTS.glob("*/curves.csv"))
     if not curves:
         return (
@@ -76,7 +74,8 @@ def redraw_published(against: str = "iterations") -> str:
 
 def _drawn(folder: Path, against: str) -> str:
     figures = _figures_folder(folder)
-    if (against := choose("axis", against, EFFORTS)) != "iterations":
+    against = choose("axis", against, AXES)
+    if against != "iterations":
         figures /= f"against_{against}"
     figures.mkdir(parents=True, exist_ok=True)
     with locked(folder):
@@ -87,6 +86,8 @@ def _drawn(folder: Path, against: str) -> str:
 
 
 def _chosen(folder: Path, arms: list[str], against: str) -> str:
+    from freshper.report.drawing import draw_chosen  # `freshper --help` does not wait for pandas
+
     target = _figures_folder(folder) / "chosen"
     with locked(folder):
         table = draw_chosen(folder, target, arms, against)
@@ -94,6 +95,8 @@ def _chosen(folder: Path, arms: list[str], against: str) -> str:
 
 
 def _beside(folder: Path, other: Path) -> str:
+    from freshper.report.drawing import draw_beside
+
     target = _figures_folder(folder) / f"beside_{other.resolve().name}"
     with locked(folder):
         table = draw_beside(folder, other, target)
@@ -101,7 +104,7 @@ def _beside(folder: Path, other: Path) -> str:
 
 
 def _figures_folder(folder: Path) -> Path:
-    """The same place under paper_figures/ as the study has under results/."""
+    """Return the same place under paper_figures/ as the study has under results/."""
     named = folder.resolve() if folder.name in ("", "..") else folder
     home = next((parent for parent in named.parents if parent.name == RESULTS.name), None)
     return home.parent / FIGURES / named.relative_to(home) if home else folder / "figures"

@@ -1,23 +1,48 @@
-"""From the files that runs wrote to tables and figures. It knows those files, not the trainer."""
+"""A study's results for a notebook, and its tables, figures and web page.
+
+Each function imports what it needs, since `freshper --help` and the cost report come through here too, and
+must not wait for pandas and matplotlib.
+"""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from freshper.errors import choose
 from freshper.io import locked
-from freshper.report.claims.catalogue import CLAIMS
-from freshper.report.effort import EFFORTS, effort_for
-from freshper.report.figures.catalogue import write_figures
-from freshper.report.figures.layout import save_caption
-from freshper.report.leaderboard.differences import Difference, differences, find_pairs
-from freshper.report.leaderboard.entrants import every_arm
-from freshper.report.leaderboard.rankings import leaderboards
-from freshper.report.page.writing import write_page
-from freshper.report.tables.catalogue import study_tables, write_tables
-from freshper.report.tables.markup import as_text
-from freshper.results.collection import collect
-from freshper.results.loading import load_study
 
-__all__ = ["collect", "compare", "draw"]
+if TYPE_CHECKING:
+    from freshper.analysis.differences import Difference
+    from freshper.results.loading import Results
+
+__all__ = ["collect", "compare", "draw", "load"]
+
+
+def load(study: str | Path) -> "Results":
+    """Return a study's results as the DataFrames `runs`, `curves`, `metrics`, `staleness` and `trials`.
+
+    `study` is a study's folder, or its name under `results/` or `results/published/`. If the folder holds the
+    runs themselves, they are read as they are now, and `metrics` has every metric that they logged.
+
+    Example:
+        results = load("mini")
+        print(results.curves.groupby(["env", "arm", "iteration"]).success.mean())
+    """
+    from freshper.results.loading import load_files, load_runs, study_folder
+
+    folder = study_folder(study)
+    with locked(folder):
+        return load_runs(folder) if (folder / "runs").is_dir() else load_files(folder)
+
+
+def collect(study_folder: Path) -> None:
+    """Gather the runs under `study_folder/runs/` into the few small files that `draw` reads.
+
+    `runs.csv` lists every planned run. `curves.csv`, `staleness.csv` and `samples.jsonl` hold what the
+    finished ones measured. A damaged run, or two that cannot be compared, raise `UserError`.
+    """
+    from freshper.results.collection import rows_of, runs_of_study, write_study
+
+    folder = Path(study_folder)
+    write_study(folder, rows_of(list(runs_of_study(folder).values())))
 
 
 def draw(study_folder: Path, figures_folder: Path, against: str = "iterations") -> str:
@@ -31,33 +56,14 @@ def draw(study_folder: Path, figures_folder: Path, against: str = "iterations") 
     Example:
         print(draw(Path("results/quick"), Path("paper_figures/quick"), against="episodes"))
     """
-    with locked(study_folder):
-        return _draw(study_folder, figures_folder, choose("axis", against, EFFORTS))
+    from freshper.report.drawing import draw_study
+
+    with locked(Path(study_folder)):
+        return draw_study(Path(study_folder), Path(figures_folder), against)
 
 
-def _draw(study_folder: Path, figures_folder: Path, against: str) -> str:
-    settings = load_study(study_folder)
-    axis = effort_for(settings, against)
-    assessments = [claim.assess(settings) for claim in CLAIMS]
-    boards = leaderboards(every_arm(settings))
-    planned = study_tables(settings, boards, assessments)
-    pages = write_figures(settings, boards, figures_folder, EFFORTS[axis])
-    figures = [(png, page.title, page.caption) for png, page in pages.items()]
-    if settings[0].is_tuned:
-        from freshper.report.tuning import tuning_report  # it loads the configs, which nothing else needs
-
-        tuning = tuning_report(study_folder, figures_folder)
-        planned |= tuning.tables
-        figures += tuning.figures
-        for picture in tuning.figures:
-            save_caption(*picture)
-    tables = write_tables(planned, study_folder / "tables", is_rehearsal=settings[0].is_rehearsal)
-    write_page(page_file(study_folder, against), settings, assessments, tables, figures, boards, axis)
-    return as_text(tables["main"])
-
-
-def compare(study_folder: Path, arm: str, other: str, equal: str = "episodes") -> list[Difference]:
-    """One arm minus another, paired by seed: in each setting and, last, in the mean over several.
+def compare(study_folder: Path, arm: str, other: str, equal: str = "episodes") -> "list[Difference]":
+    """Return one arm minus another, paired by seed: in each setting and, last, in the mean over several.
 
     An arm is a method, with any values that set it apart, as in `"freshper tau=10"`. Both are read where
     they have spent `equal` episodes, or any other axis of `draw`. Each result is a named tuple of `setting`,
@@ -68,9 +74,13 @@ def compare(study_folder: Path, arm: str, other: str, equal: str = "episodes") -
         overall = compare(Path("results/published/mini"), "freshper", "epochs")[-1]
         print(overall.mean, overall.low, overall.high)
     """
+    from freshper.analysis.differences import differences, find_pairs
+    from freshper.analysis.measures import cost_named
+    from freshper.analysis.study import LoadedStudy
+
     with locked(Path(study_folder)):
-        settings = load_study(Path(study_folder))
-    return differences(find_pairs(settings, arm, other), effort_for(settings, equal, "budget"))
+        study = LoadedStudy(Path(study_folder))
+    return differences(find_pairs(study, arm, other), cost_named(study, equal, "budget"))
 
 
 def page_file(study_folder: Path, against: str) -> Path:

@@ -1,1 +1,1 @@
-"""What a study stores: its CSV files and samples, gathered from run folders and read back."""
+"""A study's results: read from its runs, stored as a few CSV files, and loaded as DataFrames."""

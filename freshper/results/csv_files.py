@@ -1,20 +1,20 @@
-"""CSV that a spreadsheet opens safely and that reads back exactly."""
+"""CSV files that a spreadsheet opens safely, and that still read after it has saved them again."""
 
 import csv
 import gzip
 import io
+import re
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from freshper.errors import UserError, check_format
+from freshper.errors import UserError
 from freshper.io import write_text
-from freshper.results.records import FORMAT, R, parse
 
 REBUILD = "Restore the file, or rebuild it from the study's runs with `freshper report`."
-
 # A spreadsheet runs text that starts like a formula, unless an apostrophe comes first.
-_GUARDED = ("=", "+", "-", "@", "\t", "\r", "'")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, object]], first_columns: Iterable[str] = ()) -> None:
@@ -22,8 +22,38 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, object]], first_columns: I
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_guarded, columns))
-    writer.writerows([_guarded(row.get(column)) for column in columns] for row in rows)
+    for row in rows:
+        writer.writerow(_guarded(row.get(column)) for column in columns)
     write_text(path, text.getvalue())
+
+
+def _guarded(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+
+def read_csv(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yield the place of each row, and its cells that are not empty.
+
+    pandas would pad a row that has lost a cell, and so shift its values into other columns.
+    """
+    opener = gzip.open if path.suffix == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+            delimiter = csv.Sniffer().sniff(file.readline(), ",;\t").delimiter
+            file.seek(0)
+            header, *rows = csv.reader(file, delimiter=delimiter, strict=True)
+    except (OSError, EOFError, UnicodeError, csv.Error, zlib.error) as error:
+        raise UserError(f"cannot read {path}: {error}. {REBUILD}") from None
+    header = [column.removeprefix("'") for column in header]
+    for number, cells in enumerate(rows, start=2):
+        if not any(cells):
+            continue
+        place = f"{path}, row {number}"
+        if len(cells) != len(header):
+            raise UserError(f"{place}: {len(cells)} cells under {len(header)} column names. {REBUILD}")
+        if delimiter == ";":
+            cells = [cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell for cell in cells]
+        yield place, {name: cell.removeprefix("'") for name, cell in zip(header, cells, strict=True) if cell}
 
 
 def compressed(path: Path) -> Path:
@@ -31,34 +61,6 @@ def compressed(path: Path) -> Path:
 
 
 def compress_csv(path: Path) -> None:
-    """The same rows give the same bytes, so that git sees no change."""
+    """Replace a file by its gzipped copy. The same rows give the same bytes, so git sees no change."""
     compressed(path).write_bytes(gzip.compress(path.read_bytes(), mtime=0))
     path.unlink()
-
-
-def read_csv(path: Path, kind: type[R]) -> list[R]:
-    opener = gzip.open if path.suffix == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-            rows = list(csv.reader(file, strict=True))
-    except (OSError, EOFError, UnicodeError, csv.Error, zlib.error) as error:
-        raise UserError(f"cannot read {path}: {error}. {REBUILD}") from None
-    records = []
-    for number, cells in enumerate(rows[1:], start=2):
-        place = f"{path}, row {number}"
-        if not cells:
-            continue
-        if len(cells) != len(rows[0]):
-            raise UserError(f"{place}: {len(cells)} cells under {len(rows[0])} column names. {REBUILD}")
-        values = {
-            column.removeprefix("'"): cell.removeprefix("'")
-            for column, cell in zip(rows[0], cells, strict=True)
-            if cell
-        }
-        check_format(place, values.get("format"), FORMAT, REBUILD)
-        records.append(parse(kind, values, place, REBUILD, keys={}))
-    return records
-
-
-def _guarded(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_GUARDED) else cell

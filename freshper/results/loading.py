@@ -1,169 +1,179 @@
-"""Reads a study's CSV files into settings and arms, and refuses runs that cannot be compared."""
+"""Loads a study as pandas DataFrames, and refuses runs that cannot be compared."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from functools import partial
-from itertools import groupby
-from operator import attrgetter
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
+import pandas as pd
+
+from freshper.config.study import RESULTS, read_baseline, results_folder
 from freshper.errors import UserError
-from freshper.report.arm import Arm
-from freshper.report.methods import MethodStyle, default_style, distinct_styles, method_order
-from freshper.report.study import Setting
-from freshper.report.values import Values, value_order
-from freshper.results.csv_files import REBUILD, compressed, read_csv
-from freshper.results.records import TRIALS, DriftRecord, Point, R, Run, Sample
-from freshper.results.samples import read_samples
-from freshper.runs.identity import EVERYTHING, Identity, Incomparable, Member, conflicts
-from freshper.swept import splits_a_setting
-
-SETTING_ORDER = (
-    "nq_search",
-    "aime",
-    "sokoban_simple",
-    "sokoban_hard",
-    "frozenlake",
-    "frozenlake_vlm",
-    "geoqa",
-    "gsm8k",
-    "cliffwalking",
+from freshper.results.collection import read_study, rows_of, runs_of_study
+from freshper.results.csv_files import REBUILD
+from freshper.results.looks import method_styles, run_order
+from freshper.results.rows import (
+    SWEPT,
+    CurveRow,
+    Row,
+    RunName,
+    SampleRow,
+    StalenessRow,
+    StudyRows,
+    arm_values,
+    run_name,
+    setting_values,
 )
+from freshper.results.run_files import read_metrics
+from freshper.tuning.records import SearchRecord, gather
+
 # Runs that differ in one of these cannot share a mean, a gain or a heading.
-SHARED_BY_A_SETTING = ("scale", "iterations", "age_unit", "eval_split", "metric", "default_tau")
+_SHARED_BY_A_SETTING = ("scale", "iterations", "age_unit", "eval_split", "metric", "default_tau")
 
 
-class Records(NamedTuple):
-    """A study's files. All but the runs are by `run_name`."""
+@dataclass(frozen=True)
+class Results:
+    """A study's results as DataFrames. `env`, `arm` and `seed` name a run in all of them but `trials`.
 
-    runs: list[Run]
-    curves: dict[str, list[Point]]
-    drifts: dict[str, list[DriftRecord]]
-    samples: dict[str, list[Sample]]
+    Attributes:
+        runs: One row for each planned run, in the order of the tables, with the columns of `runs.csv`.
+        curves: One row for each evaluation of a finished run, with the columns of `curves.csv`.
+        metrics: One row for each iteration of every run, finished or not, with every metric that it
+            logged. It is empty unless the runs' own folders were read, which a published study lacks.
+        staleness: One row for each age of the episodes that a run replayed between two evaluations.
+        samples: The few evaluation episodes that the report shows.
+        trials: One row for each run of each trial of a tuned study, with its values as `tuned.KEY`.
+        baseline: The method that gains are measured against.
+    """
 
-
-def read_records(folder: Path) -> Records:
-    runs = sorted(read_csv(folder / "runs.csv", Run), key=_table_order)
-    if not runs:
-        raise UserError(f"{folder / 'runs.csv'} lists no runs. {REBUILD}")
-    plain = folder / "staleness.csv"
-    staleness = plain if plain.exists() else compressed(plain)
-    in_order = partial(sorted, key=attrgetter("iteration"))
-    curves = _by_run(in_order(read_csv(folder / "curves.csv", Point)))
-    drifts = _by_run(in_order(read_csv(staleness, DriftRecord) if staleness.exists() else []))
-    _check_curves(runs, curves, folder)
-    return Records(runs, curves, drifts, _by_run(read_samples(folder / "samples.jsonl")))
-
-
-def load_study(folder: Path) -> list[Setting]:
-    records = read_records(folder)
-    is_rehearsal = any(run.rehearsal for run in records.runs)
-    is_tuned = any((folder / name).exists() for name in ("tuning.json", "trials"))
-    styles, settings = _styles(records.runs), []
-    for (_, swept), group in groupby(records.runs, key=lambda run: (run.env, _setting_values(run))):
-        own_runs = list(group)
-        _check_comparable(own_runs, records.curves, folder)
-        by_arm = groupby(own_runs, key=lambda run: (run.method, run.tau, run.swept))
-        arms = [_arm(list(seeds), records, styles, is_tuned) for _, seeds in by_arm]
-        settings.append(Setting(own_runs[0], swept, arms, is_rehearsal, is_tuned))
-    return settings
+    runs: pd.DataFrame
+    curves: pd.DataFrame
+    metrics: pd.DataFrame
+    staleness: pd.DataFrame
+    samples: pd.DataFrame
+    trials: pd.DataFrame
+    baseline: str
 
 
-def _styles(runs: list[Run]) -> dict[str, MethodStyle]:
-    """One for each method, throughout the study. If its runs differ in their look, the last one's."""
-    defaults = {run.method: default_style(run.method) for run in runs}
-    return distinct_styles(defaults | {run.method: run.style for run in runs if run.style})
+def study_folder(study: str | Path) -> Path:
+    """Return a study's folder, given that or its name. The user's own comes before a published one."""
+    published = RESULTS / "published" / study
+    if published.is_dir() and not (RESULTS / study).is_dir() and not Path(study).exists():
+        return published
+    return results_folder(str(study))
 
 
-def _by_run(records: Iterable[R]) -> dict[str, list[R]]:
-    by_run = defaultdict(list)
-    for record in records:
-        by_run[record.run_name].append(record)
-    return by_run
+def load_files(folder: Path) -> Results:
+    """Load the files that `collect` wrote into a study's folder."""
+    return _as_frames(folder, read_study(folder), metrics=[])
 
 
-def _setting_values(run: Run) -> Values:
-    return {key: value for key, value in sorted(run.swept.items()) if splits_a_setting(key)}
+def load_runs(folder: Path) -> Results:
+    """Load a study from the folders of its runs, as they are now."""
+    stored = runs_of_study(folder)
+    rows = rows_of(list(stored.values()))
+    metrics = []
+    for run_folder, run in zip(stored, rows.runs, strict=True):
+        names = {key: run[key] for key in run if key in RunName.model_fields or key.startswith(SWEPT)}
+        for logged in read_metrics(run_folder):
+            # A user's metric may have the name of a column that says which run it is.
+            metrics.append(names | {f"logged_{key}" if key in names else key: logged[key] for key in logged})
+    return _as_frames(folder, rows, metrics)
 
 
-def _arm_values(run: Run) -> Values:
-    return {key: value for key, value in sorted(run.swept.items()) if not splits_a_setting(key)}
+def _as_frames(folder: Path, rows: StudyRows, metrics: list[Row]) -> Results:
+    def frame(own: list[Row], columns: list[str]) -> pd.DataFrame:
+        table = pd.DataFrame(own) if own else pd.DataFrame(columns=[*RunName.model_fields, *columns])
+        return table.drop(columns="format").astype({"tau": float})
 
+    runs = sorted(rows.runs, key=run_order)
+    curves = sorted(rows.curves, key=lambda row: (row["env"], row["arm"], row["seed"], row["iteration"]))
+    _check_runs_and_curves(folder, runs, curves)
 
-def _table_order(run: Run) -> tuple[object, ...]:
-    place = SETTING_ORDER.index(run.env) if run.env in SETTING_ORDER else len(SETTING_ORDER)
-    setting, arm = (
-        [(key, value_order(value)) for key, value in own(run).items()]
-        for own in (_setting_values, _arm_values)
-    )
-    return place, run.env, setting, method_order(run.method), arm, run.tau or 0, run.seed
-
-
-def _arm(runs: list[Run], records: Records, styles: dict[str, MethodStyle], is_tuned: bool) -> Arm:
-    first, complete = runs[0], [run for run in runs if run.is_complete]
-    swept = _arm_values(first)
-    return Arm(
-        first.method,
-        first.tau,
-        first.age_unit or "updates",
-        swept,
-        identifier=first.arm,
-        style=styles[first.method],
-        changes={key: value for key, value in swept.items() if key in first.changed.split()},
-        spec=(complete or runs)[0],
-        planned_seeds=len(runs),
-        curves={run.seed: records.curves[run.run_name] for run in complete},
-        drifts=[drift for run in complete for drift in records.drifts[run.run_name]],
-        samples=[sample for run in complete for sample in records.samples[run.run_name]],
-        commits={run.commit for run in complete if run.commit},
-        evaluated_at=next((run.evaluated_at for run in runs if run.evaluated_at is not None), None),
-        accepted_changes=[run.accepted_changes.splitlines() for run in runs if run.accepted_changes],
-        is_second_search=is_tuned and TRIALS in swept,
-        warnings=[line for run in runs for line in (run.warnings or "").splitlines()],
+    styles = method_styles(runs)
+    for run in runs:
+        run["method_title"], run["method_colour"], run["method_marker"] = styles[run["method"]]
+    unrecorded = {name: float for name, field in CurveRow.model_fields.items() if not field.is_required()}
+    return Results(
+        runs=frame(runs, []),
+        curves=frame(curves, [*CurveRow.model_fields]).astype(unrecorded),
+        metrics=frame(metrics, ["iteration"]),
+        staleness=frame(rows.staleness, [*StalenessRow.model_fields]),
+        samples=frame(rows.samples, [*SampleRow.model_fields]),
+        trials=trials_frame(gather(folder)),
+        baseline=read_baseline(folder, list(styles)),
     )
 
 
-def _check_curves(runs: list[Run], curves: dict[str, list[Point]], folder: Path) -> None:
-    for name, count in Counter(run.run_name for run in runs).items():
-        if count > 1:
-            raise UserError(
-                f"{folder / 'runs.csv'} lists '{name}' {count} times. Remove the copied run folders."
-            )
-    complete = {run.run_name for run in runs if run.is_complete}
-    if strays := sorted(complete ^ curves.keys()):
-        raise UserError(f"{folder}: runs.csv and curves.csv disagree on whether '{strays[0]}' ran. {REBUILD}")
-    for name, curve in curves.items():
-        if curve[0].iteration != 0 or len({point.iteration for point in curve}) < len(curve):
+def trials_frame(searches: list[SearchRecord]) -> pd.DataFrame:
+    """Return a row for each run of each trial, with its final value on the validation split."""
+    rows = []
+    for search in searches:
+        for number, trial in enumerate(search.trials, 1):
+            for seed, curve in zip(search.seeds, trial.curves, strict=False):
+                is_winner = number == search.winner
+                row = {
+                    "env": search.env,
+                    "method": search.method,
+                    "trials": len(search.trials),
+                    "trial": number,
+                    "seed": seed,
+                    "metric": search.metric,
+                    "validation": curve[-1] if curve else None,
+                    "diverged": not curve,
+                    "winner": is_winner,
+                    "edges": " ".join(search.edges) if is_winner else "",
+                }
+                rows.append(row | {f"tuned.{key}": text for key, text in trial.values.items()})
+    return pd.DataFrame(rows)
+
+
+def _check_runs_and_curves(folder: Path, runs: list[Row], curves: list[Row]) -> None:
+    """Check all that the CSV files can show, since they may be all there is. `collect` checks the rest."""
+    [(name, count)] = Counter(map(run_name, runs)).most_common(1)
+    if count > 1:
+        raise UserError(f"{folder / 'runs.csv'} lists '{name}' {count} times. Remove the copied run folders.")
+
+    evaluated = defaultdict(list)
+    for row in curves:
+        evaluated[run_name(row)].append(row["iteration"])
+    strays = {run_name(run) for run in runs if run["state"] == "complete"} ^ evaluated.keys()
+    if strays:
+        raise UserError(
+            f"{folder}: runs.csv and curves.csv disagree on whether '{min(strays)}' ran. {REBUILD}"
+        )
+    for name, iterations in evaluated.items():
+        if iterations[0] != 0 or len(set(iterations)) < len(iterations):
             raise UserError(
                 f"{folder / 'curves.csv'}: '{name}' must start at iteration 0 and repeat none. {REBUILD}"
             )
 
-
-def _how_evaluated(run: Run) -> dict[str, object]:
-    """Not even a sweep may vary these within a setting.
-
-    Arms may differ in a training temperature that they are also evaluated at. `closest` pairs no such arms.
-    """
-    return {
-        "eval_temperature": "null" if run.eval_temperature is None else run.eval_temperature,
-        "eval_samples": run.eval_samples or 1,
-        "test_sets": run.test_sets or "none",
-        "the digest of their test_sets": run.test_sets_digest,
-    } | ({} if run.evaluated_at is None else {f"the temperature of {run.arm}": run.evaluated_at})
-
-
-def _check_comparable(runs: list[Run], curves: dict[str, list[Point]], folder: Path) -> None:
-    """By what the CSV files hold, which may be all that there is. `collect` has compared the rest."""
-    arm_keys = {key for run in runs for key in _arm_values(run)}
-    first: dict[str, Member] = {}
+    settings = defaultdict(list)
     for run in runs:
-        facts = run.model_dump(include=set(SHARED_BY_A_SETTING) - arm_keys, exclude_none=True)
-        facts |= _how_evaluated(run)
-        if run.is_complete:
-            facts["the fingerprint of their start weights and data"] = run.inputs
-            facts["evaluated iterations"] = [point.iteration for point in curves[run.run_name]]
-        member = Member(run.run_name, run.env, run.arm, Identity(keys=facts))
-        for other in {(one := first.setdefault(key, member)).name: one for key in facts}.values():
-            if found := conflicts(other.identity, member.identity, EVERYTHING):
-                raise Incomparable(other, member, found, f"Move one kind of run out of {folder}.")
+        settings[run["env"], *setting_values(run).items()].append(run)
+    for own_runs in settings.values():
+        _check_setting(folder, own_runs, evaluated)
+
+
+def _check_setting(folder: Path, runs: list[Row], evaluated: dict[str, list[int]]) -> None:
+    swept = {key for run in runs for key in arm_values(run)}
+    first_seen: dict[str, tuple[str, object]] = {}
+    for run in runs:
+        name = run_name(run)
+        facts = {key: run[key] for key in _SHARED_BY_A_SETTING if key not in swept and run[key] is not None}
+        facts["eval_temperature"] = run["eval_temperature"]
+        facts["eval_samples"] = run["eval_samples"] or 1
+        facts["test_sets"] = run["test_sets"]
+        facts["the digest of their test_sets"] = run["test_sets_digest"]
+        if run["eval_temperature"] is None and run["temperature"] is not None:
+            # Two arms may differ in the temperature that they train and are evaluated at, but not two seeds.
+            facts[f"the temperature of {run['arm']}"] = run["temperature"]
+        if run["state"] == "complete":
+            facts["the fingerprint of their start weights and data"] = run["inputs"]
+            facts["evaluated iterations"] = evaluated[name]
+        for fact, value in facts.items():
+            other, expected = first_seen.setdefault(fact, (name, value))
+            if value != expected:
+                raise UserError(
+                    f"'{other}' and '{name}' cannot be compared, since they differ in:\n"
+                    f"  {fact}: {expected} -> {value}\nMove one kind of run out of {folder}."
+                )

@@ -9,12 +9,13 @@ import yaml
 from matplotlib.figure import Figure
 from PIL import Image
 
+from freshper.analysis.leaderboard import every_arm, leaderboards
+from freshper.analysis.study import LoadedStudy
 from freshper.config.study import Study as StudyFile
 from freshper.report import collect, draw
-from freshper.report.leaderboard.entrants import every_arm
-from freshper.report.leaderboard.rankings import leaderboards
-from freshper.report.tables.catalogue import study_tables, write_tables
-from freshper.results.loading import load_study
+from freshper.report.drawing import study_tables, write_tables
+from freshper.report.figures import plot
+from freshper.tuning.searches import planned_runs
 
 
 class Study:
@@ -95,10 +96,13 @@ class Study:
 
     def tables(self):
         """Write only the tables, which is quick."""
+        study = self.analysis()
+        tables = study_tables(study, leaderboards(study, every_arm(study)), [])
+        return write_tables(tables, self.folder / "tables", study.is_rehearsal)
+
+    def analysis(self):
         collect(self.folder)
-        settings = load_study(self.folder)
-        tables = study_tables(settings, leaderboards(every_arm(settings)), [])
-        return write_tables(tables, self.folder / "tables", is_rehearsal=settings[0].is_rehearsal)
+        return LoadedStudy(self.folder)
 
     def _variant(self, spec):
         return f"-{zlib.crc32(repr(spec['swept']).encode())}" if spec.get("swept") else ""
@@ -116,7 +120,7 @@ class Study:
 
 def pretend_to_train(study, gain=lambda spec: 0.0, noise=0.02, skip=lambda spec: False, **keys):
     """Fill the run folders of a real study file under ./results, with curves that rise by 0.1 + `gain`."""
-    for folder, spec in StudyFile.load(study, keys).runs().items():
+    for folder, spec in planned_runs(StudyFile.load(study, keys)).items():
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "spec.yaml").write_text(spec.to_yaml())
         if not skip(spec):
@@ -178,7 +182,7 @@ def study(tmp_path):
 
 @pytest.fixture
 def figures(monkeypatch):
-    """The figures by name, kept as objects instead of being rendered, which is slow."""
+    """The figures by name, kept as objects instead of being laid out and rendered, which is slow."""
     kept = {}
 
     def keep(figure, path, **options):
@@ -186,4 +190,5 @@ def figures(monkeypatch):
         Image.new("RGB", (1, 1)).save(path, "PNG")
 
     monkeypatch.setattr(Figure, "savefig", keep)
+    monkeypatch.setattr(plot.ConstrainedLayoutEngine, "execute", lambda *_: None)
     return kept

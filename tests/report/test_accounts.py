@@ -63,4 +63,4 @@ def test_asynchronous_runs_keep_their_layout_and_their_waiting(study):
     assert layouts == [["", "", ""], ["2", "1", "3"]]
     curves = study.rows("curves.csv")
     assert [row["time_learner_idle"] for row in curves] == ["", "", "", "0.0", "0.3", "1.0"]
-    assert "time_sampler_idle" not in curves[0]
+    assert {row["time_sampler_idle"] for row in curves} == {""}

@@ -23,4 +23,4 @@ def test_the_cost_of_an_update_is_the_worked_one(study):
 def test_without_a_synchronous_baseline_there_is_no_cost(study):
     add_timed(study, "on_policy", 0.5, seconds=3, samplers=1, busy=2, waiting=1)
     study.report()
-    assert [(row["cost"], row["mu"]) for row in study.rows("tables/async.csv")] == [("", "1.0")]
+    assert [(row["cost"], row["mu"]) for row in study.rows("tables/async.csv")] == [("", "1")]

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from timed_runs import add_timed
 
+from freshper.analysis.claims import CLAIMS
+from freshper.analysis.study import LoadedStudy
 from freshper.report import collect
-from freshper.report.claims.catalogue import CLAIMS
-from freshper.results.loading import load_study
 
 BY_KEY = {claim.key: claim for claim in CLAIMS}
 DOCS = Path(__file__).parents[2] / "docs"
@@ -44,8 +44,7 @@ class Garden:
                 (folder / "staleness.json").write_text(json.dumps({"format": 1, "bins": bins(seed)}))
 
     def assess(self, key):
-        collect(self.study.folder)
-        return BY_KEY[key].assess(load_study(self.study.folder))
+        return BY_KEY[key].assess(self.study.analysis())
 
 
 @pytest.fixture
@@ -251,7 +250,7 @@ def test_a_planted_effect_gets_its_verdict(garden, key, plant, truth, verdict):
 def test_every_part_of_every_claim_is_planted_and_in_the_protocol():
     parts = [claim.key for claim in CLAIMS for _ in claim.parts]
     assert [key for key, _ in PLANTED] == parts
-    protocol = (DOCS / "claims.md").read_text()
+    protocol = "".join(page.read_text() for page in DOCS.glob("*.md"))
     assert all(f"| {claim.key} | {claim.statement} |" in protocol for claim in CLAIMS)
 
 
@@ -263,9 +262,9 @@ def test_equal_means_in_much_noise_are_no_match(garden):
 
 def test_two_seeds_give_an_effect_and_no_verdict(garden):
     beats("freshper", "on_policy", seeds=2)(garden, 1)
-    assessments = garden.assess("P1")
-    assert assessments.verdict == "no verdict"
-    assert assessments.evidence[0][1].overall.effect == pytest.approx(0.2)
+    assessment = garden.assess("P1")
+    assert assessment.verdict == "no verdict"
+    assert assessment.overall.effect.item() == pytest.approx(0.2)
 
 
 def test_the_default_tau_is_judged_however_well_another_does(garden):
@@ -279,8 +278,8 @@ def test_settings_weigh_alike_without_controls_and_those_short_of_seeds(garden):
     beats("freshper", "on_policy", env="geoqa", seeds=3)(garden, 0)
     beats("freshper", "on_policy", env="frozenlake", seeds=2)(garden, -1)
     beats("freshper", "on_policy", label={"figure": "controls"})(garden, -1)
-    [(_, (overall, by_setting))] = garden.assess("P1").evidence
-    assert overall.effect == pytest.approx(0.1) and len(by_setting) == 4
+    _, _, overall, by_setting = garden.assess("P1")
+    assert overall.effect.item() == pytest.approx(0.1) and len(by_setting) == 4
 
 
 def test_a_setting_without_any_success_shows_no_match(garden):
@@ -313,6 +312,6 @@ def test_the_table_lists_every_claim_with_its_effect_or_what_it_lacks(garden):
 def test_mini_and_reuse_test_the_claims_that_the_protocol_gives_them(pretend, name, untested):
     pretend(name, seeds=1, eval_every=100)
     collect(Path("results", name))
-    settings = load_study(Path("results", name))
-    lacking = [claim.key for claim in CLAIMS if claim.assess(settings).verdict == "not tested"]
+    study = LoadedStudy(Path("results", name))
+    lacking = [claim.key for claim in CLAIMS if claim.assess(study).verdict == "not tested"]
     assert lacking == untested.split()

@@ -18,14 +18,12 @@ def test_curves_hold_each_evaluation_with_its_progress_and_measures(study):
     collect(study.folder)
     rows = study.rows("curves.csv")
     assert [row["iteration"] for row in rows] == ["0", "2", "4"]
-    assert rows[1] == {
+    assert {column: cell for column, cell in rows[1].items() if cell} == {
         **{"arm": "freshper tau=inf"},
         **{"format": "3", "env": "gsm8k", "method": "freshper", "tau": "inf", "seed": "7", "iteration": "2"},
         **{"episodes": "16", "updates": "6", "tokens": "200", "seconds": "1.0"},
         **{"success": "0.6", "score": "1.0", "eval_episodes": "64", "problems": "30", "valid": "1.0"},
         **{"first_attempt": "0.125", "eval_tokens": "9.0"},
-        **{"episodes_trained": "", "tokens_trained": "", "train_seconds": ""},  # unknown under format 1
-        "surprisal": "",
     }
 
 
@@ -55,7 +53,7 @@ def test_only_runs_with_a_result_enter_the_curves_and_torn_lines_do_no_harm(stud
         ("spec.yaml", "label:", "labels:", "spec.yaml: label should be a mapping"),
         ("spec.yaml", "label:", "look: red\nlabel:", "spec.yaml: look should be a mapping"),
         ("spec.yaml", "label:", "look: {colour: red}\nlabel:", "spec.yaml: look.colour: "),
-        ("spec.yaml", "tau: null", "tau: 0", "spec.yaml: tau: should be greater than 0"),
+        ("spec.yaml", "tau: 100.0", "tau: 0", "spec.yaml: label.default_tau: should be greater than 0"),
         ("spec.yaml", "iterations: 4", "iterations: 9", "metrics.jsonl ends at iteration 4.*9 iterations"),
         ("result.json", "1", "3", "result.json: format 3 is newer"),
         ("result.json", '{"format": 1}', "[]", "result.json should hold keys and values"),
@@ -76,7 +74,7 @@ def test_a_bad_run_file_is_named_with_its_key(study, name, old, new, message):
         ("runs.csv", "\n3,", "\n4,", "runs.csv, row 2: format 4 is newer.*Upgrade"),
         ("curves.csv", "\n3,", "\n4,", "curves.csv, row 2: format 4 is newer.*Upgrade"),
         ("curves.csv", "0.6", "high", "curves.csv, row 3: success: should be a valid number"),
-        ("curves.csv", "0.6,", "", "curves.csv, row 3: 19 cells under 20 column names"),
+        ("curves.csv", "0.6,", "", "curves.csv, row 3: 24 cells under 25 column names"),
         ("curves.csv", ",,0,2,", ",,0,0,", "repeat none"),
         ("runs.csv", "complete", "partial", "disagree on whether 'gsm8k per seed=0' ran"),
     ],
@@ -131,6 +129,9 @@ def test_runs_on_other_data_are_not_compared(study):
         study.report()
 
 
-def test_the_report_imports_neither_torch_nor_the_configs():
-    program = "import sys, freshper.report; print({'torch', 'freshper.config.spec'} & set(sys.modules))"
+def test_the_command_line_imports_neither_pandas_nor_matplotlib():
+    program = (
+        "import sys, freshper.cli; freshper.cli.build_app()\n"
+        "print({'pandas', 'matplotlib'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"

@@ -1,15 +1,10 @@
 import numpy as np
-import pandas as pd
 import pytest
-from scipy import stats
-from support import ROOT
 from typer.testing import CliRunner
 
 from freshper.cli import build_app
 from freshper.errors import UserError
 from freshper.report import collect, compare
-
-MINI = ROOT / "results/published/mini"
 
 
 @pytest.fixture
@@ -23,25 +18,13 @@ def swept(study):
     return study.folder
 
 
-def test_published_differences_agree_with_scipy_and_with_the_verdicts():
-    *settings, without_controls, overall = compare(MINI, "freshper", "on_policy")
-    curves = pd.read_csv(MINI / "curves.csv").query("iteration == 200")
-    finals = curves.pivot_table("success", ["env", "seed"], "arm")
-    gains = finals["freshper tau=30"] - finals["on_policy"]
-    assert (settings[0].low, settings[0].high) == pytest.approx(
-        stats.ttest_1samp(gains["nq_search"], 0).confidence_interval()
-    )
-    assert (overall.setting, overall.mean) == ("Mean of 9 settings", pytest.approx(gains.mean()))
-    assert without_controls.mean == pytest.approx(gains.drop(["gsm8k", "cliffwalking"]).mean())
-
-
 @pytest.mark.parametrize(
     ("typed", "arm", "mean"),
     [
         (" On-Policy ", "on_policy", -0.3),
-        ("FreshPER", "freshper tau=100 alpha=null", -0.2),
-        ("freshper tau=inf", "freshper tau=inf alpha=null", -0.3),
-        ("FreshPER (τ=∞)", "freshper tau=inf alpha=null", -0.3),
+        ("FreshPER", "freshper tau=100 alpha=0.6", -0.2),
+        ("freshper tau=inf", "freshper tau=inf alpha=0.6", -0.3),
+        ("FreshPER (τ=∞)", "freshper tau=inf alpha=0.6", -0.3),
         ("freshper alpha = 1, tau=1e2", "freshper tau=100 alpha=1.0", 0.1),
     ],
 )

@@ -2,11 +2,10 @@ import json
 import math
 
 import pytest
+from drawn import map_cells
 from scipy import stats
 
-from freshper.report import collect
-from freshper.report.claims.catalogue import CLAIMS
-from freshper.results.loading import load_study
+from freshper.analysis.claims import CLAIMS
 
 DEFAULTS = {"iterations": 4, "capacity": 5000, "replay_updates": 2, "alpha": 0.6}
 FLAT = [0.5, 0.5, 0.5]
@@ -23,15 +22,8 @@ def add(study, tau, finals, bins=((10, 100, 0.5),), **swept):
             (folder / "staleness.json").write_text(json.dumps({"format": 1, "bins": rows}))
 
 
-def cells(axes):
-    """By the names of their row and column."""
-    columns, rows = ([tick.get_text() for tick in axis.get_ticklabels()] for axis in (axes.xaxis, axes.yaxis))
-    return {(rows[text.get_position()[1]], columns[text.get_position()[0]]): text for text in axes.texts}
-
-
 def assess(study, key):
-    collect(study.folder)
-    return next(claim for claim in CLAIMS if claim.key == key).assess(load_study(study.folder))
+    return next(claim for claim in CLAIMS if claim.key == key).assess(study.analysis())
 
 
 def test_the_map_has_each_paired_gain_under_its_condition_and_tau(study, figures):
@@ -45,10 +37,10 @@ def test_the_map_has_each_paired_gain_under_its_condition_and_tau(study, figures
     assert [tick.get_text() for tick in gains.get_yticklabels()] == ["8 / 5000", "4 / 64"]
     assert gains.yaxis_inverted()
     narrow, wide = (stats.t.ppf(0.975, 2) * stats.sem(own) for own in ([0, 0.01, 0.02], [0.2, -0.1, -0.4]))
-    assert {place: (text.get_text(), text.get_fontweight()) for place, text in cells(gains).items()} == {
-        ("4 / 64", "20"): (f"+0.110\n±{narrow:.3f}", "bold"),
-        ("4 / 64", "auto"): (f"−0.100\n±{wide:.3f}", "normal"),
-        ("8 / 5000", "100"): (f"−0.190\n±{narrow:.3f}", "bold"),
+    assert {place: (text.get_text(), text.get_fontweight()) for place, text in map_cells(gains).items()} == {
+        ("20", "4 / 64"): (f"+0.110\n±{narrow:.3f}", "bold"),
+        ("auto", "4 / 64"): (f"−0.100\n±{wide:.3f}", "normal"),
+        ("100", "8 / 5000"): (f"−0.190\n±{narrow:.3f}", "bold"),
     }
     assert "Where decay helps" in study.text("report.html").partition('id="staleness"')[2]
 
@@ -58,7 +50,7 @@ def test_ess_is_that_without_decay_weighted_by_draws(study, figures):
     add(study, math.inf, FLAT, bins)
     add(study, 20, FLAT, [(1, 100, 0.01)])
     study.report()
-    shown = {age: text.get_text() for (_, age), text in cells(figures["decay"].axes[1]).items()}
+    shown = {age: text.get_text() for (age, _), text in map_cells(figures["decay"].axes[1]).items()}
     assert shown == {"1+": "0.60", "4+": "0.40", "64+": "0.10"}
 
 
@@ -109,8 +101,8 @@ def test_runs_of_different_lengths_are_paired_by_seed(study):
     add(study, 100, [0.3, 0.5, 0.7])
     add(study, math.inf, FLAT, [(900, 100, 0.1)], iterations=8)
     add(study, 100, [0.4, 0.6, 0.8], iterations=8)
-    [(_, (overall, _))] = assess(study, "D2").evidence
-    assert overall.interval == pytest.approx((0.1, 0.1))
+    overall = assess(study, "D2").overall
+    assert (overall.low.item(), overall.high.item()) == pytest.approx((0.1, 0.1))
 
 
 def test_no_other_tau_is_judged_while_the_default_is_unfinished(study):

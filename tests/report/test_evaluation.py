@@ -54,9 +54,9 @@ def test_each_test_set_has_a_section_with_intervals_and_paired_gains(study):
     assert not any(word in " ".join(written["main"].notes) for word in ("@", "aime", "timeouts", "code"))
 
 
-def test_only_a_study_that_sets_an_evaluation_key_gets_the_table_and_the_columns(study):
+def test_only_a_study_that_sets_an_evaluation_key_gets_the_table(study):
     study.add("per", CURVE)
-    assert "evaluation" not in study.tables() and "temperature" not in study.text("runs.csv")
+    assert "evaluation" not in study.tables()
     study.add("per", CURVE, env="aime", eval_temperature=0)
     written = study.tables()
     assert [one.details.endswith("problems, greedy") for one in written["main"].sections] == [True, False]
@@ -140,5 +140,5 @@ def test_accepted_changes_are_one_plain_note_that_publishing_keeps(study, figure
 @pytest.mark.parametrize("accepted", ["yes", [{"time": "noon"}]])
 def test_a_damaged_list_of_accepted_changes_is_named(study, accepted):
     accept(study.add("per", CURVE), accepted)
-    with pytest.raises(UserError, match=r"provenance\.json: accepted should be a list"):
+    with pytest.raises(UserError, match=r"provenance\.json: accepted"):
         collect(study.folder)

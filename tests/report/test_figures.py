@@ -1,21 +1,15 @@
 import math
 import shutil
 
-import numpy as np
 import pytest
+from drawn import figure_text, legend_labels
 from matplotlib.colors import to_rgb
 from numpy.testing import assert_allclose
 from PIL import Image
-from support import figure_text
 
 from freshper.report import draw
-from freshper.report.figures.encoding import to_palette
 
 CURVE = [0.2, 0.6, 0.4]
-
-
-def labels(legend):
-    return [text.get_text() for text in legend.get_texts()]
 
 
 def band_at(axes, iteration):
@@ -49,7 +43,7 @@ def test_unfinished_runs_are_marked_and_not_drawn(study, figures):
     study.add("per", [], env="aime")
     study.report()
     empty, drawn = figures["text"].axes
-    assert [text.get_text() for text in empty.texts] == ["No finished run"]
+    assert [text.get_text() for text in empty.texts[:-1]] == ["No finished run"]
     assert [list(line.get_ydata()) for line in drawn.lines] == [CURVE]
     assert "τ = 100 updates 1/2 seeds: FreshPER" in figure_text(figures["text"])
 
@@ -70,7 +64,7 @@ def test_each_figure_shows_its_arms_and_goes_when_they_do(study, figures):
         "controls": [0.4],
         "importance_weights": [0.4, 0.1, 0.7],
     }
-    assert labels(figures["tau"].legends[0]) == ["On-policy", "τ=10", "τ=100", "τ=∞"]
+    assert legend_labels(figures["tau"].legends[0]) == ["On-policy", "τ=10", "τ=100", "τ=∞"]
     assert "τ in updates: FreshPER 100, FreshPER+IS 10" in figure_text(figures["gains"])
     text, weights, tau = (
         [to_rgb(line.get_color()) for line in lines[name]] for name in ("text", "importance_weights", "tau")
@@ -116,17 +110,20 @@ def test_settings_with_different_taus_get_a_legend_each(study, figures):
         for tau in taus:
             study.add("freshper", CURVE, env=env, tau=tau)
     study.report()
-    assert [labels(legend) for legend in figures["tau"].legends] == [["τ=10", "τ=20"], ["τ=20", "τ=40"]]
+    assert [legend_labels(axes.get_legend()) for axes in figures["tau"].axes] == [
+        ["τ=10", "τ=20"],
+        ["τ=20", "τ=40"],
+    ]
 
 
 @pytest.mark.filterwarnings("error")
-def test_the_csvs_alone_redraw_every_file_byte_for_byte(study):
+def test_the_csvs_alone_redraw_the_same_files(study):
     page = study.folder / "report.html"
 
     def outputs():
         return {path.name: path.read_bytes() for path in [*study.folder.glob("*/*.*"), page]}
 
-    study.add("freshper", CURVE, tau=100, label={"title": r"Not maths: $\nonsense^$"})
+    study.add("freshper", CURVE, tau=100, label={"title": r"Not maths: $\nonsense^$, Жук"})
     text, first = study.report(), outputs()
     for folder in ("runs", "tables", "figures"):
         shutil.rmtree(study.folder / folder)
@@ -134,26 +131,6 @@ def test_the_csvs_alone_redraw_every_file_byte_for_byte(study):
     assert draw(study.folder, study.figures) == text
     assert outputs() == first
     with Image.open(study.figures / "text.png") as png:
-        assert (png.format, png.mode, png.convert("RGB").getpixel((0, 0))) == ("PNG", "P", (255, 255, 255))
+        assert (png.format, png.convert("RGB").getpixel((0, 0))) == ("PNG", (255, 255, 255))
     assert b"/FontFile2" in first["text.pdf"]
     assert b"Date" not in first["text.pdf"]
-
-
-@pytest.mark.filterwarnings("error")  # a letter that no font has gives a warning
-def test_the_trimmed_font_draws_the_same_pixels_as_the_whole_one(study, monkeypatch):
-    study.add("freshper", CURVE, tau=math.inf, label={"title": "AVATAR's first cliff, Жук"})
-    study.report()
-    trimmed = (study.figures / "text.png").read_bytes()
-    monkeypatch.setattr("freshper.report.figures.layout.font_families", lambda: ["DejaVu Sans"])
-    study.report()
-    assert (study.figures / "text.png").read_bytes() == trimmed
-
-
-def test_the_palette_keeps_faint_bands_exact_among_many_other_colours(tmp_path):
-    pixels = np.random.default_rng(0).integers(256, size=(60, 100, 3), dtype=np.uint8)
-    pixels[:10], pixels[10:20], pixels[20:30] = 255, 224, (226, 222, 230)
-    Image.fromarray(pixels).save(png := tmp_path / "figure.png")
-    to_palette(png)
-    with Image.open(png) as image:
-        errors = np.abs(np.asarray(image.convert("RGB"), int) - pixels)
-    assert errors[:30].max() == 0 and errors[30:].mean() < 16

@@ -4,15 +4,15 @@ import subprocess
 
 import numpy as np
 import pytest
+from drawn import legend_labels
 from support import ROOT
 from typer.testing import CliRunner
 
+from freshper.analysis.leaderboard import every_arm, leaderboards
+from freshper.analysis.study import LoadedStudy
 from freshper.cli import build_app
 from freshper.errors import UserError
-from freshper.report.leaderboard.entrants import every_arm
-from freshper.report.leaderboard.rankings import leaderboards
-from freshper.report.tables.catalogue import study_tables, write_tables
-from freshper.results.loading import load_study
+from freshper.report.drawing import study_tables, write_tables
 
 NOISE = np.array([-0.01, 0, 0.01])
 AWKWARD = r"[Ours] 100% & $x_1$ #2 \relax ~"
@@ -34,7 +34,7 @@ def test_the_user_chooses_the_arms_their_names_and_their_order(four_arms, figure
     printed = report(four_arms, "freshper tau=10", "on_policy as GRPO, as usual", f"freshper as {AWKWARD}")
     names = ["FreshPER (τ=10)", "GRPO, as usual", AWKWARD]
     assert [row["name"] for row in four_arms.rows("figures/chosen/leaderboard.csv")] == names
-    assert [text.get_text() for text in figures["curves"].legends[0].get_texts()] == names
+    assert legend_labels(figures["curves"].legends[0]) == names
     lines = figures["curves"].axes[0].lines
     assert [line.get_ydata()[-1] for line in lines] == pytest.approx([0.4, 0.3, 0.6])
     assert len({line.get_color() for line in lines}) == 3
@@ -69,9 +69,9 @@ def test_tables_and_figures_compile_and_fit_their_pages(study):
     study.tables()
     report(study, f"mine:M3 as {AWKWARD}", "mine:M9")
     shutil.copytree(ROOT / "results/published/mini", mini := study.folder / "mini")
-    settings = load_study(mini)
+    published = LoadedStudy(mini)
     write_tables(
-        study_tables(settings, leaderboards(every_arm(settings)), []), mini / "tables", is_rehearsal=False
+        study_tables(published, leaderboards(published, every_arm(published)), []), mini / "tables", False
     )
     chosen = [f"figures/chosen/{name}" for name in ("leaderboard", "ranks", "curves")]
     floats = ["tables/main", "tables/leaderboard", "mini/tables/main", "mini/tables/leaderboard", *chosen]

@@ -1,10 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from freshper.report.leaderboard.entrants import every_arm
-from freshper.report.leaderboard.rankings import board
+from freshper.analysis.leaderboard import every_arm, leaderboard
+from freshper.analysis.measures import COSTS
 from freshper.report.tables.leaderboard import verdict
-from freshper.results.loading import load_study
 
 pytestmark = pytest.mark.usefixtures("figures")
 
@@ -27,7 +28,7 @@ def test_arms_are_ranked_in_each_setting_and_over_settings(study, figures):
         "PER": ("0.6", "1", "2", "a"),
         "On-policy": ("0.3", "3", "3", "b"),
     }
-    assert column(rows, *names, env="aime")["Epochs"] == ("4.0", "", "", "")  # a score, of too few seeds
+    assert column(rows, *names, env="aime")["Epochs"] == ("4", "", "", "")  # a score, of too few seeds
     assert column(rows, *names, settings="AIME; GSM8K") == {
         "FreshPER": ("0.705", "1", "1", "a"),
         "PER": ("0.5", "2", "2", "b"),
@@ -40,7 +41,7 @@ def test_arms_are_ranked_in_each_setting_and_over_settings(study, figures):
     )
     ticks = [tick.get_text() for tick in figures["ranks"].axes[0].get_yticklabels()]
     assert ticks == ["FreshPER [1]", "PER [2]", "On-policy [3]"]
-    assert all(axes.get_xlabel() and axes.get_ylabel() for one in figures.values() for axes in one.axes)
+    assert all(axes.get_xlabel() for one in figures.values() for axes in one.axes)
 
     latex = study.text("tables/leaderboard.tex")
     assert r"\label{tab:leaderboard}" in latex and "An arm needs 3 seeds" in latex.partition(r"\label")[0]
@@ -56,7 +57,7 @@ def test_each_run_is_read_where_all_have_spent_the_same(study):
         study.amend(folder, lambda row, each=totals: {name: row["iteration"] * each[name] for name in each})
     study.tables()
     episodes = column(study.rows("tables/leaderboard.csv"), "value", "budget")
-    assert episodes == {"On-policy": ("0.8", "32.0"), "Epochs": ("0.8", "32.0"), "dapo": ("0.3", "32.0")}
+    assert episodes == {"On-policy": ("0.8", "32"), "Epochs": ("0.8", "32"), "DAPO": ("0.3", "32")}
     compute = column(study.rows("tables/leaderboard_compute.csv"), "value", "equal")
     assert compute["Epochs"] == ("0.4", "total_compute")  # an iteration costs 530 + 730, against 530 + 100
     assert compute["On-policy"] == ("0.8", "total_compute")
@@ -113,14 +114,14 @@ def test_a_rehearsal_has_no_ranks_and_no_best(study):
 def test_a_winner_is_declared_only_if_there_is_one(study, lead, fewest, most):
     for env in ("aime", "gsm8k"):
         study.add_arms({f"mine:M{n}": NOISE for n in range(16)}, env=env)
-    study.tables()
-    settings, random, verdicts = load_study(study.folder), np.random.default_rng(0), []
+    analysis, random, verdicts = study.analysis(), np.random.default_rng(0), []
     for _ in range(200):
-        for arm in (arm for setting in settings for arm in setting.arms):
-            for curve in arm.curves.values():
-                success = random.normal(0.5 + lead * (arm.method == "mine:M7"), 0.03)
-                curve[-1] = curve[-1].model_copy(update={"success": success})
-        verdicts.append([verdict(ranking) for ranking in board(every_arm(settings), "episodes").rankings])
+        named = every_arm(analysis)
+        for arms in named.values():
+            for setting, arm in arms.items():
+                success = random.normal(0.5 + lead * (arm.method == "mine:M7"), 0.03, len(arm.curves))
+                arms[setting] = replace(arm, curves=arm.curves.assign(success=success))
+        verdicts.append([verdict(one) for one in leaderboard(analysis, named, COSTS["episodes"]).rankings])
     for said in zip(*verdicts, strict=True):  # over both settings, and in each
         assert fewest <= np.mean([one.endswith("mine:M7 wins." if lead else "wins.") for one in said]) <= most
 

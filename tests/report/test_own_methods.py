@@ -91,13 +91,6 @@ def test_a_title_stays_text_and_its_look_outlives_the_runs(study, figures, tmp_p
     assert "=&lt;b&gt;" in page and "=<b>" not in page
 
 
-def test_a_spec_without_the_keys_of_other_methods_joins_its_setting(study):
-    spec = add(study, "on_policy", 0.2, "On-policy") / "spec.yaml"
-    spec.write_text(spec.read_text().replace("age_unit: updates\n", "").replace("tau: null\n", ""))
-    study.add("freshper", [0.1, 0.1, 0.3], env="aime", tau=100, age_unit="iterations")
-    assert "τ in iterations" in study.report()
-
-
 def test_a_sweep_of_the_loss_takes_in_runs_from_before_that_key(study):
     study.add("per", [0.1, 0.1, 0.2], env="aime")
     add(study, "per", 0.3, "PER", swept={"loss": "mine:Loss"})

@@ -1,12 +1,13 @@
-"""The paper's table and five figures, what becomes of the other arms, and a rehearsal's label."""
+"""The paper's table and five figures, the other methods, and a rehearsal's label."""
 
 import math
 from pathlib import Path
 
 import pytest
-from support import figure_text
+from drawn import figure_text
 
 from freshper.cli.publish import publish_study
+from freshper.cli.report import report
 from freshper.report import draw
 
 pytestmark = pytest.mark.usefixtures("figures")
@@ -33,7 +34,7 @@ class Arms:
         return [f"{lines[0][0]}: {', '.join(arm for _, arm in lines)}" for lines in panels]
 
 
-def test_the_papers_figures_hold_its_arms_and_every_other_arm_has_a_place(study, figures):
+def test_the_papers_figures_hold_its_arms_and_every_other_method_has_a_place(study, figures):
     arms = Arms(study)
     for env in ("frozenlake", "aime"):
         for method in ("on_policy", "per"):
@@ -51,11 +52,17 @@ def test_the_papers_figures_hold_its_arms_and_every_other_arm_has_a_place(study,
         "importance_weights": ["frozenlake: on_policy, freshper 500, freshper_is 500"],
         "control_methods": ["frozenlake: on_policy, freshper 1000, epochs, uniform, recency 1000"],
         "other_methods": ["frozenlake: on_policy, freshper 1000, rtpg"],
-        "tau_other_settings": ["aime: on_policy, freshper 500, freshper 1000, freshper 1500"],
-        "tau_other_values": ["frozenlake: on_policy, freshper 20, freshper 100, freshper 1000, freshper inf"],
-        "importance_weights_other": ["frozenlake: on_policy, freshper 1000, freshper_is 1000"],
-        "other_arms": ["frozenlake: on_policy, freshper 1000, recency 20"],
     }
+
+
+def test_any_arm_that_no_figure_has_can_be_drawn_on_request(study, figures):
+    arms = Arms(study)
+    arms.add("aime", "on_policy")
+    arms.add("aime", "freshper", 20, 1000, math.inf)
+    arms.add("aime", "freshper_is", 20)
+    arms.add("aime", "recency", 20, 1000)
+    report(str(study.folder), arm=["on_policy", "freshper tau=inf", "freshper_is tau=20", "recency tau=20"])
+    assert arms.panels(figures["curves"]) == ["aime: on_policy, freshper inf, freshper_is 20, recency 20"]
 
 
 def test_a_study_without_the_papers_arms_or_settings_keeps_the_same_file_names(study, figures):
@@ -63,10 +70,9 @@ def test_a_study_without_the_papers_arms_or_settings_keeps_the_same_file_names(s
     arms.add("mine", "rtpg")
     arms.add("mine", "recency", 1, 10, 30, 100, 300)
     study.report()
-    assert {name: arms.panels(figure) for name, figure in figures.items()} == {
+    assert {name: arms.panels(figure) for name, figure in figures.items() if name != "gains"} == {
         "text": ["mine: recency 300, rtpg"],
         "tau": ["mine: recency 10, recency 30, recency 100, recency 300"],
-        "tau_other_values": ["mine: recency 1, recency 300"],
     }
 
 

@@ -27,7 +27,7 @@ def test_each_method_is_drawn_at_its_two_gains(small, large, figures, capsys):
     report("large", beside="small")
 
     [axes] = figures["prediction"].axes
-    points = [bars.lines[0].get_xydata()[0] for bars in axes.containers]
+    points = [line.get_xydata()[0] for line in axes.lines[:3]]
     np.testing.assert_allclose(np.array(points, float), [(0.2, 0.2), (0.3, 0.1), (0.05, -0.1)])
     assert [text.get_text() for text in figures["prediction"].legends[0].texts] == [
         "PER",

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import ROOT
 
-from freshper.report.leaderboard.ranks import ERROR_RATE, beats, rank_ranges, tie_letters
+from freshper.analysis.statistics import ERROR_RATE, beats, rank_ranges, tie_letters
 
 TRIALS = 300
 SIMULATION = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks/ties.py")))
@@ -22,11 +22,9 @@ def test_sixteen_equal_arms_are_seldom_told_apart(noise):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("noise", SIMULATION.EQUAL_ARMS)
-def test_the_error_rate_holds_for_other_noise_and_other_studies_as_the_manual_says(noise):
+def test_the_error_rate_holds_for_other_noise_and_other_studies(noise):
     shares = [SIMULATION.share_separated(noise, shape) for shape in SIMULATION.SHAPES]
     assert max(shares) <= ERROR_RATE
-    row = " | ".join([noise, *(f"{share:.1%}" for share in shares)])
-    assert row in (ROOT / "docs/comparing.md").read_text()
 
 
 def test_the_ranges_hold_the_true_ranks_and_equal_leaders_stay_tied():

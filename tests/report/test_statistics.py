@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from freshper.report.statistics import (
+from freshper.analysis.statistics import (
     bootstrapped,
     estimate,
     interquartile_mean,
@@ -23,7 +23,7 @@ def test_the_weighted_sum_has_welchs_interval_and_students_for_one_sample():
     assert alone.mean + alone.margin == pytest.approx(
         stats.ttest_1samp(first, 0).confidence_interval(0.99).high
     )
-    assert weighted_sum([first, second[:2]], [1, -1]).margin is None
+    assert np.isnan(weighted_sum([first, second[:2]], [1, -1]).margin)
 
 
 def test_the_statistics_across_settings_match_scipys():
@@ -34,7 +34,7 @@ def test_the_statistics_across_settings_match_scipys():
     chances = [stats.mannwhitneyu(*pair).statistic / pair.shape[1] ** 2 for pair in pairs]
     assert probability_of_improvement(pairs) == pytest.approx(np.mean(chances))
     assert bootstrapped(interquartile_mean, ours) == bootstrapped(interquartile_mean, ours)
-    assert bootstrapped(probability_of_improvement, [np.array([[4, 5, 6], [1, 2, 3]])] * 2).margin is None
+    assert np.isnan(bootstrapped(probability_of_improvement, [np.array([[4, 5, 6], [1, 2, 3]])] * 2).margin)
 
 
 def simulated(random, settings, seeds):
@@ -48,7 +48,7 @@ def simulated(random, settings, seeds):
 
 @pytest.mark.parametrize(("settings", "seeds"), [(9, 5), (2, 5), (2, 3)])
 def test_the_intervals_cover_the_truth(settings, seeds):
-    """docs/claims.md quotes what this prints."""
+    """The manual quotes what this prints."""
     random = np.random.default_rng(0)
     many = simulated(random, settings, 20_000)
     gains = [ours - theirs for ours, theirs in many]
@@ -69,7 +69,7 @@ def test_the_intervals_cover_the_truth(settings, seeds):
             bootstrapped(probability_of_improvement, pairs),
         )
         for (name, truth), value in zip(truths.items(), estimates, strict=True):
-            covered[name].append(abs(value.mean - truth) <= (value.margin or 0))
+            covered[name].append(abs(value.mean - truth) <= np.nan_to_num(value.margin))
     coverage = {name: float(np.mean(hits)) for name, hits in covered.items()}
     print(settings, seeds, coverage)
     assert all(0.91 <= share <= 0.995 for share in coverage.values()), coverage

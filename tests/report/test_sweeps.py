@@ -3,8 +3,8 @@ import shutil
 from itertools import product
 
 import pytest
+from drawn import figure_text, map_cells
 from numpy.testing import assert_allclose
-from support import figure_text
 
 from freshper.errors import UserError
 from freshper.report import collect, draw
@@ -18,14 +18,7 @@ def gains(study, *columns):
 
 
 def cells(axes):
-    """A heat map as its reader sees it: each number under its two tick labels."""
-    across, up = (
-        dict(zip(axis.get_ticklocs(), (label.get_text() for label in axis.get_ticklabels()), strict=True))
-        for axis in (axes.xaxis, axes.yaxis)
-    )
-    return {
-        (across[text.get_position()[0]], up[text.get_position()[1]]): text.get_text() for text in axes.texts
-    }
+    return {place: text.get_text() for place, text in map_cells(axes).items()}
 
 
 def test_swept_runs_are_never_averaged_and_meet_the_baseline_of_their_problem(study):
@@ -111,14 +104,13 @@ def test_fifo_is_drawn_against_compute_and_against_seconds_without_evaluation(st
     study.add_swept("on_policy", 0.5)
     study.add_swept("fifo", 0.6, ratio=3)
     study.add_swept("fifo", 0.7, ratio=6, replay_ratio=6.0)
-    study.report()
-    compute, seconds = figures["compute"].axes
+    study.report("compute")
     # 32 episodes were played, and 32, 96 and 192 trained.
-    assert_allclose(
-        [line.get_xydata()[-1] for line in compute.lines], [[201.6, 0.5], [265.6, 0.6], [361.6, 0.7]]
-    )
-    assert list(seconds.lines[0].get_xdata()) == [0, 0.875, 1.75]
-    assert "μ = 5.3: Arnal et al.'s figure for Qwen2.5-7B" in figure_text(figures["compute"])
+    ends = [line.get_xydata()[-1] for line in figures["sweep_replay_ratio"].axes[0].lines]
+    assert_allclose(ends, [[201.6, 0.5], [265.6, 0.6], [361.6, 0.7]])
+    assert "μ = 5.3: Arnal et al.'s figure for Qwen2.5-7B" in figure_text(figures["sweep_replay_ratio"])
+    study.report("seconds")
+    assert list(figures["sweep_replay_ratio"].axes[0].lines[0].get_xdata()) == [0, 0.875, 1.75]
 
 
 @pytest.mark.parametrize(("against", "end"), [("Episodes", 32), ("updates", 12), ("tokens", 400)])
@@ -138,7 +130,7 @@ def test_an_axis_without_data_is_refused(study, against, message):
         study.report(against)
 
 
-def test_the_window_figure_has_the_windows_the_coefficients_and_the_finals(study, figures):
+def test_each_swept_key_has_a_figure_with_the_others_at_their_defaults(study, figures):
     study.add_swept("on_policy", 0.3)
     for final, changes in (
         (0.4, {"window": 1}),
@@ -148,12 +140,9 @@ def test_the_window_figure_has_the_windows_the_coefficients_and_the_finals(study
     ):
         study.add_swept("rtpg", final, **changes)
     study.report()
-    assert [[line.get_ydata()[-1] for line in axes.lines] for axes in figures["window"].axes] == [
-        [0.3, 0.4, 0.5, 0.6],
-        [0.3, 0.5, 0.1],
-        [0.4, 0.5, 0.6, 0.1, 0.3],
-    ]
-    assert figures.keys() == {"gains", "text", "window"}
+    assert figures.keys() == {"gains", "text", "sweep_window", "sweep_coefficients"}
+    for key, finals in {"window": [0.3, 0.4, 0.5, 0.6], "coefficients": [0.3, 0.5, 0.1]}.items():
+        assert [line.get_ydata()[-1] for line in figures[f"sweep_{key}"].axes[0].lines] == finals
 
 
 def test_any_other_key_gets_curves_that_go_when_its_runs_do(study, figures):

@@ -110,8 +110,8 @@ def test_the_tau_table_holds_the_swept_settings_and_methods(study):
     study.report()
     assert [(row["env"], row["method"], row["tau"]) for row in study.rows("tables/tau.csv")] == [
         ("gsm8k", "on_policy", ""),
-        ("gsm8k", "freshper", "20.0"),
-        ("gsm8k", "freshper", "100.0"),
+        ("gsm8k", "freshper", "20"),
+        ("gsm8k", "freshper", "100"),
         ("gsm8k", "freshper", "inf"),
     ]
     assert "| FreshPER | ∞ |" in study.text("tables/tau.md")
@@ -124,9 +124,9 @@ def test_importance_weights_are_compared_at_equal_tau(study):
     study.add("freshper_is", [0.2, 0.7, 0.7], tau=20)
     study.report()
     rows = study.rows("tables/importance_weights.csv")
-    assert [row["method"] + row["tau"] for row in rows] == ["on_policy", "freshper20.0", "freshper_is20.0"]
+    assert [row["method"] + row["tau"] for row in rows] == ["on_policy", "freshper20", "freshper_is20"]
     assert numbers(rows[2], "gain_final", "weights_effect_final", "weights_effect_peak") == [0.3, 0.4, -0.1]
-    assert "| Effect of IS | 20 | 1 |  | +0.400 | −0.100 | +0.100 |" in study.text(
+    assert "| FreshPER+IS | 20 | 1 |  | +0.400 | −0.100 | +0.100 |" in study.text(
         "tables/importance_weights.md"
     )
 

@@ -1,14 +1,22 @@
 """What is committed of the published studies, and redrawing the rest from it."""
 
+import json
 import re
 import shutil
 import subprocess
 
 import pytest
+import yaml
 from support import ROOT, command
 
 from freshper.cli.init import lay_out
-from freshper.config.spec import RunSpec
+from freshper.config.study import Study
+from freshper.runs.identity import spec_conflicts
+from freshper.runs.migrations import read_spec, validate_spec
+from freshper.tuning.published import shipped_weights
+from freshper.tuning.records import read_records
+
+LEADERBOARD = ROOT / "results/published/leaderboard"
 
 
 def committed():
@@ -16,6 +24,12 @@ def committed():
         pytest.skip("needs a clone")
     listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard", "results", "paper_figures"]
     return [ROOT / name for name in subprocess.check_output(listing, cwd=ROOT, text=True).splitlines()]
+
+
+def findings(table):
+    """Return the numbers and verdicts in a Markdown table's rows."""
+    rows = " ".join(line for line in table.splitlines() if line.startswith("|"))
+    return re.findall(r"[+−]?\d[\d.,]*|supported|contradicted|inconclusive", rows)
 
 
 @pytest.mark.slow
@@ -30,9 +44,12 @@ def test_the_published_tables_follow_from_the_published_curves(tmp_path):
     assert [path.name for path in (tmp_path / "results").iterdir() if path.is_dir()] == ["published"]
     for path in committed():
         redrawn = (tmp_path / path.relative_to(ROOT)).read_bytes()
-        assert path.suffix == ".png" or redrawn == path.read_bytes(), path  # pictures vary with the renderer
-    [spec] = re.findall(r"freshper train (results/\S+)", (ROOT / "docs/results.md").read_text())
-    assert RunSpec.read(tmp_path / spec).tau == 30
+        if path.suffix == ".md":
+            assert findings(redrawn.decode()) == findings(path.read_text()), path
+        elif path.suffix != ".png":  # pictures vary with the renderer
+            assert redrawn == path.read_bytes(), path
+    unpacked = tmp_path / "results/published/mini/provenance/frozenlake/freshper-tau30/seed0.yaml"
+    assert read_spec(unpacked).model_dump()["tau"] == 30
 
 
 def test_what_can_be_redrawn_is_committed_only_if_the_docs_link_to_it():
@@ -54,6 +71,7 @@ def test_what_can_be_redrawn_is_committed_only_if_the_docs_link_to_it():
         "cost.md",
         "cost.csv",
         "tuning.json",
+        "baseline.txt",
     }
     redrawn = {path for path in files if path.name not in kept and "start_weights" not in path.parts}
     assert redrawn <= linked <= set(files)
@@ -65,3 +83,27 @@ def test_figures_succeeds_in_a_new_folder_and_says_what_to_run(tmp_path):
     lay_out(tmp_path)
     command("snakemake", "--cores", 1, "figures", cwd=tmp_path)
     assert "snakemake --cores 2" in (tmp_path / "results/figures.log").read_text()
+
+
+def test_the_check_on_the_pretrained_baseline_changes_only_its_learning_rate():
+    pytest.importorskip("reasoning_gym")
+    runs = json.loads((ROOT / "results/published/pretrained/provenance.json").read_text())["runs"]
+    tuned = validate_spec(yaml.safe_load(runs["needle_haystack/on_policy/seed0"]["spec"]), "the tuned spec")
+    [check] = Study.load("pretrained_baseline", {"seeds": 1}).runs().values()
+    assert [one.text for one in spec_conflicts(tuned, check)] == ["learning_rate: 8e-05 -> 2e-05"]
+
+
+def test_staleness_has_the_leaderboards_winners_and_start_weights():
+    searches = {search.name: search for search in read_records(LEADERBOARD / "tuning.json")}
+    for spec in Study.load("staleness", {"seeds": 1}).runs().values():
+        keys, is_baseline = spec.model_dump(), spec.method == "on_policy"
+        tuned = searches[f"{spec.env}/{'on_policy-trials_24' if is_baseline else 'freshper'}"].best.values
+        assert is_baseline or spec.label.default_tau == float(tuned["tau"])
+        assert all(keys[key] == float(tuned[key]) for key in tuned.keys() - {"tau", "replay_updates"})
+        assert shipped_weights(LEADERBOARD, spec)
+
+
+@pytest.mark.parametrize("name", ["mini", "reuse"])
+def test_every_planned_run_is_published(name):
+    runs = (ROOT / "results/published" / name / "runs.csv").read_text()
+    assert runs.count(",complete,") == len(Study.load(name).runs())

@@ -1,1 +1,1 @@
-"""Panels, and the pages that they are set on."""
+"""The figures of a report. Each function yields the plots that have something to show."""

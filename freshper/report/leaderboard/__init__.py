@@ -1,1 +1,1 @@
-"""Sets arms against each other at an equal budget: any two of them, or all of them in a ranking."""
+# MOVED: this folder goes once benchmarks/ties.py imports analysis.statistics

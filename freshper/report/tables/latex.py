@@ -27,6 +27,8 @@ def escaped(text: str) -> str:
 
 
 def long_table(table: Table, name: str) -> str:
+    """Return every column and section of a table, on as many pages as it takes."""
+
     def line(row: Sequence[str]) -> str:
         return _line(map(escaped, row))
 
@@ -49,7 +51,7 @@ def long_table(table: Table, name: str) -> str:
 
 
 def page_table(title: str, summary: Summary, name: str) -> str:
-    """Too many columns go on in a block below. What is still too large is shrunk."""
+    """Return a float that fits a page. Too many columns go on in a block below, and the whole may shrink."""
     headings = list(summary.columns)
     width = math.ceil(len(headings) / math.ceil(len(headings) / MOST_COLUMNS))
     lines = []
@@ -59,7 +61,8 @@ def page_table(title: str, summary: Summary, name: str) -> str:
         lines += [r"\midrule" if first else r"\toprule", _line(["Method", *map(_stacked, titles)])]
         lines += [_line(["", *(rf"{{\scriptsize {escaped(unit)}}}" for unit in units)]), r"\midrule"]
         for row in summary.rows:
-            if any(cells := [summary.columns[heading].get(row) for heading in block]):
+            cells = [summary.columns[heading].get(row) for heading in block]
+            if any(cells):
                 lines.append(_line([escaped(row), *map(_cell, cells)]))
     return "\n".join(
         [
@@ -81,7 +84,7 @@ def page_table(title: str, summary: Summary, name: str) -> str:
 
 
 def is_figure(text: str, name: str) -> bool:
-    """Whether `figure` wrote this text for this name, with whatever caption."""
+    """Return whether `figure` wrote this text for this name, with whatever caption."""
     head, _, tail = figure("CAPTION", name).partition("CAPTION")
     return text.startswith(head) and text.endswith(tail)
 
@@ -109,16 +112,15 @@ def _stacked(heading: str) -> str:
 def _cell(cell: Cell | None) -> str:
     if cell is None:
         return "--"
-    mean, sign, margin = cell.text.partition("±")
+    mean, _, margin = cell.text.partition("±")
     text = escaped(mean)
-    text = (
-        rf"\textbf{{\boldmath {text}}}"
-        if cell.is_best
-        else rf"\underline{{{text}}}"
-        if cell.is_tied
-        else text
-    )
-    return text + rf"\,{{\scriptsize{escaped(sign + margin)}}}" * bool(sign)
+    if cell.is_best:
+        text = rf"\textbf{{\boldmath {text}}}"
+    elif cell.is_tied:
+        text = rf"\underline{{{text}}}"
+    if margin:
+        text += rf"\,{{\scriptsize$\pm${margin}}}"
+    return text
 
 
 def _line(cells: Iterable[str]) -> str:

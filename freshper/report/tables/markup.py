@@ -1,4 +1,4 @@
-"""One table of plain text, set for the terminal and Markdown."""
+"""A table of plain text in sections, and its setting for the terminal and in Markdown."""
 
 import re
 import textwrap
@@ -40,8 +40,8 @@ class Table:
     summary: Summary | None = None
 
     def noting(self, *notes: str) -> Self:
-        """With warnings that must be read first, in whichever form it is shown."""
-        summary = self.summary and self.summary._replace(notes=[*notes, *self.summary.notes])
+        """Return the table with these notes before its others, in every form that it is shown in."""
+        summary = self.summary._replace(notes=[*notes, *self.summary.notes]) if self.summary else None
         return replace(self, notes=[*notes, *self.notes], summary=summary)
 
 

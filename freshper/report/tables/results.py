@@ -1,239 +1,353 @@
-"""The main table and the ablation tables."""
+"""Each arm's results: the main table, the ablations, the last evaluation and the paper's peaks."""
 
+import math
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from freshper.report.arm import Arm, grouped, varied_keys
-from freshper.report.leaderboard.entrants import main_arms
-from freshper.report.leaderboard.rankings import board
-from freshper.report.methods import BASELINE
-from freshper.report.numbers import (
-    ABSENT,
-    counted,
-    estimate_columns,
-    interval,
-    number,
-    percent,
-    places_for,
-    rounded,
+import pandas as pd
+
+from freshper.analysis import paper, summaries
+from freshper.analysis.leaderboard import every_arm, leaderboard
+from freshper.analysis.measures import COSTS, shared_seeds
+from freshper.analysis.statistics import SEEDS_FOR_INTERVAL, estimate
+from freshper.analysis.study import (
+    LAST,
+    Arm,
+    LoadedStudy,
+    Setting,
+    grouped,
+    measure_column,
+    spelled,
+    varied_keys,
+    with_baselines,
+    with_values,
 )
-from freshper.report.statistics import SEEDS_FOR_INTERVAL, Estimate, Gain, final_measures, gain, summaries
-from freshper.report.study import LAST, Setting
-from freshper.report.tables import cut_short
-from freshper.report.tables.evaluation import TIMEOUTS, temperature_notes, timeout_notes
+from freshper.report.tables import notes
+from freshper.report.tables.cells import (
+    ABSENT,
+    Block,
+    counted,
+    form_for,
+    intervals,
+    listed,
+    number,
+    numbers,
+    span,
+    table_of,
+)
 from freshper.report.tables.leaderboard import summary
-from freshper.report.tables.markup import Section, Table
-from freshper.report.values import spelled, with_values
-from freshper.results.records import swept_columns
+from freshper.report.tables.markup import Table
+from freshper.results.looks import is_users_own
+from freshper.results.rows import is_measure
 
-HEADER = ("Method", "τ", "Seeds", "Start", "Final", "Peak", "Mean", "Δ final", "Δ peak", "Also final")
-SWEEP_HEADER = ("Method", "τ", "Seeds", "Final", "Mean", "Δ final", "Δ mean")
-
-
-@dataclass(frozen=True)
-class ArmResults:
-    arm: Arm
-    summaries: dict[str, Estimate]
-    finals: dict[str, Estimate]
-    gain: Gain | None  # over on-policy
-    weights_effect: Gain | None  # over the same τ without importance weights
+COLUMNS = ("Method", "τ", "Seeds", "Start", "Final", "Peak", "Mean", "Δ final", "Δ peak", "Also final")
+SWEEP_COLUMNS = ("Method", "τ", "Seeds", "Final", "Mean", "Δ final", "Δ mean")
 
 
-SettingResults = tuple[Setting, list[ArmResults]]
+def _results_block(arms: list[Arm], frame: pd.DataFrame, columns: Sequence[str] = COLUMNS) -> Block:
+    """Return some arms of one setting, given the frame that `summaries.results` makes of them."""
+    setting = arms[0].setting
+    names: dict[Arm, str] = {}
+    held = []  # the swept values that a method has in all its rows
+    for own in grouped(arms, lambda arm: arm.method):
+        varied = [key for key in varied_keys(own) if key != "tau"]
+        names |= {arm: with_values(arm.title, {key: arm.swept[key] for key in varied}) for arm in own}
+        if own[0].swept_without("tau", *varied):
+            held.append(f"{own[0].title} at {spelled(own[0].swept_without('tau', *varied))}")
 
-
-def result_tables(settings: Sequence[Setting]) -> dict[str, Table | None]:
-    main = [(setting, [_row(setting, arm) for arm in setting.main_arms()]) for setting in settings]
-    remarks = [*_accepted_changes(settings), *cut_short.cut_short_notes(settings), *_further_measures(main)]
-    finals = summary(board(main_arms(settings), "iterations"))
-    said = ["Each method's value at the last evaluation.", *_accepted_changes(settings)]
-    finals = finals and finals._replace(notes=[*said, *finals.notes])
-    main_table = replace(_table("Main results", HEADER, main, remarks), summary=finals)
-    tables: dict[str, Table | None] = {"main": main_table}
-    ablations = {
-        "tau": ("The decay constant τ", HEADER, _tau_rows),
-        "importance_weights": ("Importance weights (IS)", HEADER, _weight_rows),
-        "sweep": ("Every swept arm", SWEEP_HEADER, _sweep_rows),
-    }
-    for name, (caption, header, rows_of) in ablations.items():
-        blocks = [(setting, rows) for setting in settings if (rows := rows_of(setting))]
-        arms = [row.arm for _, rows in blocks for row in rows]
-        has_results = any(arm.curves for arm in arms if arm.method != BASELINE or arm.changes)
-        tables[name] = _table(caption, header, blocks, remarks=[]) if has_results else None
-    return tables
-
-
-def _tau_rows(setting: Setting) -> list[ArmResults]:
-    return [_row(setting, arm) for arm in setting.beside_baseline([*chain(*setting.tau_sweeps())])]
-
-
-def _weight_rows(setting: Setting) -> list[ArmResults]:
-    pairs = setting.weight_pairs()
-    effects = {arm: gain(arm, plain, setting.spec.metric) for plain, arm in pairs}
-    arms = setting.beside_baseline([*chain(*pairs)])
-    return [_row(setting, arm, effects.get(arm)) for arm in arms]
-
-
-def _sweep_rows(setting: Setting) -> list[ArmResults]:
-    is_swept = setting.swept or any(arm.swept and not arm.is_second_search for arm in setting.arms)
-    return [_row(setting, arm) for arm in setting.arms] if is_swept else []
-
-
-def _row(setting: Setting, arm: Arm, weights_effect: Gain | None = None) -> ArmResults:
-    metric, baseline = setting.spec.metric, setting.baseline_of(arm)
-    over_baseline = gain(arm, baseline, metric) if baseline and arm.method != BASELINE else None
-    return ArmResults(arm, summaries(arm, metric), final_measures(arm), over_baseline, weights_effect)
-
-
-def _record(setting: Setting, row: ArmResults) -> dict[str, object]:
-    shared = ("metric", "eval_split", "scale", "iterations")
-    compared = ("final", "peak", "mean")
-    record = {
-        "env": setting.spec.env,
-        "title": setting.title,
-        "arm": row.arm.identifier,
-        "method": row.arm.method,
-        "tau": row.arm.tau,
-        **{name: getattr(setting.spec, name) for name in shared},
-        "age_unit": row.arm.age_unit,
-        "problems": setting.distinct_problems(),
-        "seeds": len(row.arm.curves),
-        "planned_seeds": row.arm.planned_seeds,
-        **estimate_columns(row.summaries, ("start", *compared)),
-        "paired_seeds": row.gain and row.gain.seeds,
-        **estimate_columns(row.gain.differences if row.gain else {}, compared, "gain_"),
-        "relative_peak_gain": row.gain and rounded(row.gain.relative_peak),
-        **estimate_columns(row.finals, ("success", "score", *row.finals), "final_"),
-        "final_problems": setting.distinct_problems(LAST),
-    }
-    if row.weights_effect:
-        record |= estimate_columns(row.weights_effect.differences, compared, "weights_effect_")
-    return record | swept_columns(setting.swept | row.arm.swept)
-
-
-def _table(caption: str, header: Sequence[str], blocks: list[SettingResults], remarks: list[str]) -> Table:
-    sections = []
-    for setting, rows in blocks:
-        lines = [[cells.get(column, "") for column in header] for cells in _cells(setting, rows)]
-        sections.append(Section(setting.full_title, _details(setting, rows), lines))
-    records = [_record(setting, row) for setting, rows in blocks for row in rows]
-    return Table(caption, header, sections, [*remarks, *_notes(blocks, header)], records)
-
-
-def _details(setting: Setting, rows: list[ArmResults]) -> str:
-    spec = setting.spec
-    details = [setting.metric_name, f"{spec.scale} scale", f"{spec.iterations} iterations"]
-    if setting.problems_text:
-        details.append(setting.problems_text)
-    if setting.samples > 1:
-        details.append(f"{setting.samples} samples per problem")
-    if setting.samples > 1 or spec.eval_temperature is not None:
-        details.append(setting.temperature_text)
-    if any(arm.tau for arm in setting.arms):
-        details.append(f"τ in {setting.age_unit}")
-    held = []
-    for arms in grouped((row.arm for row in rows), lambda arm: arm.method):
-        if values := arms[0].swept_without(*varied_keys(arms)):
-            held.append(f"{arms[0].name} at {spelled(values)}")
-    return "; ".join([", ".join(details), *held])
-
-
-def _cells(setting: Setting, rows: list[ArmResults]) -> Iterator[dict[str, str]]:
-    """Each line of a setting's table, by column."""
-    beside = "score" if setting.spec.metric == "success" else "success"
-    places = places_for([value for row in rows for value in row.summaries.values()])
-    places_beside = places_for([row.finals[beside] for row in rows if row.finals])
-
-    def results(estimates: Mapping[str, Estimate], sign: str = "") -> dict[str, str]:
-        return {
-            name.title(): interval(estimates.get(name), places, sign) for name in ("final", "peak", "mean")
-        }
-
-    for row in rows:
-        arm = row.arm
-        varied = varied_keys([other.arm for other in rows if other.arm.method == arm.method])
-        yield {
-            "Method": with_values(arm.name, {key: arm.swept[key] for key in varied}),
-            "τ": arm.tau_text,
-            "Seeds": arm.seeds_text,
-            "Start": number(row.summaries["start"].mean, places) if arm.curves else ABSENT,
-            **results(row.summaries),
-            **(_gain_cells(row.gain, places) if row.gain else {}),
-            "Also final": f"{beside} {number(row.finals[beside].mean, places_beside)}"
-            if arm.curves
-            else ABSENT,
-        }
-        if effect := row.weights_effect:
-            named = {"Method": "Effect of IS", "τ": arm.tau_text, "Seeds": str(effect.seeds)}
-            yield named | results(effect.differences, "+")
-
-
-def _gain_cells(over_baseline: Gain, places: int) -> dict[str, str]:
-    return {
-        "Δ final": interval(over_baseline.differences.get("final"), places, "+"),
-        "Δ mean": interval(over_baseline.differences.get("mean"), places, "+"),
-        "Δ peak": percent(over_baseline.relative_peak),
+    form = _form(frame)
+    other_metric = "score" if setting.metric == "success" else "success"
+    others = numbers(frame[f"final_{other_metric}"], form_for(frame[f"final_{other_metric}"]))
+    cells = {
+        "Method": [names[arm] for arm in arms],
+        "τ": [arm.tau_text for arm in arms],
+        "Seeds": [arm.seeds_text for arm in arms],
+        "Start": numbers(frame["start"], form),
+        "Final": intervals(frame, "final", form),
+        "Peak": intervals(frame, "peak", form),
+        "Mean": intervals(frame, "mean", form),
+        "Δ final": _if_paired(frame, intervals(frame, "gain_final", f"+{form}")),
+        "Δ mean": _if_paired(frame, intervals(frame, "gain_mean", f"+{form}")),
+        "Δ peak": _if_paired(frame, numbers(frame["relative_peak_gain"], "+.0%")),
+        "Also final": [text if text == ABSENT else f"{other_metric} {text}" for text in others],
     }
 
-
-def _accepted_changes(settings: Sequence[Setting]) -> Iterator[str]:
-    if runs := [reasons for setting in settings for arm in setting.arms for reasons in arm.accepted_changes]:
-        reasons = dict.fromkeys(chain(*runs))
-        yield (
-            f"{counted(len(runs), 'run')} went on after a change to the code, so these results may mix "
-            f"versions of it. Reason{'s' * (len(reasons) > 1)} given: {'; '.join(reasons)}"
-        )
-
-
-def _further_measures(blocks: list[SettingResults]) -> Iterator[str]:
-    for setting, rows in blocks:
-        by_measure = defaultdict(list)
-        for row in rows:
-            for name, value in row.finals.items():
-                if not _is_shown_elsewhere(name, setting):
-                    by_measure[name].append(f"{row.arm.name} {number(value.mean, places_for([value]))}")
-        for name, values in by_measure.items():
-            yield f"Final {name.replace('_', ' ')} on {setting.full_title}: {', '.join(values)}."
-        yield from timeout_notes(setting, [row.arm for row in rows])
+    run = setting.run
+    details = [setting.metric_name, f"{run['scale']} scale", f"{run['iterations']} iterations"]
+    details.append(notes.problems(setting))
+    if setting.eval_samples > 1:
+        details.append(f"{setting.eval_samples} samples per problem")
+    if setting.eval_samples > 1 or run["eval_temperature"] is not None:
+        details.append(notes.temperature(setting))
+    heading = "; ".join([listed([*details, notes.tau_unit(setting)]), *held])
+    return Block(setting.full_title, heading, frame, {column: cells[column] for column in columns})
 
 
-def _is_shown_elsewhere(column: str, setting: Setting) -> bool:
-    of_test_sets = tuple(one.column("") for one in setting.on_each_test_set() if one.test_set)
-    return (
-        column in ("success", "score", "valid", TIMEOUTS, *cut_short.MEASURES)
-        or column.startswith(of_test_sets)
-        or re.fullmatch(r"(avg|pass)@\d+", column) is not None
-    )
+def _form(frame: pd.DataFrame) -> str:
+    return form_for([*frame["start"], *frame["final"], *frame["peak"], *frame["mean"]])
 
 
-def _notes(blocks: list[SettingResults], header: Sequence[str]) -> Iterator[str]:
-    rows = [row for _, rows in blocks for row in rows]
-    if "Peak" in header:
+def _if_paired(frame: pd.DataFrame, cells: list[str]) -> list[str]:
+    """Blank the gains of the arms that are the baseline, or have none."""
+    return [
+        cell if is_paired else "" for cell, is_paired in zip(cells, frame.paired_seeds.notna(), strict=True)
+    ]
+
+
+def _results_notes(study: LoadedStudy, arms: list[Arm], has_peak: bool = True) -> Iterator[str]:
+    settings = list(dict.fromkeys(arm.setting for arm in arms))
+    baselines = {arm: arm.baseline for arm in arms if arm.baseline and not arm.is_baseline}
+    if has_peak:
         yield "Start is iteration 0. Peak and Mean are taken over each seed's evaluations, then averaged."
     else:
         yield "Mean is taken over each seed's evaluations, then averaged."
-    if any(setting.ends_on_other_problems for setting, _ in blocks):
+    if any(setting.ends_on_other_problems() for setting in settings):
         yield "Where a heading gives two counts, Final is measured on other problems than the earlier values."
-    if any(row.gain for row in rows):
-        relative = "; Δ peak is relative and needs a baseline above 0" * ("Peak" in header)
-        yield f"Δ is the gain over on-policy, paired by seed{relative}."
-    if any(row.arm.changes for row in rows):
-        yield "Δ needs on-policy with the same backbone, and takes the arm that shares most swept values."
-    yield from temperature_notes([setting for setting, _ in blocks])
-    for setting, own in blocks:
-        for row in own:
-            baseline = setting.baseline_of(row.arm)
-            if row.gain and baseline and not baseline.changes.items() <= row.arm.changes.items():
-                yield f"On {setting.full_title}, {row.arm.full_name} is compared with {baseline.full_name}."
-    if any(row.weights_effect for row in rows):
-        yield "Effect of IS is FreshPER with importance weights minus FreshPER without, paired by seed."
-    if any(len(row.arm.curves) >= SEEDS_FOR_INTERVAL for row in rows):
-        yield f"± gives the Student-t 95% interval over seeds, from {SEEDS_FOR_INTERVAL} seeds up."
-    else:
-        yield f"Below {SEEDS_FOR_INTERVAL} seeds there are no intervals: any difference may be noise."
-    planned = sum(row.arm.planned_seeds for row in rows)
-    if unfinished := planned - sum(len(row.arm.curves) for row in rows):
+    if baselines:
+        relative = "; Δ peak is relative and needs a baseline above 0" if has_peak else ""
+        yield f"Δ is the gain over {notes.baseline_name(study)}, paired by seed{relative}."
+    if any(arm.changes for arm in arms):
+        yield "Δ needs a baseline with the same backbone, and takes the one that shares most swept values."
+    yield from notes.mixed_temperatures(settings)
+    for arm, baseline in baselines.items():
+        if not baseline.changes.items() <= arm.changes.items():
+            yield f"On {arm.setting.full_title}, {arm.full_title} is compared with {baseline.full_title}."
+    yield notes.INTERVALS if any(len(arm.seeds) >= SEEDS_FOR_INTERVAL for arm in arms) else notes.NO_INTERVALS
+    planned = sum(len(arm.runs) for arm in arms)
+    unfinished = planned - sum(len(arm.seeds) for arm in arms)
+    if unfinished:
         yield f"Unfinished and left out: {unfinished} of these {planned} runs. Seeds shows finished/planned."
+
+
+def main_table(study: LoadedStudy, warnings: list[str]) -> Table | None:
+    groups = [list(setting.main_arms.values()) for setting in study.settings]
+    remarks = [*warnings, *notes.accepted_changes(study), *notes.cut_short(study.settings)]
+    for arms in groups:
+        remarks += [*_further_measures(arms), *notes.timeouts(arms)]
+    remarks += _results_notes(study, [arm for arms in groups for arm in arms])
+    table = table_of(
+        "Main results", [_results_block(arms, summaries.results(arms)) for arms in groups], remarks
+    )
+
+    finals = leaderboard(study, every_arm(study, main_only=True), COSTS["iterations"])
+    said = ["Each method's value at the last evaluation.", *notes.accepted_changes(study)]
+    return replace(table, summary=summary(finals, said)) if table else None
+
+
+def _further_measures(arms: list[Arm]) -> Iterator[str]:
+    """Yield a note for each of a setting's own measures that no table has a column for."""
+    setting = arms[0].setting
+    of_test_sets = tuple(measure_column(name, "") for name in setting.test_sets if name)
+    for column in filter(is_measure, arms[0].curves.columns):
+        if column in ("success", "score", "valid", summaries.TIMEOUTS, *summaries.CUT_SHORT):
+            continue
+        if column.startswith(of_test_sets) or re.fullmatch(r"(avg|pass)@\d+", column):
+            continue
+        means = {arm: estimate(arm.values(column)[:, -1]).mean for arm in arms}
+        values = [
+            f"{arm.title} {number(mean, form_for([mean]))}"
+            for arm, mean in means.items()
+            if not math.isnan(mean)
+        ]
+        if values:
+            yield f"Final {column.replace('_', ' ')} on {setting.full_title}: {', '.join(values)}."
+
+
+def _ablation(
+    study: LoadedStudy, caption: str, groups: list[list[Arm]], columns: Sequence[str] = COLUMNS
+) -> Table | None:
+    """Return a table of some arms of each setting, once one has finished that is not an unswept baseline."""
+    arms = [arm for own in groups for arm in own]
+    if not any(arm.has_results and (arm.swept or arm.setting.swept or not arm.is_baseline) for arm in arms):
+        return None
+    blocks = [_results_block(own, summaries.results(own), columns) for own in groups if own]
+    return table_of(caption, blocks, _results_notes(study, arms, has_peak="Peak" in columns))
+
+
+def tau_table(study: LoadedStudy) -> Table | None:
+    groups = []
+    for setting in study.settings:
+        sweeps = [arms for method in setting.main_arms for arms in setting.sweeps(method, "tau")]
+        groups.append(with_baselines([arm for arms in sweeps for arm in arms]))
+    return _ablation(study, "The decay constant τ", groups)
+
+
+def sweep_table(study: LoadedStudy) -> Table | None:
+    groups = []
+    for setting in study.settings:
+        if setting.swept or any(arm.swept_without("tau") for arm in setting.arms if not arm.is_second_search):
+            groups.append(setting.arms)
+    return _ablation(study, "Every swept arm", groups, SWEEP_COLUMNS)
+
+
+def importance_weights_table(study: LoadedStudy) -> Table | None:
+    blocks, shown = [], []
+    for setting in study.settings:
+        pairs = setting.weight_pairs()
+        if not pairs:
+            continue
+        arms = with_baselines([arm for pair in pairs.items() for arm in pair])
+        frame = summaries.results(arms, unweighted={weighted: arm for arm, weighted in pairs.items()})
+        rows = [arms.index(arm) for arm in pairs.values()]
+        cells = {column: [""] * len(rows) for column in COLUMNS}
+        cells["Method"] = [with_values(arm.title, arm.changes) for arm in pairs.values()]
+        cells["τ"] = [arm.tau_text for arm in pairs.values()]
+        cells["Seeds"] = [str(len(shared_seeds(*pair))) for pair in pairs.items()]
+        for column in ("Final", "Peak", "Mean"):
+            cells[column] = intervals(
+                frame.iloc[rows], f"weights_effect_{column.lower()}", f"+{_form(frame)}"
+            )
+        effect = Block(
+            "Effect of IS", "with importance weights minus without, paired by seed", frame[:0], cells
+        )
+        blocks += [_results_block(arms, frame), effect]
+        shown += arms
+    if not any(arm.has_results and arm.method in ("freshper", "freshper_is") for arm in shown):
+        return None
+    return table_of("Importance weights (IS)", blocks, _results_notes(study, shown))
+
+
+def evaluation_table(study: LoadedStudy) -> Table | None:
+    """Return the last evaluation on each test set, unless the main table says it all."""
+    settings = [setting for setting in study.settings if setting.finished_arms]
+    tested = [(setting, test_set) for setting in settings for test_set in setting.test_sets]
+    passes = [f"pass@{k}" for k in sorted({k for setting, name in tested for k in setting.pass_at(name)})]
+    is_sampled = any(setting.eval_samples > 1 for setting in settings)
+    has_temperature = any(setting.run["eval_temperature"] is not None for setting in settings)
+    if not (passes or is_sampled or has_temperature or len(tested) > len(settings)):
+        return None
+
+    success_names = {notes.success_name(setting).replace("success", "Success") for setting in settings}
+    columns = {"success": success_names.pop() if len(success_names) == 1 else "avg@n"}
+    columns |= {name: name for name in passes}
+    blocks, cut_short, remarks = [], [], []
+    for setting, test_set in tested:
+        frame = summaries.evaluation(setting, test_set, list(columns))
+        cells = {"Method": list(frame["name"]), "Seeds": [arm.seeds_text for arm in setting.arms]}
+        for column, heading in columns.items():
+            cells[heading] = intervals(frame, column, ".3f")
+            cells[f"Δ {heading}"] = _if_paired(frame, intervals(frame, f"gain_{column}", "+.3f"))
+        title = f"{setting.full_title}, {notes.set_title(setting, test_set)}"
+        blocks.append(Block(title, _evaluation_details(setting, test_set), frame, cells))
+        for column in summaries.CUT_SHORT:
+            if test_set and frame[column].round(8).max() >= notes.MUCH_CUT_SHORT:
+                cut_short.append(f"{column.removeprefix('cut_')} on {title}")
+        remarks += notes.timeouts(setting.arms, test_set)
+
+    if cut_short:
+        remarks.insert(
+            0, f"Some arm had {notes.MUCH_CUT_SHORT:.0%} or more cut short: {'; '.join(cut_short)}."
+        )
+    if is_sampled:
+        remarks.append("avg@n is the success rate over n samples of each problem.")
+    if passes:
+        remarks.append(
+            "pass@k is the unbiased estimate of the chance that one of k samples solves a problem."
+        )
+    remarks.append(f"Δ is the gain over {notes.baseline_name(study)}, paired by seed as in the main table.")
+    remarks += [
+        *notes.mixed_temperatures(settings),
+        f"{notes.INTERVALS} It does not cover the choice of problems.",
+    ]
+    if any(arm.lacks_seeds for arm in study.arms):
+        remarks.append("Unfinished runs are left out. Seeds shows finished/planned.")
+    return table_of("The last evaluation, by test set", blocks, remarks)
+
+
+def _evaluation_details(setting: Setting, test_set: str) -> str:
+    problems, episodes = (setting.fewest(count, LAST, test_set) for count in ("problems", "episodes"))
+    if not (problems and episodes):
+        return "not evaluated"
+    samples = f"{counted(setting.eval_samples, 'sample')} per problem"
+    if setting.eval_samples == 1 and episodes != problems:  # it went round a small set until it had enough
+        samples = f"{episodes:,} samples in all"
+    return listed(
+        [counted(problems, "problem"), samples, notes.temperature(setting), notes.tau_unit(setting)]
+    )
+
+
+def _finished_settings(study: LoadedStudy, methods: Sequence[str]) -> list[Setting]:
+    arms = [arm for one in study.settings for arm in one.main_arms.values() if arm.method in methods]
+    return list(dict.fromkeys(arm.setting for arm in arms if arm.has_results))
+
+
+def peaks_table(study: LoadedStudy) -> Table | None:
+    """Return the study's results in the shape of the paper's table, with the user's methods at the right."""
+    own = list(filter(is_users_own, study.methods))
+    methods = [*paper.METHODS, *own]
+    settings = _finished_settings(study, methods)
+    if not settings:
+        return None
+    frame = paper.peaks(settings, methods)
+    forms = [form_for(row) for row in frame[methods].to_numpy()]
+
+    def peaks(method: str) -> list[str]:
+        return [intervals(frame, method, form)[row] for row, form in enumerate(forms)]
+
+    cells = {
+        "Setting": [setting.full_title for setting in settings],
+        "Measure": frame["measure"].str.replace("_", " "),
+        "τ": [one.main_arms["freshper"].tau_text if "freshper" in one.main_arms else "" for one in settings],
+        "Seeds": [span(ends) for ends in zip(frame.seeds, frame.most_seeds, strict=True)],
+        **{study.title_of(method): peaks(method) for method in paper.METHODS},
+        "Gain": numbers(frame.relative_peak_gain, "+.0%"),
+        **{study.title_of(method): peaks(method) for method in own},
+    }
+    details = [f"{one.run['eval_split']} split" for one in settings] + [
+        f"{scale} scale" for scale in frame.scale
+    ]
+    blocks = [Block("This study", listed([*details, *map(notes.tau_unit, settings)]), frame, cells)]
+
+    references = []
+    for env, reported in paper.REPORTED.items():
+        if env in set(frame.env):
+            values = [*numbers(reported.peaks, ".3f"), number(reported.relative_gain, "+.0%")]
+            row = [reported.title, reported.measure.replace("_", " "), "", "1", *values]
+            references.append(row + [ABSENT] * len(own))
+    if references:
+        columns = dict(zip(cells, zip(*references, strict=True), strict=True))
+        blocks.append(Block("The paper", "reference values, not measured here", frame[:0], columns))
+
+    swept = [
+        arm for one in settings for arm in one.main_arms.values() if arm.method in methods and arm.changes
+    ]
+    remarks = [
+        *notes.cut_short(settings),
+        *(f"On {arm.setting.full_title}, the arm is {arm.full_title}." for arm in swept),
+        " ".join(
+            f"{one.full_title}: {notes.problems(one)}." for one in settings if one.ends_on_other_problems()
+        ),
+        f"A peak is each seed's best evaluation, averaged. {notes.INTERVALS}",
+        "Gain is FreshPER's peak less on-policy's, paired by seed, over on-policy's. It needs a baseline "
+        "above 0. The reference gains are worked out from the paper's peaks.",
+        paper.DIFFERENCE_IN_SCALE,
+    ]
+    return table_of("Peaks, as in the paper's table", blocks, remarks)
+
+
+def paper_table(study: LoadedStudy) -> Table | None:
+    methods = [*paper.METHODS, *filter(is_users_own, study.methods)]
+    settings = [setting for setting in _finished_settings(study, methods) if setting.env in paper.REPORTED]
+    blocks = []
+    for setting in settings:
+        frame, reported = paper.beside_the_paper(setting), paper.REPORTED[setting.env]
+        cells = {
+            "Method": frame["name"],
+            "Paper's peak (reference)": numbers(frame.paper_peak, ".3f"),
+            "Seeds here": frame.seeds,
+            "Peak here": intervals(frame, "peak", ".3f"),
+            "Final here": intervals(frame, "final", ".3f"),
+        }
+        details = (
+            f"{reported.measure.replace('_', ' ')}. Paper: {reported.model}, "
+            f"{reported.iterations} iterations. Here: {setting.run['scale']} scale, "
+            f"{setting.run['iterations']} iterations"
+        )
+        if setting.ends_on_other_problems():
+            details += f", {notes.problems(setting)}"
+        blocks.append(Block(setting.full_title, details, frame, cells))
+    advice = "Compare the order of the methods within a column, not the columns."
+    return table_of(
+        "Beside the paper", blocks, [*notes.cut_short(settings), paper.DIFFERENCE_IN_SCALE, advice]
+    )

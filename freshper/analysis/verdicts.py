@@ -1,0 +1,173 @@
+"""How a claim is judged: its effects are pooled over settings, and their intervals give the verdict."""
+
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from math import inf, isnan, nan
+from typing import NamedTuple
+
+import pandas as pd
+
+from freshper.analysis.statistics import SEEDS_FOR_INTERVAL, weighted_sum
+from freshper.analysis.study import LoadedStudy, Setting
+from freshper.results.rows import Row
+
+
+class Verdict(StrEnum):
+    """A claim gets the first of these that one of its parts has."""
+
+    CONTRADICTED = "contradicted"
+    NO_VERDICT = "no verdict"
+    INCONCLUSIVE = "inconclusive"
+    NOT_TESTED = "not tested"
+    SUPPORTED = "supported"
+
+
+class Effect(NamedTuple):
+    """What one setting shows of a claim."""
+
+    setting: Setting
+    arms: str  # says which were compared
+    per_seed: pd.Series
+
+
+class Finding(NamedTuple):
+    """An effect with its 95% interval, in one setting or over several. The default is an untested one."""
+
+    settings: Sequence[Setting] = ()
+    arms: str = ""
+    seeds: float = nan  # the fewest in any of those settings
+    effect: float = nan
+    low: float = nan
+    high: float = nan
+
+
+class Evidence(NamedTuple):
+    overall: Finding = Finding()
+    by_setting: Sequence[Finding] = ()
+
+
+EffectIn = Callable[[Setting], Effect | None]
+Among = Callable[[Setting], bool]
+Gather = Callable[[Sequence[Setting]], Evidence]
+
+
+def finding(added: Sequence[Effect], subtracted: Sequence[Effect] = (), looks: int = 1) -> Finding:
+    """Return the mean of some settings' effects, less the mean of others'. Settings have equal weight."""
+    effects = [*added, *subtracted]
+    weights = [1 / len(added) for _ in added] + [-1 / len(subtracted) for _ in subtracted]
+    total = weighted_sum([one.per_seed for one in effects], weights, looks)
+    arms = "; ".join(dict.fromkeys(one.arms for one in effects))
+    seeds = min(len(one.per_seed) for one in effects)
+    return Finding([one.setting for one in effects], arms, seeds, total.mean, total.low, total.high)
+
+
+def measured(effects: Sequence[Effect | None]) -> list[Effect]:
+    """Return the effects that have a value for some seed, with only those seeds."""
+    cleaned = [one._replace(per_seed=one.per_seed.dropna()) for one in effects if one]
+    return [one for one in cleaned if len(one.per_seed)]
+
+
+def _with_enough_seeds(effects: list[Effect]) -> list[Effect]:
+    """Return those that have an interval or, failing any, all: they still give an effect."""
+    return [one for one in effects if len(one.per_seed) >= SEEDS_FOR_INTERVAL] or effects
+
+
+def evidence(counted: list[Effect], effects: list[Effect]) -> Evidence:
+    """Return the mean of the effects that count, and each effect by itself."""
+    if not counted:
+        return Evidence()
+    return Evidence(finding(_with_enough_seeds(counted)), [finding([one]) for one in effects])
+
+
+def pooled(effect_in: EffectIn, among: Among = lambda setting: True) -> Gather:
+    """Gather the mean effect over settings. Control settings count only where there are no others."""
+
+    def gather(settings: Sequence[Setting]) -> Evidence:
+        effects = measured([effect_in(setting) for setting in settings if among(setting)])
+        return evidence([one for one in effects if not one.setting.is_control] or effects, effects)
+
+    return gather
+
+
+def contrasted(effect_in: EffectIn, among: Among, others: Among) -> Gather:
+    """Gather the mean effect over some settings, minus that over others."""
+
+    def gather(settings: Sequence[Setting]) -> Evidence:
+        first = _with_enough_seeds(measured([effect_in(one) for one in settings if among(one)]))
+        second = _with_enough_seeds(measured([effect_in(one) for one in settings if others(one)]))
+        return Evidence(finding(first, second)) if first and second else Evidence()
+
+    return gather
+
+
+class Allowed(NamedTuple):
+    """The range of effects in which a claim is true."""
+
+    low: float = -inf
+    high: float = inf
+    negligible: float = 0.0  # unless it is supported, an effect within this of `low` contradicts it too
+
+    def verdict(self, found: Finding) -> Verdict:
+        if not found.settings:
+            return Verdict.NOT_TESTED
+        if isnan(found.low) or found.settings[0].study.is_rehearsal:
+            return Verdict.NO_VERDICT
+        low, high = round(found.low, 8), round(found.high, 8)  # a rounding error is no effect
+        if self.low < low and high < self.high:
+            return Verdict.SUPPORTED
+        if high < self.low + self.negligible or self.high < low:
+            return Verdict.CONTRADICTED
+        return Verdict.INCONCLUSIVE
+
+
+class ClaimPart(NamedTuple):
+    measure: str
+    allowed: Allowed
+    gather: Gather
+
+
+class Assessment(NamedTuple):
+    """A claim's verdict, with a row for each of its parts over all settings, and for each in each setting."""
+
+    claim: "Claim"
+    verdict: Verdict
+    overall: pd.DataFrame
+    by_setting: pd.DataFrame
+
+
+class Claim(NamedTuple):
+    key: str
+    source: str
+    statement: str
+    needs: str  # the runs that test it
+    parts: list[ClaimPart]
+    reported: str = ""  # what its source measured
+
+    def assess(self, study: LoadedStudy) -> Assessment:
+        # Where nothing ever succeeds, every method would seem to match every other.
+        settings = [one for one in study.settings if any(arm.values("success").any() for arm in one.arms)]
+        overall, by_setting = [], []
+        for part in self.parts:
+            found = part.gather(settings)
+            overall.append(self._row(part, found.overall))
+            by_setting += [self._row(part, one) for one in found.by_setting]
+
+        verdicts = {row["verdict"] for row in overall}
+        verdict = next(verdict for verdict in Verdict if verdict in verdicts)
+        if verdicts == {Verdict.SUPPORTED, Verdict.NOT_TESTED}:
+            verdict = Verdict.INCONCLUSIVE
+        overall = [row | {"claim_verdict": verdict} for row in overall]
+        return Assessment(self, verdict, pd.DataFrame(overall), pd.DataFrame(by_setting))
+
+    def _row(self, part: ClaimPart, found: Finding) -> Row:
+        return {
+            "claim": self.key,
+            "statement": self.statement,
+            "measure": part.measure,
+            **found._asdict(),
+            "settings": "; ".join(setting.full_title for setting in found.settings),
+            "setting_count": len(found.settings),
+            "claimed_low": part.allowed.low,
+            "claimed_high": part.allowed.high,
+            "verdict": part.allowed.verdict(found),
+        }

@@ -1,1 +1,0 @@
-"""Published claims, and the rules that judge them on any study. docs/claims.md is their protocol."""
