@@ -130,7 +130,7 @@ def test_logits_are_made_a_few_at_a_time(text_model, monkeypatch, budget, entrop
 
 
 def test_no_allocation_grows_with_tokens_times_vocabulary():
-    scorer, hidden = head.LogprobHead(torch.nn.Linear(4, 50_000)), torch.randn(2000, 4, requires_grad=True)
+    scorer, hidden = head.LogprobHead(torch.nn.Linear(4, 10_000)), torch.randn(2000, 4, requires_grad=True)
     kept = []
     with (
         torch.profiler.profile(profile_memory=True) as profile,
@@ -139,7 +139,7 @@ def test_no_allocation_grows_with_tokens_times_vocabulary():
         ),
     ):
         sum(scorer(hidden, torch.arange(2000), 1.0)).sum().backward()
-    all_logits = 2000 * 50_000 * 4
+    all_logits = 2000 * 10_000 * 4
     assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) < all_logits / 8
     assert 0 < sum(kept) < all_logits / 50
 
