@@ -1,4 +1,4 @@
-"""A user's method, loss and estimator, which between them use every verb and keep state of many kinds."""
+"""A user's method, loss and estimator that between them use all of the trainer, and keep much state."""
 
 from collections import defaultdict, deque
 from dataclasses import replace
@@ -34,6 +34,20 @@ class Rehearse(Method):
 
     def metrics(self):
         return {"problems_stored": len(self.by_problem)}
+
+
+class Accumulating(Method):
+    """Updates in every second iteration on both batches, with one episode scored first and two repeated."""
+
+    def setup(self):
+        self.held = []
+
+    def iterate(self, trainer):
+        self.held += trainer.collect()
+        if trainer.iteration % 2 == 0:
+            trainer.score(self.held[-1:])
+            trainer.update(self.held + self.held[:2])
+            self.held = []
 
 
 class Proximal(Loss):

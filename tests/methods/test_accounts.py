@@ -1,7 +1,9 @@
 """The problem pool, equal episodes, and the totals, through the real loop."""
 
+import zlib
 from collections import Counter
 
+import numpy as np
 import pytest
 from support import RIVALS, spec_for, spy_on_updates, trainer_for
 
@@ -102,3 +104,11 @@ def test_a_rival_resumes_exactly_in_the_midst_of_its_replay(method):
     keys = {"replay_threshold": 0.2} if method == "spear" else {}
     rows = check_method(method, group_size=2, batch_size=8, equal_episodes=True, **keys)
     assert any("replay_age" in row for row in rows[3:])
+
+
+def test_an_episode_stays_fresh_until_it_is_scored_or_an_update_comes_even_across_a_checkpoint(text_model):
+    check_method("own_parts:Accumulating")  # which resumes after iteration 3, while a fresh batch is held
+    trainer = trainer_for(text_model, method="own_parts:Accumulating", max_turns=1)
+    rows = [trainer.iterate() for _ in range(4)]
+    assert trainer.counts.row()["episodes_replayed"] == 2 * (1 + 2)
+    assert rows[-1]["replay_checksum"] == zlib.crc32(np.int64([31, 16, 17]).tobytes())

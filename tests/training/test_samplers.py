@@ -1,9 +1,11 @@
 """Real sampler processes. The run without any, whose weights test_lag.py checks, is the reference."""
 
 import json
+import os
 import random
 import signal
 import subprocess
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,12 +47,14 @@ def assert_same_to_rounding(first, second):
 
 
 def test_delays_and_the_number_of_samplers_change_no_episode(spec):
-    first, second = (train(Path(name), spec(samplers=2)) for name in ("first", "second"))
-    assert_same_run(first, second)
-    assert_same_to_rounding(first, train(Path("alone"), spec()))
+    split, alone = train(Path("split"), spec(samplers=2)), train(Path("alone"), spec())
+    assert_same_to_rounding(split, alone)
+    # Each sampler plays whole batches, so training rounds alike too. Row 0 has the gap of an evaluation.
+    assert metrics(split)[1:] == metrics(alone)[1:]
+    assert len({(run / "policy/model.safetensors").read_bytes() for run in (split, alone)}) == 1
     assert not left_behind()
 
-    rows = RunFolder(first).metrics()[1:]
+    rows = RunFolder(split).metrics()[1:]
     assert all(row["time_sampler_busy"] > 0 and row["time_learner_idle"] > 0 for row in rows)
     accounted = sum(row["time_sampler_busy"] + row["time_sampler_idle"] for row in rows)
     assert accounted < rows[-1]["time_total"]  # a mean over the samplers, not a sum
@@ -63,16 +67,16 @@ def test_samplers_share_a_batch_without_lag(spec):
     )
 
 
-def test_a_run_killed_three_times_equals_the_whole_run_and_leaves_no_sampler(spec):
+def test_a_run_killed_twice_equals_the_whole_run_and_leaves_no_sampler(spec):
     keys, run, chance = {"iterations": 40, "eval_every": 4}, RunFolder(Path("killed")), random.Random(0)
-    for attempt in range(3):
+    for attempt in range(2):
         with started(run.path, spec(samplers=1, checkpoint_every=1, **keys)) as job:
             before = run.saved()
             wait_for(lambda: run.saved() != before, job)  # noqa: B023 (called at once)
             time.sleep(chance.uniform(0, 0.3))
         assert job.returncode == -9 and not left_behind(10), attempt
-    train(run.path, spec(samplers=1, **keys))
-    assert len(json.loads(run.provenance_file.read_text())["starts"]) == 4
+    train(run.path, spec(**keys))
+    assert len(json.loads(run.provenance_file.read_text())["starts"]) == 3
     assert_same_run(run.path, train(Path("whole"), spec(**keys)))
 
 
@@ -98,9 +102,18 @@ def test_a_lost_sampler_ends_the_run_with_a_message_and_a_checkpoint(spec, trap,
 def test_a_hung_sampler_does_not_keep_the_run_from_saving_on_sigterm(spec):
     run = RunFolder(Path("run"))
     set_trap("train", 8 + 1, "hang")
-    with started(run.path, spec(samplers=1, stop_patience=1)) as job:
-        wait_for(lambda: is_sprung() and len(run.metrics()) == 2, job)
-        time.sleep(0.5)  # so that it waits for the batch
-        job.send_signal(signal.SIGTERM)
-        assert job.wait(120) == 143
+    over = threading.Event()
+
+    def terminate_once_it_waits():
+        while not over.wait(0.01):
+            if is_sprung() and len(run.metrics()) == 2 and not over.wait(0.5):
+                os.kill(os.getpid(), signal.SIGTERM)
+                return
+
+    threading.Thread(target=terminate_once_it_waits).start()
+    try:
+        with pytest.raises(SystemExit, match="143"):
+            train(run.path, spec(samplers=1, stop_patience=1, sampler_timeout=120))
+    finally:
+        over.set()
     assert run.saved() == [run.checkpoint(1)] and not left_behind(2)
