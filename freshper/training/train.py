@@ -59,7 +59,9 @@ def train(spec: RunSpec, folder: RunFolder, retrain: bool = False) -> None:
 
         if starts_afresh:
             folder.metrics_file.unlink(missing_ok=True)
-            data_fingerprints.cache_clear()  # the data's warnings belong in the new warnings.txt
+            # If a stored run was checked above, check anew, so that warnings.txt gets the data's warnings.
+            data_fingerprints.cache_clear()
+            identity = None
         if is_main_process:
             folder.freeze(spec)
         claim_device(spec.device)
