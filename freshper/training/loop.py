@@ -238,6 +238,3 @@ def _catching_sigterm(
         finished.set()
         watchdog.join()  # left to free the engines while Python exits, it would abort the process
         signal.signal(signal.SIGTERM, previous_handler)
-
-
-from freshper.training.trainer import Trainer as TrainingLoop  # noqa  # MOVED

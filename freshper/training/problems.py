@@ -210,6 +210,3 @@ def _prompt_faults(env: Env[Any], split: Split, chat: Chat, context: int) -> dic
                 "Raise context, or shorten the prompt."
             )
     return faults
-
-
-from freshper.training.checks import check_problems as check_problems  # noqa  # MOVED

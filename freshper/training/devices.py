@@ -1,1 +1,0 @@
-from freshper.engines.requirements import require_gpu as require_gpu  # MOVED

@@ -1,1 +1,0 @@
-from freshper.engines.distributed import Engines as Engines  # MOVED

@@ -1,1 +1,0 @@
-from freshper.training.trainer import learning_rate as learning_rate  # MOVED
