@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
+from freshper.analysis.statistics import margin
 from freshper.methods.rtpg import Coefficients, episode_weights
-from freshper.report.statistics import margin
 
 HORIZON, VARIANCE, MOST_FORCE = 200, 0.3, 10.0
 BATCH, DIVERGENCE_BOUND = 5, 2.0
@@ -35,7 +35,7 @@ class Learner:
         self.kept: deque[tuple[np.ndarray, ...]] = deque(maxlen=window)
 
     def learn(self, z: np.ndarray, to_go: np.ndarray) -> None:
-        """From (seeds, BATCH, steps, 5) and the reward to go of each step."""
+        """Take one step, given z as (seeds, BATCH, steps, 5) and the reward to go of each step."""
         u = np.column_stack([-self.policies.numpy(), np.ones(len(z))])
         fresh = z.mT @ z
         self.kept.append((fresh, (z * to_go[..., None]).mT @ z, np.einsum("si,snij,sj->sn", u, fresh, u)))
@@ -48,7 +48,7 @@ class Learner:
 
 
 def play(policies: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """An episode for each policy: every step's z and reward to go, which are 0 after the fall."""
+    """Play an episode for each policy. Return every step's z and reward to go, which are 0 after the fall."""
     env = CartPoleVectorEnv(len(policies), HORIZON)
     state, _ = env.reset(seed=int(random.integers(2**31)))
     z, lengths = np.zeros((HORIZON, len(policies), 5)), np.full(len(policies), HORIZON)
@@ -63,7 +63,7 @@ def play(policies: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray,
 
 
 def train(learners: list[Learner], iterations: int, stream: int) -> np.ndarray:
-    """The mean return of each batch, as (learners, seeds, iterations). All play side by side, for speed."""
+    """Train all side by side, and return each batch's mean return, as (learners, seeds, iterations)."""
     random, returns = np.random.default_rng(stream), []
     for _ in range(iterations):
         policies = np.concatenate([learner.policies.numpy() for learner in learners])
@@ -78,7 +78,7 @@ def train(learners: list[Learner], iterations: int, stream: int) -> np.ndarray:
 
 
 def episodes_to_threshold(returns: np.ndarray) -> tuple[np.ndarray, int]:
-    """For each seed, with the run's length for one that never gets there; and how many got there."""
+    """Return each seed's episodes to the threshold, or all if it never gets there, and how many did."""
     above = np.lib.stride_tricks.sliding_window_view(returns, SMOOTHING, axis=1).mean(2) >= THRESHOLD
     return BATCH * np.where(above.any(1), above.argmax(1) + SMOOTHING, returns.shape[1]), above.any(1).sum()
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from freshper.report.leaderboard.ranks import beats, rank_ranges
+from freshper.analysis.statistics import beats, rank_ranges
 
 TRIALS = 1000
 SHAPES = [(16, 1, 5), (16, 3, 5), (16, 1, 3), (3, 1, 5)]  # arms, settings, seeds
@@ -35,7 +35,7 @@ def share_separated(noise: str, shape: Shape, trials: int = TRIALS) -> float:
 
 
 def share_won(lead: float, shape: Shape, trials: int = TRIALS) -> float:
-    """By one arm that leads all others by so many standard deviations of a run."""
+    """Return how often an arm ranks first alone if it leads by so many standard deviations of a run."""
     random, truth = np.random.default_rng(0), np.r_[lead, np.zeros(shape[0] - 1)][:, None, None]
     return float(
         np.mean([rank_ranges(beats(random.normal(truth, size=shape)))[0] == (1, 1) for _ in range(trials)])

@@ -1,1 +1,0 @@
-from freshper.preflight.node_trial import compare_updates as compare_updates  # MOVED

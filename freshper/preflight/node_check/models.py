@@ -1,1 +1,0 @@
-from freshper.preflight.random_models import MODELS as MODELS  # MOVED
