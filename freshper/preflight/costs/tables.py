@@ -1,1 +1,0 @@
-FILES = ("cost.md", "cost.csv")  # MOVED
