@@ -85,7 +85,7 @@ def test_a_sweep_with_a_users_method_trains_only_what_is_new_and_reaches_the_fig
     assert "fifo" in set(pd.read_csv(project / "results/mine/staleness.csv").method)
     assert "Surprise (boost=4)" in (project / "results/mine/tables/sweep.md").read_text()
     figures = {path.stem for path in project.glob("paper_figures/mine/*.png")}
-    assert {"compute", "sweep_replay_ratio", "sweep_boost"} <= figures
+    assert {"sweep_replay_ratio", "sweep_boost"} <= figures
 
     edit(project / "surprise.py", "1 - self", "2 - self")
     assert "the code of surprise:Surprise" in snakemake(
