@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Collection, Iterable
 
-from freshper.config.spec import RUN_KEYS, Label, RunSpec, WarmStart
+from freshper.config.spec import RUN_KEYS, RunSpec
 from freshper.config.study_file import StudyFile
 from freshper.runs.identity import NEVER_COMPARED
-from freshper.schema import KeyRow, key_rows
+from freshper.schema import KeyRow, key_rows, nested_key_rows
 from freshper.tuning.tune import Tune
 from freshper.workflow.jobs import JobKeys
 
@@ -16,7 +16,7 @@ def table(rows: Iterable[KeyRow], marked: Collection[str] = ()) -> str:
     """Return a Markdown table, in which the `marked` keys have a dagger and an unset default is blank."""
     lines = ["| Key | Default | Meaning |", "|---|---|---|"]
     for row in rows:
-        key = f"`{row.key}`†" if row.key in marked else f"`{row.key}`"
+        key = f"`{row.key}`†" if row.key.partition(".")[0] in marked else f"`{row.key}`"
         default = "" if row.default in _UNSET else f"`{row.default}`"
         cells = [cell.replace("|", r"\|") for cell in (key, default, row.docstring)]
         lines.append(f"| {' | '.join(cells)} |")
@@ -24,8 +24,7 @@ def table(rows: Iterable[KeyRow], marked: Collection[str] = ()) -> str:
 
 
 def run_keys() -> str:
-    rows = [row for row in key_rows(RunSpec) if row.key in RUN_KEYS]
-    rows += key_rows(WarmStart, "warm_start.") + key_rows(Label, "label.")
+    rows = [row for row in nested_key_rows(RunSpec) if row.key.partition(".")[0] in RUN_KEYS]
     return table(rows, marked=NEVER_COMPARED)
 
 

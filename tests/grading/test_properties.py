@@ -136,9 +136,8 @@ def test_real_references_match_their_value_in_any_spelling_and_no_other(real_dat
 
 
 def test_the_manuals_examples_are_graded_as_it_says():
-    table = re.findall(
-        r"^\| [\w ]+ \| `(.+?)` \| (.+) \| (.+) \|$", (ROOT / "docs/grading.md").read_text(), re.M
-    )
+    text = (ROOT / "docs/settings.md").read_text().partition("### Maths")[2]
+    table = re.findall(r"^\| [\w ]+ \| `(.+?)` \| (.+) \| (.+) \|$", text, re.M)
     assert len(table) > 10
     for reference, *cells in table:
         for cell, right in zip(cells, (True, False), strict=True):
@@ -147,7 +146,7 @@ def test_the_manuals_examples_are_graded_as_it_says():
 
 
 def test_the_manuals_replies_count_as_it_says():
-    text = (ROOT / "docs/grading.md").read_text().partition("## Maths")[0]
+    text = (ROOT / "docs/settings.md").read_text().partition("### Which answer")[2].partition("### Maths")[0]
     table = re.findall(r"^\| [\w ]+ \| (`.+) \| (.+) \|$", text, re.M)
     assert len(table) > 4
     for cells in table:

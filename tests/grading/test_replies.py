@@ -263,6 +263,12 @@ def test_the_question_cannot_make_a_unit_of_a_word_that_changes_the_value(score)
 @pytest.mark.parametrize(
     ("reference", "right", "wrong"),
     [
+        ("1200", ["1 200", "01200", "$1200.00", r"1.2 \times 10^3"], ["1200.0000001"]),
+        ("2/3", [r"0.\overline{6}"], ["0.666666"]),
+        ("8", ["Ada has 8", "8 km/h", "8°"], ["not 8", "sqrt 8", "2x = 8", "8 squared", "8 and a half"]),
+        (r"4\sqrt{7}", ["4√7"], []),
+        ("x^2+1", ["1 + x²"], []),
+        ("4, 9", ["x = 4 or x = 9"], ["4, 9, 16"]),
         ("0.5", ["50%"], ["0.5%"]),
         ("1", ["100%"], ["1%"]),
         ("1/2", ["50%"], ["1/2%"]),
