@@ -212,11 +212,12 @@ def test_a_key_of_a_method_that_is_not_there_is_refused():
 
 @pytest.mark.parametrize(
     ("page", "keys"),
-    [("tutorial", {"method": "Mine"}), ("own-method", {"method": "Successes", "backbone": "LeaveOneOut"})],
+    [("tutorial", {"method": "Mine"}), ("extending", {"method": "Successes", "backbone": "LeaveOneOut"})],
 )
 def test_the_manuals_classes_pass_the_check(tmp_path, monkeypatch, page, keys):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
-    module = f"from_{page.replace('-', '_')}"
+    text = (ROOT / f"docs/{page}.md").read_text().partition("## Your own data")[0]
+    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    module = f"from_{page}"
     Path(f"{module}.py").write_text("\n".join(blocks))
     assert check_method(**{key: f"{module}:{name}" for key, name in keys.items()})[-1]["replay_age"] > 0

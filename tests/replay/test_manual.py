@@ -5,7 +5,8 @@ from support import ROOT
 
 
 def test_the_manuals_torch_loop_is_short_and_learns():
-    loop = re.search(r"```python\n(.*?)```", (ROOT / "docs/replay-buffer.md").read_text(), re.DOTALL)[1]
+    section = (ROOT / "docs/extending.md").read_text().partition("## The replay buffer")[2]
+    loop = re.search(r"```python\n(.*?)```", section, re.DOTALL)[1]
     assert len(loop.splitlines()) < 30
     names = {}
     with torch.random.fork_rng(devices=[]):
