@@ -142,53 +142,48 @@ def leaderboard(study: LoadedStudy, named: NamedArms, cost: Cost) -> Leaderboard
 def _ranking(settings: list[Setting], named: NamedArms, cost: Cost) -> Ranking:
     is_overall = len(settings) > 1
     metric = "success" if is_overall else settings[0].metric  # only success has one scale in all settings
-    present = [[arms[setting] for arms in named.values() if setting in arms] for setting in settings]
-    budgets = [cost.common_budget(arms) for arms in present]
-    usual_temperatures = [_usual_temperature(arms) for arms in present]
+    budgets, temperatures = {}, {}
+    for setting in settings:
+        present = [by_setting[setting] for by_setting in named.values() if setting in by_setting]
+        budgets[setting], temperatures[setting] = cost.common_budget(present), _usual_temperature(present)
 
-    common = {
-        name: [arms[one] for one in settings] for name, arms in named.items() if arms.keys() >= {*settings}
-    }
     rows: list[Row] = []
-    samples = {}
-    for name, arms in common.items():
-        read_at = zip(arms, budgets, strict=True)
-        samples[name] = [at_budget(arm, metric, cost, budget).to_numpy() for arm, budget in read_at]
+    common, samples = {}, {}
+    for name, by_setting in named.items():
+        if not all(setting in by_setting for setting in settings):
+            continue
+        arms = common[name] = [by_setting[setting] for setting in settings]
+        samples[name] = [at_budget(arm, metric, cost, budgets[arm.setting]).to_numpy() for arm in arms]
         labels = {own_label(arm) for arm in arms}
-        usual = [
-            arm.eval_temperature in (None, one) for arm, one in zip(arms, usual_temperatures, strict=True)
-        ]
-        rows.append(
-            {
-                "settings": "; ".join(setting.full_title for setting in settings),
-                "env": None if is_overall else settings[0].env,
-                "name": name,
-                "label": labels.pop() if len(labels) == 1 else name,
-                "method": arms[0].method,
-                "arm": None if is_overall else arms[0].name,
-                "equal": cost.name,
-                "budget": None if is_overall else budgets[0],
-                "metric": metric,
-                "seeds": min(len(arm.seeds) for arm in arms),
-                **mean_over_settings(samples[name]).columns("value"),
-                **{"best_rank": None, "worst_rank": None, "ties": ""},
-                "competes": all(usual) and not any(arm.is_second_search for arm in arms),
-                "tied_with_leader": False,
-            }
-        )
+        is_comparable = all(arm.eval_temperature in (None, temperatures[arm.setting]) for arm in arms)
+        row = {
+            "settings": "; ".join(setting.full_title for setting in settings),
+            "env": None if is_overall else settings[0].env,
+            "name": name,
+            "label": labels.pop() if len(labels) == 1 else name,
+            "method": arms[0].method,
+            "arm": None if is_overall else arms[0].name,
+            "equal": cost.name,
+            "budget": None if is_overall else budgets[settings[0]],
+            "metric": metric,
+            "seeds": min(len(arm.seeds) for arm in arms),
+            **mean_over_settings(samples[name]).columns("value"),
+            "competes": is_comparable and not any(arm.is_second_search for arm in arms),
+        }
+        rows.append(row | {"best_rank": None, "worst_rank": None, "ties": "", "tied_with_leader": False})
     usual_order = [arm.name for arm in settings[0].arms]
     rows.sort(key=lambda row: (-round(row["value"], 9), usual_order.index(common[row["name"]][0].name)))
 
     rivals = [row for row in rows if row["competes"] and row["seeds"] >= SEEDS_FOR_INTERVAL]
     if len(rivals) > 1 and not settings[0].study.is_rehearsal:
         wins = beats([samples[row["name"]] for row in rivals])
-        for place, (row, ranks, ties) in enumerate(
-            zip(rivals, rank_ranges(wins), tie_letters(wins), strict=True)
-        ):
-            row |= {"best_rank": ranks[0], "worst_rank": ranks[1], "ties": ties}
+        ranks, letters = rank_ranges(wins), tie_letters(wins)
+        for place, row in enumerate(rivals):
+            row["best_rank"], row["worst_rank"] = ranks[place]
+            row["ties"] = letters[place]
             row["tied_with_leader"] = place > 0 and not wins[0, place]
     table = pd.DataFrame(rows, index=[row["name"] for row in rows])
-    return Ranking(settings, metric, cost, budgets, common, table)
+    return Ranking(settings, metric, cost, list(budgets.values()), common, table)
 
 
 def _usual_temperature(arms: list[Arm]) -> float | None:

@@ -18,7 +18,9 @@ Measure = Callable[..., pd.Series]
 
 def paired_difference(arm: Arm, other: Arm, measure: Measure, *arguments: object) -> pd.Series:
     """Return `measure(arm, *arguments)` minus the same of `other`, for each seed that both have finished."""
-    ours, theirs = measure(arm, *arguments).align(measure(other, *arguments), join="inner")
+    ours, theirs = measure(arm, *arguments), measure(other, *arguments)
+    if not ours.index.equals(theirs.index):
+        ours, theirs = ours.align(theirs, join="inner")
     return ours - theirs
 
 

@@ -192,24 +192,24 @@ def _plot(name: str, title: str, panels: list[Curves], axis: Cost, remark: str =
         plot.heading(axes, panel.setting.title, _draw_curves(axes, panel, axis))
         plot.arms += panel.arms
 
-    counts, bands = plot.seed_counts, []
-    if counts[-1] >= SEEDS_FOR_INTERVAL:
-        bands.append("Student-t 95% interval")
-    if 2 in counts:
-        bands.append(
-            "range of the two seeds where only two ran" if len(counts) > 1 else "range of the two seeds"
-        )
-    lines = (
-        f"Lines: mean of {plot.seeds_text}. Bands: {', or '.join(bands)}."
-        if bands
-        else "One seed, so no bands."
-    )
-    uneven = listed(
-        one.setting.title for one in panels if one.setting.ends_on_other_problems(one.test_set or "")
-    )
-    last = f"The last point is on other problems than the rest in {uneven}." if uneven else ""
-    plot.explanation = listed([lines, last, remark, axis.caption], " ")
+    sentences = [_lines_and_bands(plot)]
+    uneven = [one.setting.title for one in panels if one.setting.ends_on_other_problems(one.test_set or "")]
+    if uneven:
+        sentences.append(f"The last point is on other problems than the rest in {listed(uneven)}.")
+    plot.explanation = listed([*sentences, remark, axis.caption], " ")
     yield plot
+
+
+def _lines_and_bands(plot: Plot) -> str:
+    counts = plot.seed_counts
+    if counts == [1]:
+        return "One seed, so no bands."
+    bands = ["Student-t 95% interval"] if counts[-1] >= SEEDS_FOR_INTERVAL else []
+    if counts == [2]:
+        bands.append("range of the two seeds")
+    elif 2 in counts:
+        bands.append("range of the two seeds where only two ran")
+    return f"Lines: mean of {plot.seeds_text}. Bands: {', or '.join(bands)}."
 
 
 def _draw_curves(axes: Axes, panel: Curves, axis: Cost) -> list[str]:
@@ -239,9 +239,8 @@ def _draw_curves(axes: Axes, panel: Curves, axis: Cost) -> list[str]:
             stroke, every = _stroke(arm, place, len(arms)), math.ceil(len(spent) / MARKERS_PER_CURVE)
             axes.plot(*means[arm], label=labels[arm], markevery=every, **stroke)
             if len(curves) > 1:
-                axes.fill_between(
-                    spent, *band(curves, measure), color=stroke["color"], alpha=0.12, linewidth=0
-                )
+                low, high = band(curves, measure)
+                axes.fill_between(spent, low, high, color=stroke["color"], alpha=0.12, linewidth=0)
     if not means:
         axes.text(0.5, 0.5, "No finished run", transform=axes.transAxes, ha="center", color="0.3")
         axes.set(xticks=[], yticks=[])

@@ -20,7 +20,7 @@ from freshper.report.tables.leaderboard import ranking_cells, search_title, sear
 
 ROW_HEIGHT = 0.14  # in inches
 BELOW = 0.3  # from a row's main mark to its second, in rows
-LONGEST_NAME = 34
+LONGEST_NAME = 52
 MOST_RANKINGS = 4
 
 

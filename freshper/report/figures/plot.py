@@ -65,7 +65,17 @@ STYLE: dict[Any, Any] = {
 }
 DASHES: list[Any] = ["-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2))]
 PANEL_SIZES = {1: (4.0, 2.1), 2: (3.1, 1.75), 3: (2.35, 1.35), 4: (1.9, 1.1)}  # in inches, by columns
+NARROWEST, LOWEST = 1.3, 0.55  # in inches, for a pair of axes
 LINE, LETTERS_PER_INCH = 0.125, 17  # of text, in inches
+
+
+class Panel(NamedTuple):
+    """The lines of a panel's heading, and its size in inches."""
+
+    title: list[str]
+    notes: list[str]
+    width: float
+    height: float
 
 
 class Plot:
@@ -81,15 +91,18 @@ class Plot:
         self.axes = [self.figure.add_subplot(self._grid[place]) for place in range(panels)]
         for axes in self.axes:  # left to itself, matplotlib measures every tick to place this label
             axes.xaxis.set_label_coords(0.5, 0, self._shifted(axes, -0.17))
-        self._headings: dict[Axes, tuple[list[str], list[str]]] = {}
-        self._heights: dict[Axes, float] = {}
+        self._panels: dict[Axes, Panel] = {}
 
     def heading(self, axes: Axes, title: str, notes: Iterable[str] = (), height: float | None = None) -> None:
-        """Give a panel its title with notes below it, and a height in inches if it lists rows."""
+        """Give a drawn panel its title with notes below it and, if it lists rows, a height in inches."""
         width, usual_height = PANEL_SIZES[self.columns]
-        width = 0.65 * width if height else width - 0.5  # what the labels at its left leave
-        self._headings[axes] = _wrapped([title], 0.78 * width), _wrapped(notes, 1.08 * width)
-        self._heights[axes] = max(height, 0.55) if height else usual_height
+        labels = 0.5  # the room that those at its left take
+        if height:
+            labels += max(len(label.get_text()) for label in axes.get_yticklabels()) / 22 - 0.25
+        width = max(width, labels + NARROWEST)
+        title_lines = _wrapped([title], 0.8 * (width - labels))  # its letters are wider than others
+        note_lines = _wrapped(notes, 1.08 * (width - labels))
+        self._panels[axes] = Panel(title_lines, note_lines, width, max(height or usual_height, LOWEST))
 
     @property
     def caption(self) -> str:
@@ -110,7 +123,7 @@ class Plot:
 
     def save(self, folder: Path) -> None:
         """Write the PNG, with its caption since it is seen alone, and a PDF and a float for a paper."""
-        width = self.columns * PANEL_SIZES[self.columns][0]
+        width = self.columns * max(panel.width for panel in self._panels.values())
         caption = _wrapped([self.caption], width)
         footer = LINE * len(caption) + 0.1
         height = footer + self._add_headings() + self._add_legends(width)
@@ -122,7 +135,7 @@ class Plot:
 
         png, pdf = folder / f"{self.name}.png", folder / f"{self.name}.pdf"
         folder.mkdir(parents=True, exist_ok=True)
-        self.figure.savefig(draft_of(png), format="png")
+        self.figure.savefig(draft_of(png), format="png", pil_kwargs={"compress_level": 3})
         text.set_visible(False)
         above_footer = Bbox.from_extents(0, footer, width, height)
         self.figure.savefig(
@@ -138,20 +151,18 @@ class Plot:
     def _add_headings(self) -> float:
         """Write each row's titles level with each other, and return the height that the rows need."""
         rows = [self.axes[first : first + self.columns] for first in range(0, len(self.axes), self.columns)]
-        heights = [max(self._heights[axes] for axes in row) for row in rows]
+        heights = [max(self._panels[axes].height for axes in row) for row in rows]
         self._grid.set_height_ratios(heights)
         total = sum(heights)
         for row in rows:
-            title_lines, note_lines = (
-                max(len(self._headings[axes][part]) for axes in row) for part in (0, 1)
-            )
-            points = 4 + 7.8 * note_lines
+            notes_height = 0.05 + 0.87 * LINE * max(len(self._panels[axes].notes) for axes in row)
+            title_height = LINE * max(len(self._panels[axes].title) for axes in row)
             for axes in row:
-                title, notes = ("\n".join(lines) for lines in self._headings[axes])
-                axes.set_title(title, pad=points + 1)
-                above = self._shifted(axes, (points - 2) / 72)
-                axes.text(0, 1, notes, transform=above, va="top", size=6.5, color="0.3", in_layout=False)
-            total += points / 72 + LINE * title_lines + 0.45  # with the ticks and the label below
+                title, notes, _, _ = self._panels[axes]
+                axes.set_title("\n".join(title), pad=72 * notes_height + 1)
+                style: dict[str, Any] = {"va": "top", "size": 6.5, "color": "0.3", "in_layout": False}
+                axes.text(0, 1, "\n".join(notes), transform=self._shifted(axes, notes_height - 0.03), **style)
+            total += notes_height + title_height + 0.45  # with the ticks and the label below
         return total
 
     def _add_legends(self, width: float) -> float:
@@ -169,7 +180,7 @@ class Plot:
 
         heights: dict[int, float] = defaultdict(float)
         for place, (axes, (handles, labels)) in enumerate(legends.items()):
-            labels, columns, height = _fitted(labels, width / self.columns - 0.35)
+            labels, columns, height = _fitted(labels, width / self.columns - 0.3)
             below = self._shifted(axes, -0.3)
             options: dict[str, Any] = {"bbox_to_anchor": (0.5, 0), "bbox_transform": below, "borderpad": 0}
             axes.legend(handles, labels, ncols=columns, loc="upper center", **options)
@@ -193,7 +204,7 @@ def _fitted(labels: list[str], width: float) -> tuple[list[str], int, float]:
     for rows in range(1, len(labels) + 2):
         columns = [wrapped[first : first + rows] for first in range(0, len(labels), rows)]
         letters = sum(max(len(line) for lines in column for line in lines) for column in columns)
-        if letters / LETTERS_PER_INCH + 0.36 * len(columns) <= width or len(columns) == 1:
+        if letters / LETTERS_PER_INCH + 0.3 * len(columns) <= width or len(columns) == 1:
             break
     height = LINE * max((sum(map(len, column)) for column in columns), default=0)
     return ["\n".join(lines) for lines in wrapped], max(1, len(columns)), height

@@ -122,9 +122,8 @@ def _curve_data(boards: Sequence[Leaderboard], axis: Cost) -> dict[str, object]:
 
     rankings = boards[0].rankings
     single = [ranking for ranking in rankings if not ranking.is_overall]
-    costs = list(
-        {cost.name: cost for cost in (axis, COSTS["iterations"], *(one.cost for one in boards))}.values()
-    )
+    names = dict.fromkeys([axis.name, "iterations", *(board.cost.name for board in boards)])
+    costs = [COSTS[name] for name in names]
     charts = []
     for ranking in single:
         curves = []
@@ -132,22 +131,18 @@ def _curve_data(boards: Sequence[Leaderboard], axis: Cost) -> dict[str, object]:
             values = arm.values(ranking.metric)
             low, high = band(values, ranking.metric)
             spent = [rounded(cost.spent(arm).mean(axis=0), 1) for cost in costs]
-            mean = rounded(values.mean(axis=0))
-            curves.append(
-                {"name": name, "x": spent, "mean": mean, "low": rounded(low), "high": rounded(high)}
-            )
+            lines = {"mean": rounded(values.mean(axis=0)), "low": rounded(low), "high": rounded(high)}
+            curves.append({"name": name, "x": spent} | lines)
         charts.append({"title": ranking.title, "label": ranking.metric_name.capitalize(), "curves": curves})
 
     views, charted = [], [ranking.settings[0] for ranking in single]
     for ranking in rankings:
-        arms, dashes = [], Counter[str]()
+        arms = []
+        dashes = Counter[str]()  # they tell apart the arms of a method, which share its colour
         for place, (name, label) in enumerate(ranking.table.label.items()):
             arm = ranking.arms[name][0]
             is_shown = place < SHOWN_AT_FIRST or (arm.is_baseline and name == arm.title)
-            look = {
-                "colour": arm.style.colour,
-                "dash": dashes[arm.method],
-            }  # a method's arms share its colour
+            look = {"colour": arm.style.colour, "dash": dashes[arm.method]}
             arms.append({"name": name, "label": label, "shown": is_shown} | look)
             dashes[arm.method] += 1
         views.append({"charts": [charted.index(setting) for setting in ranking.settings], "arms": arms})

@@ -88,16 +88,18 @@ def decomposition_table(study: LoadedStudy) -> Table | None:
     def titles(arms: Sequence[Arm]) -> str:
         return listed((f"{arm.title} (τ=∞)" if arm.tau == math.inf else arm.title for arm in arms), " or ")
 
-    cost, groups, blocks = COSTS["episodes"], decomposition(study), []
+    cost, groups = COSTS["episodes"], decomposition(study)
+    blocks = []
     for parts in groups:
         settings = [pair.setting for pair in parts["Whole gain"]]
         frame = pd.DataFrame([difference(pairs, cost) for pairs in parts.values()])
         title = frame.pop("setting")[0]
         frame.insert(0, "settings", "; ".join(setting.full_title for setting in settings))
         frame.insert(1, "part", list(parts))
-        names = [
-            f"{part}: {' − '.join(map(titles, zip(*pairs, strict=True)))}" for part, pairs in parts.items()
-        ]
+        names = []
+        for part, own in parts.items():
+            arms, others = zip(*own, strict=True)
+            names.append(f"{part}: {titles(arms)} − {titles(others)}")
         details = f"{settings[0].run['eval_split']} {frame.metric[0]}"
         if len(settings) > 1:
             details += f" on {frame.settings[0]}"

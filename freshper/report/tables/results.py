@@ -126,9 +126,8 @@ def main_table(study: LoadedStudy, warnings: list[str]) -> Table | None:
     for arms in groups:
         remarks += [*_further_measures(arms), *notes.timeouts(arms)]
     remarks += _results_notes(study, [arm for arms in groups for arm in arms])
-    table = table_of(
-        "Main results", [_results_block(arms, summaries.results(arms)) for arms in groups], remarks
-    )
+    blocks = [_results_block(arms, summaries.results(arms)) for arms in groups]
+    table = table_of("Main results", blocks, remarks)
 
     finals = leaderboard(study, every_arm(study, main_only=True), COSTS["iterations"])
     said = ["Each method's value at the last evaluation.", *notes.accepted_changes(study)]
