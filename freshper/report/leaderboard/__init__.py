@@ -1,1 +1,0 @@
-# MOVED: this folder goes once benchmarks/ties.py imports analysis.statistics

@@ -1,1 +1,0 @@
-from freshper.analysis.statistics import margin as margin  # MOVED
