@@ -279,6 +279,3 @@ def _read(path: Path) -> Values:
 @cache
 def _read_version(path: Path, _modified: int) -> Values:
     return yaml_files.read_mapping(path)
-
-
-from freshper.config.project import usual_settings as usual_settings  # noqa  # MOVED

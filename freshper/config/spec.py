@@ -1,7 +1,6 @@
 """The run spec: the keys that the trainer reads and, flat beside them, those of the run's parts."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
@@ -436,17 +435,6 @@ class RunSpec(Config):
 
     def to_yaml(self) -> str:
         return yaml_files.dump(self.model_dump())
-
-    @classmethod  # MOVED: RunSpec.read(path) is migrations.read_spec(path)
-    def read(cls, path: Path) -> "RunSpec":  # MOVED
-        from freshper.runs.migrations import read_spec  # MOVED
-
-        return read_spec(path)  # MOVED
-
-    def changes_from(self, stored: Self) -> list[str]:  # MOVED: identity.spec_conflicts(stored, self)
-        from freshper.runs.identity import spec_conflicts  # MOVED
-
-        return [conflict.text for conflict in spec_conflicts(stored, self)]  # MOVED
 
 
 RUN_KEYS = set(RunSpec.model_fields) - {"format", "env", "method", "seed", "scale", "look", "swept"}

@@ -137,10 +137,6 @@ class Study:
 
     def runs(self) -> dict[Path, RunSpec]:
         """Return each run's spec by its folder. A tuned study needs `tuning.searches.planned_runs`."""
-        if self.grid.tune:  # MOVED: delete these four lines once all callers use planned_runs
-            from freshper.tuning.searches import planned_runs  # MOVED
-
-            return planned_runs(self)  # MOVED
         assert not self.grid.tune, "the runs of a tuned study depend on its searches"
         sweeps = list(self._sweeps())
         self.check_size(

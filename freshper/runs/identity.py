@@ -85,12 +85,6 @@ class Identity(BaseModel):
     code: dict[str, Code] = {}
     accepted: list[Acceptance] = []
 
-    @classmethod
-    def recorded(cls, *args: Any) -> "Identity":  # MOVED: migrations.read_identity
-        from freshper.runs.migrations import read_identity  # MOVED
-
-        return read_identity(*args)  # MOVED
-
     def has(self, name: str, versions: Iterable[str]) -> bool:
         """Return whether its code or protocol of this name is at one of these versions."""
         own = self.code[name].versions if name in self.code else {str(self.protocol.get(name))}
@@ -131,8 +125,6 @@ SAME_ARM = Scope(lambda key: key != "seed")
 SAME_SETTING = Scope(splits_a_setting)
 SAME_INPUTS = Scope(_no_key)
 SAME_STUDY = Scope(_no_key, same_setting=False)
-FORMAT = 2  # MOVED: migrations.PROVENANCE_FORMAT
-FIRST_PROTOCOL = {"training": 1, "grading": 1, "chat": 1}  # MOVED
 
 
 def scope_of_arms(spec: RunSpec, other: RunSpec) -> Scope:
@@ -330,7 +322,3 @@ def check_together(runs: Iterable[ComparedRun], cure: Callable[[list[Conflict]],
             found = conflicts(first.identity, identity, scope, equivalent)
             if found:
                 raise Incomparable(first, run, found, cure(found))
-
-
-from freshper.runs.identity import SAME_RUN as EVERYTHING  # noqa  # MOVED
-from freshper.runs.identity import ComparedRun as Member  # noqa  # MOVED

@@ -20,6 +20,7 @@ from freshper.errors import UserError
 from freshper.policy.source import ModelSource
 from freshper.rollout.chat import Chat
 from freshper.rollout.collector import Collector, Task
+from freshper.runs.migrations import read_spec
 from freshper.runs.start_weights import setup_folder
 from freshper.training.warm_start import demonstration_episode
 
@@ -290,7 +291,7 @@ def test_the_keys_are_stored_only_when_set_and_make_other_start_weights(tmp_path
     for keys in ({"chat_template": "plain"}, {"chat_template_date": "2025-03-04"}):
         spec = resolve("frozenlake", overrides=keys)
         (tmp_path / "spec.yaml").write_text(spec.to_yaml())
-        assert RunSpec.read(tmp_path / "spec.yaml") == spec
+        assert read_spec(tmp_path / "spec.yaml") == spec
         assert setup_folder(spec) != setup_folder(plain)
 
 

@@ -1,1 +1,0 @@
-from freshper.tuning.tune import ALWAYS_TUNED as ALWAYS_TUNED  # MOVED
