@@ -133,6 +133,3 @@ def _cure(study_folder: Path, found: list[Conflict]) -> str:
         accept = shlex.join(["freshper", "publish", str(study_folder), "--accept", REASON])
         cure += f"\nOr, if the change cannot alter any result, give your reason:\n  {accept}"
     return cure
-
-
-from freshper.results.merging import read_published as _read_merged  # noqa  # MOVED

@@ -14,7 +14,7 @@ from tuned_study import SPACE, finish, started, write_study
 from freshper.cli import join as joining
 from freshper.cli.publish import publish_study
 from freshper.errors import UserError
-from freshper.report.tuning import tuning_report
+from freshper.report.tables.leaderboard import tuning_table
 from freshper.runs.model_files import model_fingerprint
 from freshper.tuning.records import read_records
 from freshper.workflow.plan import Plan
@@ -121,7 +121,7 @@ def test_another_start_is_flagged_and_an_edit_is_refused_until_it_is_retrained(c
     monkeypatch.setattr(joining, "_train", train_here)
     edit(PUBLISHED / "tuning.json", '"curves":[[', '"curves":[[0.999,')
     joining.join(method := own_method("later_entry"))
-    notes = tuning_report(Path("results/leaderboard+mine/leaderboard"), clone).tables["tuning"].notes
+    notes = tuning_table(Path("results/leaderboard+mine/leaderboard")).notes
     assert "against 0.999 for the rest" in notes[-1]
 
     edit(Path("later_entry.py"), "defaults = {}", "def priority(self, episode, output): return 1.0")

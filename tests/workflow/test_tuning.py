@@ -10,8 +10,7 @@ from tuned_study import SPACE, pretend, started, train_all, trials_of, write_stu
 from freshper.cli.init import lay_out
 from freshper.envs import Env
 from freshper.errors import UserError
-from freshper.report.tuning import tuning_report
-from freshper.report.tuning.figure import _Sheet
+from freshper.report.tables.leaderboard import tuning_table
 from freshper.runs.folder import RunFolder
 from freshper.runs.identity import spec_conflicts
 from freshper.runs.migrations import read_spec
@@ -75,7 +74,7 @@ def test_a_trial_that_diverges_loses_but_a_reported_run_fails(text_model):
     rates = [read_spec(folder / "spec.yaml").learning_rate for folder in trials]
     assert [status_of(RunFolder(folder)).state == "diverged" for folder in trials] == [r > 1 for r in rates]
     assert select(SEARCH).best.values["learning_rate"] == "0.001" and not started().unchosen
-    assert "2 (1 diverged)" in tuning_report(SEARCH.parents[2], Path()).tables["tuning"].sections[0].rows[0]
+    assert "2 (1 diverged)" in tuning_table(SEARCH.parents[2]).sections[0].rows[0]
     (RUN / "spec.yaml").write_text((trials[rates.index(1e30)] / "spec.yaml").read_text())
     with pytest.raises(UserError, match="training stopped"):
         train_all([RUN])
@@ -101,7 +100,7 @@ def test_the_rule_selects_and_the_winner_gets_the_reported_seeds(curves, winner)
         assert changes(trial, spec) == [f"seed: 8 -> {seed}", "eval_split: validation -> test"]
 
 
-def test_an_edge_is_flagged_and_drawn_unless_nothing_lies_beyond_it():
+def test_an_edge_is_flagged_unless_nothing_lies_beyond_it():
     space = {"learning_rate": [1e-4, 2e-4, 4e-4], "advantage_clip": [1, 2, 4], "group_size": [1, 2, 4]}
     for winner in range(3):
         shutil.rmtree("results", ignore_errors=True)
@@ -109,16 +108,13 @@ def test_an_edge_is_flagged_and_drawn_unless_nothing_lies_beyond_it():
         places = {key: space[key].index(float(text)) for key, text in record.best.values.items()}
         edges = {key: ["lowest", None, "highest"][place] for key, place in places.items()}
         assert record.edges == {k: e for k, e in edges.items() if e and (k, e) != ("group_size", "lowest")}
-        marks = {line.get_gid(): line.get_ydata() for line in _Sheet([record]).figure.axes[0].lines}
-        assert len(marks.get("edge", ())) == len(record.edges) and len(marks["trial"]) == 6
-        assert min([*marks.get("edge", ()), *marks.get("winner", ())]) > max(marks["trial"])
 
 
 def test_a_run_has_no_spec_until_it_is_chosen_and_a_later_seed_needs_no_new_choice():
     write_study()
     plan = started()
     assert not (RUN / "spec.yaml").exists() and plan.needs(str(RUN))[-1] == str(SEARCH / "winner.json")
-    assert "unfinished" in tuning_report(plan.study.results, Path()).tables["tuning"].sections[0].rows[0]
+    assert "unfinished" in tuning_table(plan.study.results).sections[0].rows[0]
     chosen((0, 0), (0, 1))
     assert FrozenPlan().needs(str(RUN)) == plan.needs(str(RUN))  # as a queued job sees it
     started(seeds=2)

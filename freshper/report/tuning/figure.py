@@ -1,1 +1,0 @@
-_Sheet = None  # MOVED: the figure of trials is now figures.intervals.trials
