@@ -1,1 +1,0 @@
-from freshper.policy.kernels import multiply_in_float32  # noqa  # MOVED
