@@ -1,6 +1,7 @@
 """Errors that the user can cure. The command line prints them without a traceback."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
 
@@ -11,6 +12,15 @@ class UserError(ValueError):
 
 class Diverged(UserError):
     """Training met a number that is not finite. A trial that does so loses."""
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Put a file or a key at the start of any UserError that the block raises."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{place}: {error}") from None
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> str:

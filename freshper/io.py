@@ -1,6 +1,7 @@
 """Writes that are whole or absent whenever the process dies, and reads that name the place of any damage."""
 
 import fcntl
+import hashlib
 import json
 import os
 import shutil
@@ -9,8 +10,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from freshper.errors import UserError
 
@@ -73,6 +72,10 @@ def replace_durably(draft: Path, path: Path) -> None:
     _flush(path.parent)
 
 
+def sha256(content: str | bytes) -> str:
+    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()
+
+
 def checksum(path: Path) -> int:
     crc = 0
     with path.open("rb") as file:
@@ -94,14 +97,14 @@ def json_rows(lines: Iterable[bytes], path: Path, cure: str) -> Iterator[tuple[s
     for number, line in enumerate(lines, start=1):
         if line.strip():
             place = f"{path}, line {number}"
-            yield place, parse_mapping(line, json.loads, place, cure)
+            yield place, _parse_mapping(line, place, cure)
 
 
-def parse_mapping(text: bytes, load: Callable[[bytes], object], place: str, cure: str) -> dict[str, Any]:
+def _parse_mapping(text: bytes, place: object, cure: str) -> dict[str, Any]:
     try:
-        values = load(text)
-    except (ValueError, yaml.YAMLError) as error:
-        raise UserError(f"{place} is damaged: {' '.join(str(error).split())}. {cure}") from None
+        values = json.loads(text)
+    except ValueError as error:
+        raise UserError(f"{place} is damaged: {error}. {cure}") from None
     if not isinstance(values, dict):
         raise UserError(f"{place} should hold keys and values. {cure}")
     return values
@@ -110,6 +113,6 @@ def parse_mapping(text: bytes, load: Callable[[bytes], object], place: str, cure
 def read_json(path: Path, cure: str) -> dict[str, Any]:
     """Return the mapping in a JSON file. If there is none, say why, followed by `cure`."""
     try:
-        return parse_mapping(path.read_bytes(), json.loads, str(path), cure)
+        return _parse_mapping(path.read_bytes(), path, cure)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}. {cure}") from None

@@ -5,7 +5,6 @@ a later edit nor stale bytecode can make what runs differ from what is recorded.
 """
 
 import ast
-import hashlib
 import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,9 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import NamedTuple
 
-_INSTALLED = {"site-packages", "dist-packages"}
+from freshper.io import sha256
+
+INSTALLED = {"site-packages", "dist-packages"}
 _IMPORTERS = {"import_module", "__import__", "resolve_name"}
 
 
@@ -30,11 +31,16 @@ _not_yet_run: set[str] = set()
 _reached: dict[str, list[str]] = {}  # for each module that an import path names, the names of `sources`
 
 
-def sources(module: str) -> dict[str, ModuleText]:
-    """Return, by name, a module and those of the user's own that it imports, even inside a function.
+def sources(import_path: str) -> dict[str, ModuleText]:
+    """Return, by name, the module of an import path and the user's own that it imports, even in a function.
 
-    A module is the user's own if it is of the same package as `module`, or was not installed. Ours are not.
+    A module is the user's own if it is of the same package as the first, or was not installed. Ours are not.
     """
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # a user's own module lies beside their envs/ folder
+    if import_path.startswith("freshper."):
+        return {}
+    module = module_of(import_path)
     if module not in _reached or module not in sys.modules:
         _reached[module] = sorted(_read_from(module))
     return {name: _texts[name] for name in _reached[module]}
@@ -48,22 +54,15 @@ def module_of(import_path: str) -> str:
     return name
 
 
-def sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
 @cache
 def syntax_digest(text: bytes) -> str:
     """Return a digest that ignores comments and layout, but not docstrings, which code can read."""
-    tree = _parsed(text)
-    if tree is None:
-        return sha256(text)[:16]
     # Unlike `ast.dump`, this leaves out empty fields, which are what later Pythons add.
     nodes = []
-    for node in ast.walk(tree):
+    for node in _nodes(text):
         fields = [(name, _outline(value)) for name, value in ast.iter_fields(node) if value not in (None, [])]
         nodes.append((_outline(node), fields))
-    return sha256(ascii(nodes).encode())[:16]
+    return sha256(ascii(nodes) if nodes else text)[:16]
 
 
 def _outline(value: object) -> object:
@@ -84,7 +83,10 @@ def _read_from(module: str) -> Iterator[str]:
         seen.add(name)
         waiting.append(_parent(name))
         path = _file(name)
-        if path is None or (_is_installed(path) and (top != package or top in sys.stdlib_module_names)):
+        if path is None:
+            continue
+        is_installed = INSTALLED.intersection(path.parts) or path.is_relative_to(sysconfig.get_path("stdlib"))
+        if is_installed and (top != package or top in sys.stdlib_module_names):
             continue
         is_held = name in sys.modules and name in _texts and _texts[name].path == path
         if not is_held:
@@ -101,10 +103,6 @@ def _read_from(module: str) -> Iterator[str]:
 
 def _parent(name: str) -> str:
     return name.rpartition(".")[0]
-
-
-def _is_installed(path: Path) -> bool:
-    return not _INSTALLED.isdisjoint(path.parts) or path.is_relative_to(sysconfig.get_path("stdlib"))
 
 
 def _file(name: str) -> Path | None:
@@ -127,19 +125,16 @@ def _spec(name: str) -> ModuleSpec | None:
     return PathFinder.find_spec(last, list(parent.submodule_search_locations or []) if parent else [])
 
 
-def _parsed(text: bytes) -> ast.Module | None:
+def _nodes(text: bytes) -> list[ast.AST]:
     try:
-        return ast.parse(text)
+        return list(ast.walk(ast.parse(text)))
     except (SyntaxError, ValueError):  # a compiled module, or one that will fail when it is imported
-        return None
+        return []
 
 
 def _imported_names(text: bytes, package: str) -> Iterator[str]:
     """Yield the names that a module imports. Not all are modules: `from a import b` gives `a` and `a.b`."""
-    tree = _parsed(text)
-    if tree is None:
-        return
-    for node in ast.walk(tree):
+    for node in _nodes(text):
         match node:
             case ast.Import():
                 yield from (alias.name for alias in node.names)

@@ -1,19 +1,17 @@
 """The parts that a user can replace, and how a short name or an import path leads to one."""
 
 import inspect
-import sys
 import traceback
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal
 
 from pydantic import ConfigDict
 
-from freshper.errors import UserError, choose
-from freshper.own_code import ModuleText, module_of, sources
+from freshper.errors import UserError, choose, located
+from freshper.own_code import sources
 from freshper.schema import Config
 
 _import_once = cache(resolve_name)  # planning a study loads the built-in parts thousands of times
@@ -95,12 +93,10 @@ class Kind:
         found = self.load(path)
         return next((name for name in self.built_in if self.load(name) is found), path)
 
-    def name_of_key(self, typed: object, key: str | None = None) -> str:
-        """Return what `name` does, with the key that held `typed` at the start of any error."""
-        try:
+    def name_of_key(self, typed: object) -> str:
+        """Return what `name` does, with the spec's key at the start of any error."""
+        with located(self.key):
             return self.name(typed)
-        except UserError as error:
-            raise UserError(f"{key or self.key}: {error}") from None
 
     def load(self, name: str) -> Any:
         """Return the class that a built-in name or an import path leads to."""
@@ -181,18 +177,10 @@ LOSSES = Kind(
 PARTS = (METHODS, ESTIMATORS, LOSSES)
 
 
-def own_sources(path: str) -> dict[str, ModuleText]:
-    """Return the text of the user's modules behind an import path. This process then runs that text."""
-    here = str(Path.cwd())
-    if here not in sys.path:
-        sys.path.append(here)  # a user's own module lies beside their envs/ folder
-    return {} if path.startswith("freshper.") else sources(module_of(path))
-
-
 def imported(path: str) -> Any:
     """Return the object that an import path such as `package.module:Name` points to."""
     try:
-        own_sources(path)
+        sources(path)  # so that the text which is recorded is the one that runs
         return resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(

@@ -18,11 +18,8 @@ from freshper.errors import UserError, complaint, unknown
 from freshper.swept import value_text
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
-Tau = Annotated[
-    float,
-    Field(gt=0, allow_inf_nan=True),
-    BeforeValidator(lambda typed: "inf" if typed in ("∞", ".inf") else typed),
-]
+_Infinity = BeforeValidator(lambda typed: "inf" if typed in ("∞", ".inf") else typed)
+Tau = Annotated[float, Field(gt=0, allow_inf_nan=True), _Infinity]
 AnyCase = BeforeValidator(lambda typed: typed.lower() if isinstance(typed, str) else typed)
 
 
@@ -76,15 +73,16 @@ def _is_numeric(annotation: Any) -> bool:
     return annotation in (int, float)
 
 
-C = TypeVar("C", bound=Config)
+C = TypeVar("C", bound=BaseModel)
 
 
-def validate(schema: type[C], values: object, source: object, context: object = None) -> C:
-    """Build `schema` from `values`, or say which key of `source` is wrong."""
+def validate(schema: type[C], values: object, source: object, context: object = None, cure: str = "") -> C:
+    """Build `schema` from `values`, or say which keys of `source` are wrong, followed by any `cure`."""
     try:
         return schema.model_validate(values, context=context)
     except ValidationError as error:
-        raise UserError("\n".join(f"{source}: {fault}" for fault in faults(error))) from None
+        message = "\n".join(f"{source}: {fault}" for fault in faults(error))
+        raise UserError(f"{message}. {cure}" if cure else message) from None
 
 
 def faults(error: ValidationError) -> Iterator[str]:
@@ -118,9 +116,8 @@ def key_rows(schema: type[BaseModel], prefix: str = "") -> list[KeyRow]:
     for key, field in schema.model_fields.items():
         default = None
         if not field.is_required():
-            default = value_text(
-                to_jsonable_python(field.get_default(call_default_factory=True), fallback=str)
-            )
+            value = field.get_default(call_default_factory=True)
+            default = value_text(to_jsonable_python(value, fallback=str))
         rows.append(KeyRow(prefix + key, default, " ".join((field.description or "").split())))
     return rows
 

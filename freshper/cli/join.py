@@ -6,16 +6,14 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
-from filelock import FileLock, Timeout
 from typer import Argument, Option
 
 from freshper.config import project, yaml_files
-from freshper.config.resolve import parse_assignments
+from freshper.config.resolve import Values, parse_assignments
+from freshper.config.spec import RunSpec
 from freshper.config.study import FIGURES, RESULTS, Study
 from freshper.errors import UserError, choose
 from freshper.io import new_folder, write_text
@@ -23,42 +21,58 @@ from freshper.plugins import METHODS
 from freshper.process import die_with_parent
 from freshper.report import draw
 from freshper.results.merging import merge
-from freshper.results.origins import read_origins
+from freshper.results.origins import RESTORE, read_origins
 from freshper.runs.folder import JOINING, REASON, RerunCommands, RunFolder
+from freshper.runs.identity import Conflict, Identity, Scope, conflicts, listing, scope_of_arms
+from freshper.runs.migrations import read_identity, validate_spec
+from freshper.runs.model_files import model_fingerprint
+from freshper.runs.provenance import current_identity
+from freshper.runs.start_weights import needs_warm_start
+from freshper.swept import splits_a_setting
 from freshper.training.checks import prepare_data
-from freshper.tuning.joining import published_settings
-from freshper.tuning.published import find_published, merge_searches
-from freshper.tuning.searches import planned_runs, searches_of
+from freshper.tuning import published
+from freshper.tuning.records import FILE, SearchRecord, read_records
+from freshper.tuning.searches import Search, as_tuned, planned_runs, searches_of
 from freshper.workflow.plan import Plan
+
+_FIXED_FOR_ALL = ("batch_size", "equal_episodes", "temperature")
+"""Besides the keys that make a setting, these decide how much a run plays and how it is evaluated."""
+_RANGES = Argument(metavar="[KEY=V1,V2,...]...", help="Values to try for its own keys.")
+_CORES = Option(min=1, help="How many to use. Default: all.", show_default=False)
+_RETRAIN = Option("--retrain", help="Set aside your runs that are out of date, and train them again.")
+_ACCEPT = Option(help="Why an edit to your code is harmless.", metavar="REASON")
+
+
+class PublishedArm(NamedTuple):
+    """An arm of a built-in method, whose search and finished run show how its setting is to be played."""
+
+    search: SearchRecord
+    spec: RunSpec
+    identity: Identity
+    seeds: list[int]
 
 
 def join(
     method: Annotated[str, Argument(help="Your method, as module:Class.")],
-    ranges: Annotated[
-        list[str] | None, Argument(metavar="[KEY=V1,V2,...]...", help="Values to try for its own keys.")
-    ] = None,
+    ranges: Annotated[list[str] | None, _RANGES] = None,
     env: Annotated[list[str] | None, Option(help="A setting. Repeat it for more. Default: all.")] = None,
     leaderboard: Annotated[str, Option(help="The name of a published, tuned study.")] = "leaderboard",
-    cores: Annotated[int, Option(min=1, help="How many to use. Default: all.", show_default=False)] = (
-        os.cpu_count() or 1
-    ),
-    retrain: Annotated[
-        bool, Option("--retrain", help="Set aside your runs that are out of date, and train them again.")
-    ] = False,
-    accept: Annotated[
-        str | None, Option(help="Why an edit to your code is harmless.", metavar="REASON")
-    ] = None,
+    cores: Annotated[int, _CORES] = os.cpu_count() or 1,
+    retrain: Annotated[bool, _RETRAIN] = False,
+    accept: Annotated[str | None, _ACCEPT] = None,
 ) -> None:
     """Tune and run your method as the published arms were, and draw it among them. It resumes."""
-    home = find_published(leaderboard)
+    home = published.find_published(leaderboard)
     if not home:
         raise UserError(
             f"no leaderboard called '{leaderboard}' is published, here or in the installed package, so there "
             "is nothing to join. To tune every arm yourself, add your method to a study with a tune block."
         )
     method, space = METHODS.name(method), parse_assignments(ranges or [])
-    settings = published_settings(home, {run.name: (run.spec, run.provenance) for run in read_origins(home)})
-    envs = dict.fromkeys(choose("published setting", typed, settings) for typed in env or settings)
+    arms = _published_arms(home)
+    envs = dict.fromkeys(choose("published setting", typed, arms) for typed in env or arms)
+    if any(search.method == method and search.env in envs for search in read_records(home / FILE)):
+        raise UserError(f"{method} is already among the arms of {home}. Give yours another name.")
     name = home.name + "+" + re.split("[:.]", method)[-1].strip("_").lower()
     # The user's other studies may have made other weights from the same keys.
     os.environ["FRESHPER_SETUPS"] = str(RESULTS / name / "start_weights")
@@ -70,19 +84,19 @@ def join(
         words.append(f"--cores={cores}")
     commands = RerunCommands(shlex.join([*words, "--retrain"]), shlex.join([*words, "--accept", REASON]))
 
-    with _alone_in(RESULTS / name):
+    # Unlike Snakemake's own lock, this one ends with the process, however that ends.
+    with RunFolder(RESULTS / name).claimed(by="`freshper join`"):
         files = {chosen: RESULTS / name / f"{chosen}.yaml" for chosen in envs}
         for chosen, file in files.items():
-            write_text(file, yaml_files.dump({"name": name} | settings[chosen].study_for(method, space)))
+            write_text(file, yaml_files.dump({"name": name} | _study_keys(arms[chosen], method, space)))
             [search] = searches_of(Study.load(file))
-            settings[chosen].admit(search, prepare_data(search.spec))
-            keys = ", ".join(search.candidates[0].values)
+            _admit(search, arms[chosen], home)
+            keys = ", ".join(search.record.trials[0].values)
             print(f"{chosen}: {len(search.trials())} trials over {keys}, then {len(search.runs(1))} seeds.")
         commands.save(RESULTS / name)
+        config = {"retrain": retrain, "accept_code_change": accept}
         for file in files.values():  # all are checked before any trains
-            plan = Plan(
-                {"study": str(file), "retrain": retrain, "accept_code_change": accept}, commands=commands
-            )
+            plan = Plan({"study": str(file)} | config, commands=commands)
             plan.invalidate_results()
             plan.check_stored_runs()
         for file in files.values():
@@ -90,16 +104,63 @@ def join(
         print(_draw_among(home, name))
 
 
-@contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
-    """Hold the folder. Unlike Snakemake's own lock, this one ends with the process, however that ends."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise UserError(f"another `freshper join` is working in {folder}. Wait for it, or stop it.") from None
-    with held:
-        yield
+def _published_arms(home: Path) -> dict[str, PublishedArm]:
+    """Return an arm of each setting that can be joined: that of on_policy, if there is one."""
+    arms, origins = {}, read_origins(home)
+    for search in sorted(read_records(home / FILE), key=lambda search: search.method != "on_policy"):
+        runs = [run for run in origins if run.name.startswith(f"{search.name}/")]
+        finished = [run for run in runs if run.provenance]
+        if finished and search.env not in arms and search.method in METHODS.built_in:  # so it is installed
+            name, text, provenance = finished[0]
+            spec = validate_spec(yaml_files.parse(text, home / name), home / name)
+            identity = read_identity(provenance or {}, spec.model_dump(), home / name, RESTORE)
+            seeds = sorted(int(run.name.rpartition("/seed")[2]) for run in runs)
+            arms[search.env] = PublishedArm(search, as_tuned(spec, search.best.values), identity, seeds)
+    if not arms:
+        raise UserError(f"{home} has no finished run of a built-in method, so there is nothing to join.")
+    return arms
+
+
+def _study_keys(arm: PublishedArm, method: str, space: Values) -> Values:
+    """Return the study that tunes and runs a method as this arm was. `space` has the method's own lists."""
+    keys = arm.search.study_keys()
+    fixed = space.keys() & {*keys, *keys["tune"]["space"]}
+    if fixed:
+        raise UserError(f"the leaderboard gives every arm the same values of {min(fixed)}. Leave it out.")
+    keys["tune"]["per_method"] = {method: space}
+    return {"envs": [arm.spec.env], "methods": [method], "seeds": arm.seeds} | keys
+
+
+def _admit(search: Search, arm: PublishedArm, home: Path) -> None:
+    """Refuse other keys, data, code or weights than the published ones, and install those weights."""
+    first = search.specs[0]
+    now = current_identity(first, prepare_data(first))
+    for trial, spec in zip(search.record.trials, search.specs, strict=True):
+        found = _conflicts(arm, as_tuned(spec, trial.values), now)
+        if found:
+            raise UserError(
+                f"{spec.method} would not be run as the published arms of {spec.env} were (theirs -> yours):"
+                f"{listing(found)}\nUndo that in the method's defaults, on the command line, or in this "
+                "folder's files. If you changed none of those, install the release that published them."
+            )
+    if needs_warm_start(first):
+        shipped = published.shipped_weights(home, first)
+        if not shipped or model_fingerprint(shipped / "model") != arm.identity.fingerprints["model"]:
+            raise UserError(
+                f"{home} lacks the weights that its arms of {first.env} started from. "
+                "Restore its start_weights folder, or install the package again."
+            )
+        published.check_weights(shipped, first)
+        published.install_weights(shipped, first)
+
+
+def _conflicts(arm: PublishedArm, spec: RunSpec, now: Identity) -> list[Conflict]:
+    of_any_arms = scope_of_arms(arm.spec, spec).compares_key
+    scope = Scope(lambda key: of_any_arms(key) or splits_a_setting(key) or key in _FIXED_FOR_ALL)
+    found = conflicts(arm.identity, now.with_keys(spec.model_dump()), scope)
+    if spec.label.metric != arm.spec.label.metric:
+        found.append(Conflict(f"label.metric: {arm.spec.label.metric} -> {spec.label.metric}"))
+    return found
 
 
 def _train(file: Path, cores: int) -> None:
@@ -121,7 +182,7 @@ def _draw_among(home: Path, name: str) -> str:
         for path in home.iterdir():
             if path.is_file() and path.suffix != ".html":
                 shutil.copyfile(path, draft / path.name)
-        merge_searches(RESULTS / name, draft)
+        published.merge_searches(RESULTS / name, draft)
         merge(RESULTS / name, draft, episodes=True)
     table = draw(results, figures)
     return f"{table}\n\nReport:  {results / 'report.html'}\nTables:  {results / 'tables'}\nFigures: {figures}"

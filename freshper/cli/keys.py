@@ -18,14 +18,10 @@ from freshper.swept import value_text
 from freshper.tuning.tune import Tune
 
 _FIRST_COLUMN = 32
+_NAMES = "trainer, study, a setting, or a method, backbone or loss by name or as module:Class."
 
 
-def keys(
-    names: Annotated[
-        list[str] | None,
-        Argument(help="trainer, study, a setting, or a method, backbone or loss by name or as module:Class."),
-    ] = None,
-) -> None:
+def keys(names: Annotated[list[str] | None, Argument(help=_NAMES)] = None) -> None:
     """List the keys of the trainer, a study, a setting, a method, a backbone or a loss."""
     if not names:
         for kind in PARTS:
@@ -48,9 +44,8 @@ def _sections(typed: str) -> list[str]:
         raise UserError(f"'{typed}' must be a subclass of Method, AdvantageEstimator or Loss.")
 
     settings = project.settings()
-    name = choose(
-        "name", typed, ["trainer", "study", *settings, *(n for kind in PARTS for n in kind.built_in)]
-    )
+    built_in = [name for kind in PARTS for name in kind.built_in]
+    name = choose("name", typed, ["trainer", "study", *settings, *built_in])
     if name == "trainer":
         rows = [row for row in nested_key_rows(RunSpec) if row.key.partition(".")[0] in RUN_KEYS]
         return [_section("trainer: The setting and the scale replace some of these defaults.", rows)]
@@ -60,9 +55,7 @@ def _sections(typed: str) -> list[str]:
     # A backbone, a loss and a user's setting may all have the same name.
     sections = [_part_section(kind, name) for kind in PARTS if name in kind.built_in]
     if name in settings:
-        heading = (
-            f"env={name}: The rules of its environment. {settings[name]} replaces some of these defaults."
-        )
+        heading = f"env={name}: The rules of its environment. {settings[name]} replaces some defaults."
         sections.append(_section(heading, nested_key_rows(rules_of(name, "mini"))))
     return sections
 

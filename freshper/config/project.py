@@ -8,23 +8,23 @@ SHIPPED = _PACKAGE / "project" if (_PACKAGE / "project").is_dir() else _PACKAGE.
 
 
 def settings() -> dict[str, Path]:
-    return yaml_files("envs/optional") | usual_settings()
+    return _files_in("envs/optional") | usual_settings()
 
 
 def usual_settings() -> dict[str, Path]:
     """Return the settings that `envs: all` stands for."""
-    return yaml_files("envs")
+    return _files_in("envs")
 
 
 def scales() -> dict[str, Path]:
-    return yaml_files("workflow/scales")
+    return _files_in("workflow/scales")
 
 
 def studies() -> dict[str, Path]:
-    return yaml_files("workflow/studies")
+    return _files_in("workflow/studies")
 
 
-def yaml_files(folder: str) -> dict[str, Path]:
+def _files_in(folder: str) -> dict[str, Path]:
     """Return the YAML files of one of the project's folders, by name. A laid-out project has only its own."""
     is_laid_out = Path("Snakefile").exists() and Path("workflow/scales").is_dir()
     roots = [Path()] if is_laid_out else [SHIPPED, Path()]

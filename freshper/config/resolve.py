@@ -1,33 +1,26 @@
 """Builds a run's spec from layers: setting, scale, the setting at that scale, method, the user's keys."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from freshper import plugins
 from freshper.config import project, yaml_files
 from freshper.config.spec import RUN_KEYS, Label, RunSpec
-from freshper.errors import UserError, choose, unknown
-from freshper.plugins import (
-    ENVIRONMENTS,
-    ESTIMATORS,
-    LOSSES,
-    METHODS,
-    PARTS,
-    Part,
-    built_in_keys,
-    built_in_parts,
-    declared_keys,
-    own_defaults,
-)
+from freshper.errors import UserError, choose, located, unknown
+from freshper.plugins import ENVIRONMENTS, METHODS, Part, built_in_keys, declared_keys
 from freshper.schema import Config, listed, validate
 
 log = logging.getLogger(__name__)
+_warn_once = cache(log.warning)
 Values = dict[str, Any]
 BLOCKS = ("rules", "label", "warm_start")
-"""The keys whose values are merged key by key. A later layer replaces any other value whole."""
-_KEYS_THAT_NAME_PARTS = {"methods": METHODS, "backbone": ESTIMATORS, "loss": LOSSES}
+# How many levels deep a block is merged into that of an earlier layer. Any other value is replaced whole,
+# since half of one data source and half of another is no source.
+_MERGE_DEPTHS = dict.fromkeys(BLOCKS, 1) | {"per_env": 2, "jobs": 2, "tune": 2}
+_KEYS_THAT_NAME_PARTS = {"methods": METHODS, "backbone": plugins.ESTIMATORS, "loss": plugins.LOSSES}
 _IMPLIED_ENVIRONMENTS = {
     "reasoning_gym": "freshper.envs.tasks.gym:ReasoningGym",
     "data": "freshper.envs.tasks.data:DataTask",
@@ -48,24 +41,23 @@ def resolve(
     `source` names the overrides in error messages. `other_keys` belong to the other parts of a study, and
     are passed over.
     """
-    settings, scales = project.settings(), project.scales()
-    env, scale = choose("setting", env, settings), choose("scale", scale, scales)
+    setting_file, scale_file = _files(env, scale)
     method = METHODS.name(method)
     method_type = METHODS.load(method)
     layers = [method_type.defaults, *([overrides] if isinstance(overrides, Mapping) else overrides)]
-    parts = named_parts(source, {"methods": method}, *layers) | parts_in_files(settings[env], scales[scale])
+    parts = named_parts(source, {"methods": method}, *layers) | parts_in_files(setting_file, scale_file)
     part_keys = declared_keys(parts).union(other_keys)
 
-    defaults = _setting_at_scale(settings[env], scales[scale], part_keys)
+    defaults = _setting_at_scale(setting_file, scale_file, part_keys)
     given: Values = {}
     for layer in layers:
-        given = _merge(given, _nested(layer, defaults["environment"], source, part_keys))
+        given = merge(given, _nested(layer, defaults["environment"], source, part_keys))
     if given.get("model", defaults["model"]) != defaults["model"]:
         given.setdefault("warm_start", None)  # a scale's warm start is tuned for that scale's own model
-    _warn_of_replaced_keys(settings[env], scales[scale], given)
+    _warn_of_replaced_keys(setting_file, scale_file, given)
 
-    values = _merge(defaults, given)
-    values.update(env=env, method=method, scale=scale, seed=seed)
+    values = merge(defaults, given)
+    values.update(env=setting_file.stem, method=method, scale=scale_file.stem, seed=seed)
     values |= {key: value for key, value in _users_defaults(values).items() if key not in given}
     tau = method_type.Keys.model_fields.get("tau")
     if tau and tau.is_required():
@@ -80,7 +72,7 @@ def revise(spec: RunSpec, overrides: Mapping[str, Any]) -> RunSpec:
     """Return a spec with some of its keys replaced."""
     part_keys = declared_keys(named_parts("arguments", overrides)).union(spec.part_keys)
     given = _nested(overrides, spec.environment, "arguments", part_keys)
-    return _validated(_merge(spec.model_dump(), given), "arguments", part_keys)
+    return _validated(merge(spec.model_dump(), given), "arguments", part_keys)
 
 
 def parse_assignments(assignments: Sequence[str]) -> Values:
@@ -116,17 +108,35 @@ def check_needs(specs: Iterable[RunSpec]) -> None:
 
 def rules_of(env: str, scale: str) -> type[Config]:
     """Return the class that declares the keys of a setting's environment."""
-    files = project.settings()[env], project.scales()[scale]
+    files = _files(env, scale)
     values = _setting_at_scale(*files, declared_keys(parts_in_files(*files)))
     return ENVIRONMENTS.load(values["environment"]).rules_type
 
 
 def named_parts(source: object, *layers: object) -> set[type[Part]]:
     """Return the built-in parts, and every part that is named anywhere in these layers of keys."""
-    try:
-        return {*built_in_parts(), *_parts_in(list(layers))}
-    except UserError as error:
-        raise UserError(f"{source}: {error}") from None
+    parts, waiting = set(plugins.built_in_parts()), list(layers)
+    while waiting:
+        layer = waiting.pop()
+        if isinstance(layer, list):
+            waiting += layer
+        if not isinstance(layer, Mapping):
+            continue
+        for key, value in layer.items():
+            if key in _KEYS_THAT_NAME_PARTS:
+                kind = _KEYS_THAT_NAME_PARTS[key]
+                names = [name for name in listed(value) if isinstance(name, str)]  # validation refuses others
+                with located(f"{source}: {key}"):
+                    found = [kind.load(kind.name(name)) for name in names]
+                parts.update(found)
+                waiting += [getattr(part, "defaults", {}) for part in found]
+            elif key in ("extra", "sweep", "tune", "space"):
+                waiting.append(value)
+            elif key in ("per_env", "scales", "per_method") and isinstance(value, Mapping):
+                waiting += value.values()
+                if key == "per_method":
+                    waiting.append({"methods": list(value)})
+    return parts
 
 
 def parts_in_files(*paths: Path) -> set[type[Part]]:
@@ -134,26 +144,9 @@ def parts_in_files(*paths: Path) -> set[type[Part]]:
     return {part for path in paths for part in named_parts(path, _read(path))}
 
 
-def _parts_in(layer: Any) -> Iterator[type[Part]]:
-    if isinstance(layer, list):
-        for item in layer:
-            yield from _parts_in(item)
-    if not isinstance(layer, Mapping):
-        return
-    for key, value in layer.items():
-        if key in _KEYS_THAT_NAME_PARTS:
-            kind = _KEYS_THAT_NAME_PARTS[key]
-            for name in listed(value):
-                if isinstance(name, str):  # anything else is refused when the key is validated
-                    part = kind.load(kind.name_of_key(name, key))
-                    yield part
-                    yield from _parts_in(getattr(part, "defaults", {}))
-        elif key in ("extra", "sweep", "tune", "space"):
-            yield from _parts_in(value)
-        elif key in ("per_env", "scales", "per_method") and isinstance(value, Mapping):
-            yield from _parts_in(list(value.values()))
-            if key == "per_method":
-                yield from _parts_in({"methods": list(value)})
+def _files(env: str, scale: str) -> tuple[Path, Path]:
+    settings, scales = project.settings(), project.scales()
+    return settings[choose("setting", env, settings)], scales[choose("scale", scale, scales)]
 
 
 def _setting_at_scale(setting: Path, scale: Path, part_keys: set[str]) -> Values:
@@ -170,14 +163,12 @@ def _setting_at_scale(setting: Path, scale: Path, part_keys: set[str]) -> Values
     environment = own.setdefault("environment", _implied_environment([own, *by_scale.values()]))
     if not isinstance(environment, str):
         raise UserError(f"{setting}: add 'data: FILE', 'reasoning_gym: TASK' or 'environment: module:Class'.")
-    try:
+    with located(f"{setting}: environment"):
         ENVIRONMENTS.load(environment)
-    except UserError as error:
-        raise UserError(f"{setting}: environment: {error}") from None
 
     values: Values = {"rules": {}, "label": Label(title=setting.stem).model_dump()}
     for path, layer in ((setting, own), (scale, _read(scale)), (setting, by_scale.get(scale.stem, {}))):
-        values = _merge(values, _nested(layer, environment, path, part_keys))
+        values = merge(values, _nested(layer, environment, path, part_keys))
     # Checked alone first, so that a fault in the setting is not blamed on the study or the command line.
     _validated(values | {"env": setting.stem, "method": "on_policy", "scale": scale.stem}, setting, part_keys)
     return values
@@ -197,15 +188,15 @@ def _implied_environment(blocks: list[Values]) -> str | None:
 def _users_defaults(values: Values) -> Values:
     """Return the defaults that a user's parts give to built-in keys. They replace the scale's values."""
     defaults: Values = {}
-    for kind in reversed(PARTS):
+    for kind in reversed(plugins.PARTS):
         name = values.get(kind.key)
         if isinstance(name, str):
-            defaults |= own_defaults(kind.load(kind.name(name)))
+            defaults |= plugins.own_defaults(kind.load(kind.name(name)))
     return {key: value for key, value in defaults.items() if key in built_in_keys() - RUN_KEYS}
 
 
 def _warn_of_replaced_keys(setting: Path, scale: Path, given: Values) -> None:
-    """The keys at the top of a setting are those of its full size, which a user's own may not intend."""
+    """Warn that a scale replaces keys at the top of a user's own setting, which they may not intend."""
     if any((project.SHIPPED / folder / setting.name).exists() for folder in ("envs", "envs/optional")):
         return
     own, of_scale = _read(setting), _read(scale)
@@ -216,11 +207,6 @@ def _warn_of_replaced_keys(setting: Path, scale: Path, given: Values) -> None:
             f"Warning: {setting}: the scale {scale.stem} replaces its {', '.join(replaced)}. To keep your "
             f"values, put them under `scales: {{{scale.stem}: ...}}`."
         )
-
-
-@cache
-def _warn_once(message: str) -> None:
-    log.warning("%s", message)
 
 
 def _validated(values: Values, source: object, part_keys: set[str]) -> RunSpec:
@@ -237,10 +223,7 @@ def _nested(layer: Mapping[str, Any], environment: str, source: object, part_key
     rules = ENVIRONMENTS.load(environment).rules_type.model_fields.keys()
     ambiguous = (part_keys - built_in_keys()) & rules
     if ambiguous:
-        raise UserError(
-            f"{source}: {min(ambiguous)} is both a rule of {environment} and a key of your own. "
-            "Rename the key."
-        )
+        raise UserError(f"{source}: {min(ambiguous)} is both a rule of {environment} and yours. Rename it.")
     run_keys = RUN_KEYS | part_keys
     values: Values = {}
     for key, value in layer.items():
@@ -253,22 +236,22 @@ def _nested(layer: Mapping[str, Any], environment: str, source: object, part_key
             path.insert(0, "rules")
         for name in reversed(path):
             value = {name: value}
-        values = overlay(values, value, depth=yaml_files.DEEPEST)
+        values = _overlay(values, value, depth=yaml_files.DEEPEST)
     for key in ("rules", "label"):
         if not isinstance(values.get(key, {}), dict):
             raise UserError(f"{source}: {key}: expected a block of keys.")
     return values
 
 
-def _merge(base: Values, layer: Values) -> Values:
-    """Only `BLOCKS` are merged, since half of one data source and half of another is no source."""
-    return base | {key: overlay(base.get(key), layer[key], 1 if key in BLOCKS else 0) for key in layer}
+def merge(base: Values, layer: Values) -> Values:
+    """Return the keys of `layer` on top of those of `base`."""
+    return base | {key: _overlay(base.get(key), layer[key], _MERGE_DEPTHS.get(key, 0)) for key in layer}
 
 
-def overlay(old: Any, new: Any, depth: int) -> Any:
+def _overlay(old: Any, new: Any, depth: int) -> Any:
     """Return `new` in place of `old`, except that dicts are merged key by key, down to `depth` levels."""
     if depth and isinstance(old, dict) and isinstance(new, dict):
-        return old | {key: overlay(old.get(key), value, depth - 1) for key, value in new.items()}
+        return old | {key: _overlay(old.get(key), value, depth - 1) for key, value in new.items()}
     return new
 
 

@@ -1,12 +1,9 @@
 """Expands a study into its runs, settings × methods × swept values × seeds, and names their folders."""
 
-import hashlib
 import logging
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
@@ -15,8 +12,8 @@ from freshper.config import project
 from freshper.config.resolve import Values, named_parts, parts_in_files, resolve, rules_of
 from freshper.config.spec import RUN_KEYS, RunSpec
 from freshper.config.study_file import StudyFile, by_path, find_study, read_study
-from freshper.errors import UserError, unknown
-from freshper.io import write_text
+from freshper.errors import UserError, located, unknown
+from freshper.io import sha256, write_text
 from freshper.methods import Method
 from freshper.plugins import METHODS, Part, declared_keys
 from freshper.schema import listed, validate
@@ -32,106 +29,81 @@ _MAY_BE_BLANK = ("extra", "per_env", "sweep", "jobs", "tune")
 _LONGEST_FOLDER_NAME, _LONGEST_VALUE_NAME = 120, 24
 
 
-@dataclass(frozen=True)
 class Study:
-    grid: StudyFile
-    """The study's own keys."""
-    from_file: Values
-    """The run keys of the file, which `per_env` may replace."""
-    from_command: Values
-    """The run keys of the command line, by dotted path. They replace the file's, and the lists of a sweep."""
-    overridden: set[str]
-    """All keys of the command line, as they were typed."""
-    parts: set[type[Part]]
-    """The built-in methods, estimators and losses, and those that the study names."""
-    source: str
-    """How error messages name the study."""
+    """A study's file under the keys of the command line, checked as far as it can be without its runs."""
 
-    @classmethod
-    def load(cls, name_or_file: object, overrides: Mapping[str, Any] | None = None) -> Self:
-        """Read and check a study. `overrides` are the keys of the command line."""
-        path, overrides = find_study(str(name_or_file)), dict(overrides or {})
-        source = f"{path} with {', '.join(overrides)} from the command line" if overrides else str(path)
+    def __init__(self, path: Path, overrides: Values) -> None:
+        self.overridden = set(overrides)
+        """The keys of the command line, as they were typed."""
+        self.source = f"{path} with {', '.join(overrides)} from the command line" if overrides else str(path)
+        """How error messages name the study."""
         in_file = read_study(path)
-        parts = named_parts(source, in_file, overrides) | _parts_of_settings(in_file | overrides)
-        run_keys = RUN_KEYS | declared_keys(parts)
+        self._parts = named_parts(self.source, in_file, overrides) | _parts_of_settings(in_file | overrides)
+        self.run_keys = RUN_KEYS | declared_keys(self._parts)
         if "methods" in overrides:
             in_file.pop("extra", None)
         if "tau" in overrides and isinstance(in_file.get("sweep"), dict):
             in_file["sweep"].pop("tau", None)
 
+        # The study's own keys go into `grid`.
         study_keys = set(StudyFile.model_fields)
-        if "baseline" in run_keys:  # a user's estimator may well have a key of that name
+        if "baseline" in self.run_keys:  # a user's estimator may well have a key of that name
             study_keys.remove("baseline")
         values = {"name": path.stem} | in_file | overrides
         own = {key: values[key] for key in values if key in study_keys}
         own = {key: value for key, value in own.items() if value or key not in _MAY_BE_BLANK}
-        grid = validate(StudyFile, own, source, context=run_keys)
+        self.grid = grid = validate(StudyFile, own, self.source, context=self.run_keys)
+        self.results, self.figures = RESULTS / grid.name, FIGURES / grid.name
+        self.baselines = [grid.baseline] if grid.baseline else [DEFAULT_BASELINE, *grid.all_methods]
+        """The methods that may be the baseline. A report takes the first of them that has runs."""
 
-        from_file = {key: value for key, value in in_file.items() if key not in study_keys}
-        from_command: Values = {}
-        for key, value in overrides.items():
-            if key not in study_keys:
-                from_command |= by_path({key: value}, run_keys)
-        study = cls(grid, from_file, from_command, set(overrides), parts, source)
-        study._check_keys(values)
-        study._check_names()
-        return study
+        # A run key on the command line replaces the file's value or, if it is swept, the sweep's list.
+        self._from_file = {key: value for key, value in in_file.items() if key not in study_keys}
+        typed = by_path({key: overrides[key] for key in overrides if key not in study_keys}, self.run_keys)
+        swept = {key for block in grid.blocks for key in block.sweep}
+        self._narrowed = {key: listed(value) for key, value in typed.items() if key in swept}
+        self._from_command = {key: value for key, value in typed.items() if key not in swept}
 
-    def _check_keys(self, typed: Iterable[str]) -> None:
-        """Refuse a key, or a swept key, that means nothing to any of the settings that it is given to."""
+        with located(self.source):
+            self._check_names()
+        self._check_keys(values, grid.envs, self.source, also=StudyFile.model_fields)
+        self._check_keys(map(short_key, grid.sweep), grid.envs, f"{self.source}: sweep")
+        for number, block in enumerate(grid.extra):
+            self._check_keys(map(short_key, block.sweep), block.envs, f"{self.source}: extra.{number}")
 
-        def check(keys: Iterable[str], envs: list[str], place: str, also: Iterable[str] = ()) -> None:
-            known = self.run_keys.union(also, *(rules_of(env, self.grid.scale).model_fields for env in envs))
-            for key in keys:
-                if key.partition(".")[0] not in known:
-                    raise UserError(f"{place}: {unknown('key', key, known)}")
+    @classmethod
+    def load(cls, name_or_file: object, overrides: Mapping[str, Any] | None = None) -> Self:
+        return cls(find_study(str(name_or_file)), dict(overrides or {}))
 
-        check(typed, self.grid.envs, self.source, also=StudyFile.model_fields)
-        check(map(short_key, self.grid.sweep), self.grid.envs, f"{self.source}: sweep")
-        for number, block in enumerate(self.grid.extra):
-            check(map(short_key, block.sweep), block.envs, f"{self.source}: extra.{number}")
+    def _check_keys(self, keys: Iterable[str], envs: list[str], place: str, also: Iterable[str] = ()) -> None:
+        """Refuse a key that means nothing to any of the settings that it is given to."""
+        known = self.run_keys.union(also, *(rules_of(env, self.grid.scale).model_fields for env in envs))
+        for key in keys:
+            if key.partition(".")[0] not in known:
+                raise UserError(f"{place}: {unknown('key', key, known)}")
 
     def _check_names(self) -> None:
         """Refuse a setting, method or study that is named in vain. The command line may leave some out."""
-        grid, source = self.grid, self.source
+        grid = self.grid
+        if grid.reuse_tuning and not grid.tune:
+            raise UserError("reuse_tuning needs a tune block. Add one, or drop the key.")
         if grid.rehearses:
             read_study(find_study(grid.rehearses))  # or a wrong name would show only after the runs
         if grid.baseline and grid.baseline not in grid.all_methods and "methods" not in self.overridden:
-            raise UserError(f"{source}: baseline: {grid.baseline} is not in methods. Add it there.")
+            raise UserError(f"baseline: {grid.baseline} is not in methods. Add it there.")
         if "envs" in self.overridden:
             return
         for env in [*grid.per_env, *(env for block in grid.extra for env in block.envs)]:
             if env not in grid.envs:
-                raise UserError(f"{source}: {env} has keys or extra arms, but is not in envs. Add it there.")
+                raise UserError(f"{env} has keys or extra arms, but is not in envs. Add it there.")
             if "tau" in grid.whole_sweep and "tau" in grid.per_env.get(env, {}):
-                raise UserError(f"{source}: per_env.{env}.tau: the study has a tau already. Use extra.")
-
-    @property
-    def results(self) -> Path:
-        return RESULTS / self.grid.name
-
-    @property
-    def figures(self) -> Path:
-        return FIGURES / self.grid.name
-
-    @cached_property
-    def run_keys(self) -> set[str]:
-        """The keys of the trainer and of all of `parts`."""
-        return RUN_KEYS | declared_keys(self.parts)
-
-    @property
-    def baselines(self) -> list[str]:
-        """The methods that may be the baseline. A report takes the first of them that has runs."""
-        if self.grid.baseline:
-            return [self.grid.baseline]
-        return list(dict.fromkeys([DEFAULT_BASELINE, *self.grid.all_methods]))
+                raise UserError(f"per_env.{env}.tau: the study has a tau already. Use extra.")
 
     def record_baseline(self) -> None:
         """Write the baseline where reports find it, and remove a report that was drawn against another."""
         methods = self.grid.all_methods
         before = read_baseline(self.results, methods)
-        write_text(self.results / BASELINE_FILE, "\n".join(self.baselines) + "\n")
+        write_text(self.results / BASELINE_FILE, "\n".join(dict.fromkeys(self.baselines)) + "\n")
         if read_baseline(self.results, methods) != before:
             (self.results / "report.html").unlink(missing_ok=True)
 
@@ -139,13 +111,14 @@ class Study:
         """Return each run's spec by its folder. A tuned study needs `tuning.searches.planned_runs`."""
         assert not self.grid.tune, "the runs of a tuned study depend on its searches"
         sweeps = list(self._sweeps())
-        self.check_size(
-            len(self.grid.seeds) * sum(math.prod(map(len, sweep.values())) for _, _, sweep in sweeps)
-        )
+        combinations = sum(math.prod(map(len, sweep.values())) for _, _, sweep in sweeps)
+        self.check_size(combinations * len(self.grid.seeds))
         arms = {}
         for env, method, sweep in sweeps:
-            for values in self._combinations(sweep):
-                arm = self._arm(env, method, values)
+            for combination in product(*sweep.values()):
+                with located(f"{self.source}: sweep"):  # a value may be a block of rules, which move together
+                    values = by_path(dict(zip(sweep, combination, strict=True)), self.run_keys)
+                arm = self.arm(env, method, values)
                 arms[run_path(arm)] = arm
         self.check_distinct(arms.values())
         for key in self.grid.sweep:
@@ -153,10 +126,6 @@ class Study:
                 log.warning("Warning: %s sweeps %s, which none of its methods reads.", self.source, key)
         specs = [arm.with_seed(seed) for seed in self.grid.seeds for arm in arms.values()]
         return {self.results / "runs" / run_path(spec): spec for spec in specs}
-
-    def current_spec(self, stored: RunSpec) -> RunSpec:
-        """Return the spec that this study gives a run of the same setting, method, swept values and seed."""
-        return self._arm(stored.env, stored.method, stored.varied).with_seed(stored.seed)
 
     def spec(self, env: str, method: str, values: Values) -> RunSpec:
         """Return the spec of a method in a setting, with swept or tuned `values` over the study's keys."""
@@ -179,19 +148,12 @@ class Study:
         return keys
 
     def _layers(self, env: str) -> list[Values]:
-        fixed = {key: value for key, value in self.from_command.items() if key not in self._narrowed}
-        return [self.from_file, self.grid.per_env.get(env, {}), fixed]
-
-    @cached_property
-    def _narrowed(self) -> dict[str, list[Any]]:
-        """The swept keys that the command line gives other values."""
-        swept = {key for block in self.grid.blocks for key in block.sweep}
-        return {key: listed(value) for key, value in self.from_command.items() if key in swept}
+        return [self._from_file, self.grid.per_env.get(env, {}), self._from_command]
 
     def _sweeps(self) -> Iterator[tuple[str, str, dict[str, list[Any]]]]:
         """Yield each block's settings and methods, each pair with the part of the sweep that it reads."""
         rules = {env: rules_of(env, self.grid.scale).model_fields for env in self.grid.envs}
-        shared_keys = RUN_KEYS | declared_keys(part for part in self.parts if not issubclass(part, Method))
+        shared_keys = RUN_KEYS | declared_keys(part for part in self._parts if not issubclass(part, Method))
         for block in self.grid.blocks:
             sweep = self.grid.whole_sweep | block.whole_sweep | self._narrowed
             envs = [env for env in block.envs if env in self.grid.envs]
@@ -204,15 +166,7 @@ class Study:
                         applied[key] = values
                 yield env, method, applied
 
-    def _combinations(self, sweep: Mapping[str, list[Any]]) -> Iterator[Values]:
-        """A swept value may be a block of rules, whose keys then move together."""
-        for combination in product(*sweep.values()):
-            try:
-                yield by_path(dict(zip(sweep, combination, strict=True)), self.run_keys)
-            except UserError as error:
-                raise UserError(f"{self.source}: sweep: {error}") from None
-
-    def _arm(self, env: str, method: str, values: Values) -> RunSpec:
+    def arm(self, env: str, method: str, values: Values) -> RunSpec:
         """Return the spec with only those values in `swept` that change it, so that a run has one name."""
         spec = self.spec(env, method, values)
         swept = sorted(values.keys() - {"tau"})  # a run's name has its τ in any case
@@ -287,16 +241,14 @@ def _value_name(text: str) -> str:
     if len(text) <= _LONGEST_VALUE_NAME and re.fullmatch(r"-?[a-z0-9]+(\.[a-z0-9]+)*([-+]\d+)?", text):
         return text
     words = ".".join(re.findall("[a-z0-9]+", text.lower()))
-    return f"{words[-_LONGEST_VALUE_NAME:].strip('.')}+{_digest(text)}"
+    return f"{words[-_LONGEST_VALUE_NAME:].strip('.')}+{sha256(text)[:8]}"
 
 
 def _folder_name(words: list[str]) -> str:
     name = "-".join(words)
-    return name if len(name) <= _LONGEST_FOLDER_NAME else f"{name[:_LONGEST_FOLDER_NAME]}+{_digest(name)}"
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
+    if len(name) <= _LONGEST_FOLDER_NAME:
+        return name
+    return f"{name[:_LONGEST_FOLDER_NAME]}+{sha256(name)[:8]}"
 
 
 def results_folder(typed: str) -> Path:

@@ -8,15 +8,13 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, ValidationInfo, model_validator
 
 from freshper.config import project, yaml_files
-from freshper.config.resolve import BLOCKS, Values, overlay
-from freshper.errors import UserError, choose
+from freshper.config.resolve import BLOCKS, Values, merge
+from freshper.errors import UserError, choose, located
 from freshper.plugins import METHODS
 from freshper.schema import Config, Tau, listed
 from freshper.swept import short_key
 
 MOST_SEEDS = 1000
-# How many levels deep a block is merged into the one that it inherits. Any other value is replaced whole.
-_MERGE_DEPTHS = dict.fromkeys(BLOCKS, 1) | {"per_env": 2, "jobs": 2, "tune": 2}
 
 
 def by_path(values: Mapping[str, Any], run_keys: Collection[str]) -> Values:
@@ -61,9 +59,7 @@ def _parse_seeds(typed: Any) -> list[Any]:
     if not count.isdigit():
         return listed(typed)
     if int(count) > MOST_SEEDS:
-        raise ValueError(
-            f"one number is a count, of at most {MOST_SEEDS:,}. For that one seed, write [{count}]"
-        )
+        raise ValueError(f"that is a count, of at most {MOST_SEEDS:,}. For that one seed, write [{count}]")
     return list(range(int(count)))
 
 
@@ -84,12 +80,9 @@ def _parse_name(typed: object) -> str:
 
 def _parse_extra_block(block: Any, info: ValidationInfo) -> Any:
     """Move the block's run keys into its sweep, each with one value."""
-    if not isinstance(block, Mapping):
-        return block
-    sweep = block.get("sweep") or {}
-    if not isinstance(sweep, Mapping):
-        return block
-    run_keys = info.context or ()
+    if not isinstance(block, Mapping) or not isinstance(block.get("sweep") or {}, Mapping):
+        return block  # validation refuses it
+    sweep, run_keys = block.get("sweep") or {}, info.context or ()
     own = {key: value for key, value in block.items() if key in ArmBlock.model_fields}
     fixed = by_path({key: value for key, value in block.items() if key not in own}, run_keys)
     twice = fixed.keys() & by_path(sweep, run_keys).keys()
@@ -134,6 +127,9 @@ class ArmBlock(Config):
         return self.sweep | {"tau": self.tau} if self.tau else self.sweep
 
 
+ExtraBlock = Annotated[ArmBlock, BeforeValidator(_parse_extra_block)]
+
+
 class StudyFile(ArmBlock):
     """A study's own keys. Any run key may stand beside them, and then holds for every run."""
 
@@ -151,9 +147,7 @@ class StudyFile(ArmBlock):
     baseline: MethodName | None = None
     """The method that reports compare the others with. By default it is `on_policy` or, in a study without
     that, the first method."""
-    extra: Annotated[
-        list[Annotated[ArmBlock, BeforeValidator(_parse_extra_block)]], BeforeValidator(listed)
-    ] = []
+    extra: Annotated[list[ExtraBlock], BeforeValidator(listed)] = []
     """Blocks that add arms to some of the settings. Each has its own `envs` and `methods`, and may have
     `tau`, `sweep` and run keys."""
     per_env: dict[SettingName, dict[str, Any]] = {}
@@ -168,12 +162,6 @@ class StudyFile(ArmBlock):
     """Another study, by its name or its path from this file, whose keys this one inherits."""
     rehearses: str | None = None
     """The study whose cost this one measures. This one then gives no verdicts, and writes cost.md."""
-
-    @model_validator(mode="after")
-    def _check_reuse(self) -> Self:
-        if self.reuse_tuning and not self.tune:
-            raise ValueError("reuse_tuning needs a tune block. Add one, or drop the key.")
-        return self
 
     @property
     def blocks(self) -> list[ArmBlock]:
@@ -201,11 +189,7 @@ def read_study(path: Path, extended_by: tuple[Path, ...] = ()) -> Values:
     own = yaml_files.read_mapping(path)
     if not own.get("extends"):
         return own
-    try:
-        values = read_study(find_study(str(own["extends"]), path.parent), (*extended_by, path.resolve()))
-    except UserError as error:
-        raise UserError(f"{path}: extends: {error}") from None
-    values.pop("name", None)
-    for key, value in own.items():
-        values[key] = overlay(values.get(key), value, _MERGE_DEPTHS.get(key, 0))
-    return values
+    with located(f"{path}: extends"):
+        inherited = read_study(find_study(str(own["extends"]), path.parent), (*extended_by, path.resolve()))
+    inherited.pop("name", None)
+    return merge(inherited, own)

@@ -18,8 +18,7 @@ from freshper.data.pictures import Picture
 from freshper.envs import Env, env_factory
 from freshper.envs.questions import Questions
 from freshper.errors import UserError
-from freshper.io import write_text
-from freshper.own_code import sha256
+from freshper.io import sha256, write_text
 from freshper.plugins import ENVIRONMENTS
 from freshper.runs.folder import RunFolder
 from freshper.runs.migrations import is_current
@@ -27,15 +26,11 @@ from freshper.runs.start_weights import setup_folder
 from freshper.schema import validate
 from freshper.swept import SETTING_KEYS, value_text
 
-DataReader = Callable[[RunSpec], dict[str, str]]
-"""A function that reads a run's data, and returns its fingerprints."""
-
 
 def setting_of(spec: RunSpec) -> str:
     """Return a text that is equal for runs with the same data, model and protocol."""
-    return value_text(
-        [spec.env, spec.model_dump(include=SETTING_KEYS - {"iterations", "label"}, mode="json")]
-    )
+    keys = spec.model_dump(include=SETTING_KEYS - {"iterations", "label"}, mode="json")
+    return value_text([spec.env, keys])
 
 
 def may_have_changed(spec: RunSpec, runs: Iterable[RunFolder]) -> bool:
@@ -47,7 +42,7 @@ def may_have_changed(spec: RunSpec, runs: Iterable[RunFolder]) -> bool:
     return _comes_from_users_code(spec) or bool(_named_paths(spec))
 
 
-def fetch_data(spec: RunSpec, read: DataReader) -> dict[str, str]:
+def fetch_data(spec: RunSpec, read: Callable[[RunSpec], dict[str, str]]) -> dict[str, str]:
     """Read the data, and note its fingerprints for later planning."""
     stamp = _stamp(_named_paths(spec))  # first, so that an edit during the reading is noticed later
     fingerprints = read(spec)
@@ -98,7 +93,7 @@ def _noted(spec: RunSpec) -> dict[str, str] | None:
 
 
 def _note_file(spec: RunSpec) -> Path:
-    return setup_folder(spec) / f"data-{sha256(setting_of(spec).encode())[:10]}.json"
+    return setup_folder(spec) / f"data-{sha256(setting_of(spec))[:10]}.json"
 
 
 def _stamp(paths: Iterable[Path]) -> str:
@@ -109,7 +104,7 @@ def _stamp(paths: Iterable[Path]) -> str:
         for file in filter(Path.is_file, files):
             status = file.stat()  # its ctime also shows a copy that kept the old mtime
             entries.append((file.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-    return sha256(repr(entries).encode())
+    return sha256(repr(entries))
 
 
 def _has_data(spec: RunSpec) -> bool:
@@ -125,11 +120,11 @@ def _comes_from_users_code(spec: RunSpec) -> bool:
 
 def _named_paths(spec: RunSpec) -> list[Path]:
     """Return the paths in the rules, and the local folders that stand for a data set or an encoder."""
-    return [
-        Path(str(value))
-        for key, value in _rule_values(spec)
-        if isinstance(value, Path) or (key in ("hub", "model") and Path(str(value)).is_dir())
-    ]
+    paths = []
+    for key, value in _rule_values(spec):
+        if isinstance(value, Path) or (key in ("hub", "model") and Path(str(value)).is_dir()):
+            paths.append(Path(str(value)))
+    return paths
 
 
 def _rule_values(spec: RunSpec) -> Iterator[tuple[str, object]]:

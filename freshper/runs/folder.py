@@ -7,7 +7,7 @@ import shutil
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -104,18 +104,13 @@ class RunFolder:
         except Timeout:
             return True
 
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(self, by: str = "trainer") -> AbstractContextManager[object]:
         """Hold the folder. The system lets go when the process ends, however it ends."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self._lock_file).acquire(timeout=1)  # `is_live` holds it for a moment
+            return FileLock(self._lock_file).acquire(timeout=1)  # `is_live` holds it for a moment
         except Timeout:
-            raise UserError(
-                f"another trainer is running in {self.path}. Wait for it or stop it; see `freshper status`."
-            ) from None
-        with lock:
-            yield
+            raise UserError(f"another {by} is running in {self.path}. Wait for it, or stop it.") from None
 
     @contextmanager
     def noting_errors(self, is_main_process: bool = True) -> Iterator[None]:
@@ -151,12 +146,9 @@ class RunFolder:
             write_text(self.spec_file, text)
 
     def provenance(self) -> dict[str, Any]:
-        path = self.provenance_file
-        if not path.exists():
-            raise UserError(f"{path} is missing. {_UNCHECKABLE}")
-        document = read_json(path, _UNCHECKABLE)
+        document = read_json(self.provenance_file, _UNCHECKABLE)
         if not isinstance(document.get("starts"), list):
-            raise UserError(f"{path} lacks its starts. {_UNCHECKABLE}")
+            raise UserError(f"{self.provenance_file} lacks its starts. {_UNCHECKABLE}")
         return document
 
     def identity(self) -> Identity:
@@ -201,11 +193,9 @@ class RunFolder:
         result |= {key: rows[-1][key] for key in ("iteration", "episodes", "updates", "tokens")}
         for metric in ("success", "score"):
             curve = [row[f"eval_{metric}"] for row in rows if "eval_success" in row]
-            result |= {
-                f"start_{metric}": curve[0],
-                f"final_{metric}": curve[-1],
-                f"peak_{metric}": max(curve),
-            }
+            result[f"start_{metric}"] = curve[0]
+            result[f"final_{metric}"] = curve[-1]
+            result[f"peak_{metric}"] = max(curve)
         result["time_total"] = rows[-1]["time_total"]
         write_text(self.result_file, json.dumps(result, indent=1) + "\n")
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from freshper.config.spec import EXECUTION_KEYS, RunSpec
 from freshper.errors import UserError
-from freshper.own_code import sha256
+from freshper.io import sha256
 from freshper.plugins import METHODS, PARTS, own_defaults
 from freshper.swept import splits_a_setting
 
@@ -36,8 +36,6 @@ _LONGEST_VALUE = 200  # a template or a prompt would bury the other differences
 class Code(BaseModel):
     """The user's code behind one of a spec's import paths."""
 
-    model_config = ConfigDict(frozen=True)
-
     sha256: str
     """The digest of the exact text of its module, and of the user's modules that this imports."""
     syntax: dict[str, str] = {}
@@ -49,7 +47,7 @@ class Code(BaseModel):
         """The digests by which this code is recognised. One match is enough."""
         if not self.syntax:
             return {self.sha256}
-        return {self.sha256, sha256(json.dumps(self.syntax).encode())}
+        return {self.sha256, sha256(json.dumps(self.syntax))}
 
 
 def text_digest(role: str, module_digest: str, imports_digest: str | None) -> str:
@@ -57,7 +55,7 @@ def text_digest(role: str, module_digest: str, imports_digest: str | None) -> st
     digests = {role: module_digest}
     if imports_digest:
         digests[f"{role}_imports"] = imports_digest
-    return sha256(json.dumps(digests).encode())
+    return sha256(json.dumps(digests))
 
 
 class Acceptance(BaseModel):
@@ -116,15 +114,11 @@ class Scope(NamedTuple):
     """Whether they must have the same data, start weights and whole protocol."""
 
 
-def _no_key(key: str) -> bool:
-    return False
-
-
 SAME_RUN = Scope(lambda key: True)
 SAME_ARM = Scope(lambda key: key != "seed")
 SAME_SETTING = Scope(splits_a_setting)
-SAME_INPUTS = Scope(_no_key)
-SAME_STUDY = Scope(_no_key, same_setting=False)
+SAME_INPUTS = Scope(lambda key: False)
+SAME_STUDY = Scope(lambda key: False, same_setting=False)
 
 
 def scope_of_arms(spec: RunSpec, other: RunSpec) -> Scope:
@@ -213,9 +207,7 @@ def conflicts(
     for name in sorted(one.fingerprints.keys() & other.fingerprints.keys()):
         before, after = one.fingerprints[name], other.fingerprints[name]
         if before != after:
-            found.append(
-                Conflict(f"the {_FINGERPRINT_TITLES.get(name, name)}: {before[:12]} -> {after[:12]}")
-            )
+            found.append(Conflict(f"the {_FINGERPRINT_TITLES.get(name, name)}: {before:.12} -> {after:.12}"))
 
     for path in sorted(one.code.keys() & other.code.keys()):
         old, new = one.code[path], other.code[path]
@@ -240,7 +232,7 @@ def spec_conflicts(one: RunSpec, other: RunSpec, scope: Scope = SAME_RUN) -> lis
 
 
 def _key_conflicts(one: Identity, other: Identity, scope: Scope) -> list[Conflict]:
-    if scope.compares_key is _no_key or not (one.keys and other.keys) or one.keys == other.keys:
+    if scope in (SAME_INPUTS, SAME_STUDY) or not (one.keys and other.keys) or one.keys == other.keys:
         return []
     # A spec lacks the keys of other parts. A key of the setting, though, is only absent at its default.
     names = one.keys.keys() & other.keys.keys()
@@ -294,10 +286,8 @@ class ComparedRun(NamedTuple):
 
 class Incomparable(UserError):
     def __init__(self, one: ComparedRun, other: ComparedRun, found: list[Conflict], cure: str) -> None:
-        super().__init__(
-            f"'{one.name}' and '{other.name}' cannot be compared, since they differ in:"
-            f"{listing(found)}\n{cure}"
-        )
+        pair = f"'{one.name}' and '{other.name}'"
+        super().__init__(f"{pair} cannot be compared, since they differ in:{listing(found)}\n{cure}")
         self.conflicts = found
 
 

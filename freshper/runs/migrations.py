@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from freshper.config import yaml_files
 from freshper.config.spec import FORMAT as SPEC_FORMAT
 from freshper.config.spec import Label, MethodLook, RunSpec, look_of
-from freshper.errors import UserError, check_format, complaint
+from freshper.errors import UserError, check_format
 from freshper.io import RETRAIN, read_json
 from freshper.plugins import ESTIMATORS, LOSSES, METHODS, built_in_keys
 from freshper.replay import FifoBuffer
@@ -120,12 +119,7 @@ def read_identity(
     check_format(place, provenance.get("format"), PROVENANCE_FORMAT, cure)
     if "fingerprints" not in provenance:
         raise UserError(f"{place} lacks its fingerprints. {cure}")
-    try:
-        identity = Identity.model_validate({**provenance, "keys": keys})
-    except ValidationError as error:
-        fault = error.errors()[0]
-        key = ".".join(map(str, fault["loc"]))
-        raise UserError(f"{place}: {key}: {complaint(fault)}. {cure}") from None
+    identity = validate(Identity, {**provenance, "keys": keys}, place, cure=cure)
     if provenance["format"] == 1:
         _upgrade_identity(identity)
     return identity

@@ -18,14 +18,15 @@ from freshper.config.project import SHIPPED
 from freshper.config.spec import EXECUTION_KEYS, MINIATURE, RunSpec
 from freshper.envs import Env
 from freshper.errors import UserError
-from freshper.io import write_text
-from freshper.own_code import ModuleText, module_of, sha256, syntax_digest
-from freshper.plugins import ENVIRONMENTS, PARTS, own_sources
+from freshper.io import sha256, write_text
+from freshper.own_code import ModuleText, module_of, sources, syntax_digest
+from freshper.plugins import ENVIRONMENTS, PARTS
 from freshper.runs.folder import RunFolder
 from freshper.runs.identity import MODEL_FILES, SAME_STUDY, Code, Identity, conflicts, listing, text_digest
 from freshper.runs.migrations import FIRST_PROTOCOL, PROVENANCE_FORMAT
 from freshper.runs.model_files import chat_template_of, files_fingerprint, model_fingerprint, on_disk
 from freshper.runs.start_weights import needs_warm_start, setup_folder, were_made_from
+from freshper.swept import value_at
 
 _IMPORT_PATH = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 _TOKENS_OF_ONE_ANSWER = 12
@@ -42,12 +43,8 @@ def current_identity(
 
     A warm start differs between processors, so ask for it only where something is left to train.
     """
-    identity = Identity(
-        keys=spec.model_dump(),
-        protocol=protocol_of(spec),
-        fingerprints=dict(fingerprints),
-        code=own_code(spec),
-    )
+    identity = Identity(keys=spec.model_dump(), protocol=protocol_of(spec), code=own_code(spec))
+    identity.fingerprints.update(fingerprints)
     model = None if spec.model == MINIATURE else on_disk(spec.model)
     if model:
         weights = model_fingerprint(model)
@@ -68,7 +65,9 @@ def protocol_of(spec: RunSpec) -> dict[str, int]:
     protocol = dict(FIRST_PROTOCOL)
 
     # Version 2: only a last answer that stands whole and alone scores.
-    if _is_graded_by_us(spec) and not _has_only_bare_answers(spec):
+    parents = set(ENVIRONMENTS.load(spec.environment).__mro__) - {Env}
+    has_our_grader = any(parent.__module__.startswith("freshper.") for parent in parents)
+    if has_our_grader and not spec.rules.get("reward") and not _has_only_bare_answers(spec):
         protocol["grading"] = 2
 
     # Version 2: the template sees the real messages and a fixed date, and an open draft is no answer.
@@ -81,20 +80,13 @@ def protocol_of(spec: RunSpec) -> dict[str, int]:
     return protocol
 
 
-def _is_graded_by_us(spec: RunSpec) -> bool:
-    if spec.rules.get("reward"):
-        return False
-    parents = set(ENVIRONMENTS.load(spec.environment).__mro__) - {Env}
-    return any(parent.__module__.startswith("freshper.") for parent in parents)
-
-
 def _has_only_bare_answers(spec: RunSpec) -> bool:
     """Return whether replies have no room for a second answer, and references are plain ones of ours."""
-    sources = [rules["data"] for rules in (spec.rules, *spec.test_sets.values()) if "data" in rules]
-    are_ours = all(
-        isinstance(data, dict) and str(data.get("generator")).startswith("freshper.") for data in sources
-    )
-    return spec.reply_tokens <= _TOKENS_OF_ONE_ANSWER and are_ours
+    for rules in (spec.rules, *spec.test_sets.values()):
+        generator = value_at(rules, "data.generator")
+        if "data" in rules and not str(generator).startswith("freshper."):
+            return False
+    return spec.reply_tokens <= _TOKENS_OF_ONE_ANSWER
 
 
 def own_code(spec: RunSpec) -> dict[str, Code]:
@@ -108,7 +100,7 @@ def own_code(spec: RunSpec) -> dict[str, Code]:
             paths[path] = role, f"{kind.load(path).__module__}:"
     code = {}
     for path, (role, definition) in paths.items():
-        modules = own_sources(path) | own_sources(definition)
+        modules = sources(path) | sources(definition)
         if modules:
             code[path] = _code(role, module_of(definition), tuple(sorted(modules.items())))
     return code
@@ -145,7 +137,7 @@ def _code(role: str, module: str, modules: tuple[tuple[str, ModuleText], ...]) -
     text = imported.pop(module, b"")
     imports_digest = None
     if imported:
-        imports_digest = sha256(json.dumps({name: sha256(one) for name, one in imported.items()}).encode())
+        imports_digest = sha256(json.dumps({name: sha256(one) for name, one in imported.items()}))
     is_compiled = b"\0" in text
     source = "" if is_compiled else decode_source(text)
     return Code(sha256=text_digest(role, sha256(text), imports_digest), syntax=syntax, source=source)
@@ -155,18 +147,16 @@ def record(
     folder: RunFolder, spec: RunSpec, identity: Identity, iteration: int, ranks: int, gpus: list[str]
 ) -> None:
     """Add a start to provenance.json. A run that resumes keeps the code and protocol that it began with."""
-    starts = []
+    starts, identity = [], identity.model_copy(deep=True)
     if iteration:
         earlier, starts = folder.identity(), folder.provenance()["starts"]
-        code = dict(identity.code)
+        identity.protocol = earlier.protocol
         for path, original in earlier.code.items():
-            if path not in code or code[path].sha256 != original.sha256:
-                code[path] = original
+            if not identity.has(path, [original.sha256]):
+                identity.code[path] = original
         reasons = {acceptance.reason for acceptance in earlier.accepted}
-        accepted = earlier.accepted + [one for one in identity.accepted if one.reason not in reasons]
-        identity = identity.model_copy(
-            update={"protocol": earlier.protocol, "code": code, "accepted": accepted}
-        )
+        identity.accepted = earlier.accepted + [one for one in identity.accepted if one.reason not in reasons]
+    packages = [package.metadata for package in metadata.distributions()]  # each access parses a file anew
     start = {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "iteration": iteration,
@@ -174,7 +164,7 @@ def record(
         "python": platform.python_version(),
         "hardware": {"cpu": cpu_name(), "cores": os.cpu_count(), "gpus": gpus, "ranks": ranks},
         "execution": spec.model_dump(include=EXECUTION_KEYS),
-        "packages": _packages(),
+        "packages": dict(sorted((one["Name"], one["Version"]) for one in packages if "Name" in one)),
     }
     document = {"format": PROVENANCE_FORMAT, **identity.model_dump(), "starts": [*starts, start]}
     write_text(folder.provenance_file, json.dumps(document, indent=1) + "\n")
@@ -187,11 +177,6 @@ def _commit() -> str | None:
         return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip() or None
     origin = json.loads(metadata.distribution("freshper").read_text("direct_url.json") or "{}")
     return origin.get("vcs_info", {}).get("commit_id")
-
-
-def _packages() -> dict[str, str]:
-    parsed = (package.metadata for package in metadata.distributions())  # each access parses a file anew
-    return dict(sorted((fields["Name"], fields["Version"]) for fields in parsed if "Name" in fields))
 
 
 def cpu_name() -> str:

@@ -5,7 +5,7 @@ import logging
 import math
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from freshper.config.spec import RunSpec
 from freshper.errors import UserError
 from freshper.io import RETRAIN, read_json, write_text
 from freshper.runs import provenance
-from freshper.runs.data_fingerprints import DataReader, may_have_changed
+from freshper.runs.data_fingerprints import may_have_changed
 from freshper.runs.folder import REASON, RerunCommands, RunFolder, set_aside
 from freshper.runs.identity import (
     SAME_RUN,
@@ -32,6 +32,7 @@ from freshper.runs.model_files import model_fingerprint
 from freshper.runs.start_weights import RECORD, copy_weights, needs_warm_start, setup_folder
 
 log = logging.getLogger(__name__)
+DataReader = Callable[[RunSpec], dict[str, str]]
 _MOST_LINES = 12
 _EXTENDED_RUN = Scope(lambda key: key != "iterations")
 
@@ -166,9 +167,7 @@ def check_run(spec: RunSpec, folder: RunFolder, read_data: DataReader, retrain: 
 
     if retrain and Review({folder.path: now}).stale:
         if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-            raise UserError(
-                f"--retrain works in one process. Move {folder.path} away, or choose another --out."
-            )
+            raise UserError(f"--retrain works in one process. Move {folder.path} away, or change --out.")
         with folder.claimed():
             kept = set_aside(folder.path, folder.outputs())
             shutil.copy(folder.spec_file, kept)

@@ -1,6 +1,5 @@
 """What the runs of a setting share: fetched inputs and start weights, in a folder named by their keys."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from freshper.config.spec import MINIATURE, RunSpec
 from freshper.data.cache import seal
-from freshper.io import new_folder
+from freshper.io import new_folder, sha256
 from freshper.runs.identity import SAME_SETTING, Identity, conflicts
 from freshper.runs.migrations import read_identity
 
@@ -31,7 +30,7 @@ def setup_folder(spec: RunSpec) -> Path:
     """Return the folder that all runs with these start weights share. Its name must never change."""
     keys = spec.model_dump(include=_DECISIVE_KEYS)
     keys |= spec.model_dump(include=_DECISIVE_IF_SET, exclude_defaults=True)
-    digest = hashlib.sha256(json.dumps([_RECIPE, keys], sort_keys=True).encode()).hexdigest()
+    digest = sha256(json.dumps([_RECIPE, keys], sort_keys=True))
     return Path(os.environ.get("FRESHPER_SETUPS", "results/_setups")) / f"{spec.env}-{digest[:10]}"
 
 

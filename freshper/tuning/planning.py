@@ -10,27 +10,10 @@ from freshper.io import write_text
 from freshper.runs.folder import RunFolder
 from freshper.runs.identity import SAME_SETTING, conflicts, listing
 from freshper.runs.provenance import current_identity
+from freshper.tuning import records
 from freshper.tuning.published import find_published
-from freshper.tuning.records import (
-    CANDIDATES,
-    FILE,
-    SEARCH,
-    WINNER,
-    SearchRecord,
-    TrialRecord,
-    gather,
-    read_record,
-    read_records,
-    write_records,
-)
-from freshper.tuning.searches import (
-    Search,
-    fixed_values,
-    plan_search,
-    runs_folder,
-    search_folder,
-    searches_of,
-)
+from freshper.tuning.records import SEARCH, WINNER, SearchRecord, read_record
+from freshper.tuning.searches import Search, plan_search, runs_folder, search_folder, searches_of
 from freshper.tuning.tune import read_tune
 
 _RENAME = "give the study another name (--config name=NEW)"
@@ -51,7 +34,6 @@ class Tuning:
         for folder, search in self.searches.items():
             if folder not in self.reused:
                 self.runs |= search.trials()
-        for search in self.searches.values():
             winner = self.winner(search)
             self.runs |= search.runs(winner or 1)
             if not winner:
@@ -60,7 +42,7 @@ class Tuning:
     def winner(self, search: Search) -> int | None:
         """Return the number of the winning trial, if one has been chosen among the search's present ones."""
         chosen = self.reused.get(search.folder) or read_record(search.folder / WINNER)
-        if chosen and chosen.has_the_trials_of(self._record(search)):
+        if chosen and chosen.has_the_trials_of(search.record):
             return chosen.winner
         return None
 
@@ -69,22 +51,19 @@ class Tuning:
         folder = search_folder(run)
         recorded = read_record(folder / SEARCH)
         if not recorded:
-            raise UserError(
-                f"{run} was not chosen by a search: {folder / SEARCH} is missing. "
-                f"Restore it, delete the run, or {_RENAME}."
-            )
+            raise UserError(f"{folder / SEARCH} is missing. Restore it, delete {run}, or {_RENAME}.")
         search = self.searches.get(folder)
         if not search:  # the command has left its method out
             tune = read_tune(self._study)
             trials = len(recorded.trials) if recorded.is_larger else tune.trials
             search = plan_search(self._study, tune, stored.env, stored.method, trials)
-        if not recorded.has_the_trials_of(self._record(search)) and RunFolder(run).has_results():
+        if not recorded.has_the_trials_of(search.record) and RunFolder(run).has_results():
             raise UserError(
                 f"{run} was chosen among other trials than the study now has. Put back its tune block and "
                 f"iterations, or {_RENAME}. To choose again with the finished trials, delete {run.parent}."
             )
         winner = self.winner(search)
-        return search.winning_spec(winner).with_seed(stored.seed) if winner else None
+        return search.specs[winner - 1].with_seed(stored.seed) if winner else None
 
     def stale(self) -> list[Search]:
         """Return the searches whose choice was made among other trials than they now have."""
@@ -101,36 +80,29 @@ class Tuning:
     def freeze(self) -> None:
         """Write what the job `select` will read, and the choices that are reused."""
         for folder, search in self.searches.items():
-            specs = [search.winning_spec(n).model_dump() for n in range(1, len(search.candidates) + 1)]
-            write_text(folder / CANDIDATES, yaml_files.dump({"seeds": search.reported_seeds, "specs": specs}))
-            write_records(folder / SEARCH, [self._record(search)])
-        for folder, record in self.reused.items():
-            if not (folder / WINNER).exists():
-                write_records(folder / WINNER, [record])
-        gather(self._study.results)
+            candidates = {"seeds": search.reported_seeds, "specs": [one.model_dump() for one in search.specs]}
+            write_text(folder / records.CANDIDATES, yaml_files.dump(candidates))
+            records.write_records(folder / SEARCH, [search.record])
+            if folder in self.reused and not (folder / WINNER).exists():
+                records.write_records(folder / WINNER, [self.reused[folder]])
+        records.gather(self._study.results)
 
     def _published_choices(self) -> dict[Path, SearchRecord]:
         name = self._study.grid.name
         home = find_published(name)
         if not home:
             raise UserError(f"reuse_tuning: no tuned study is published as {name}. Drop the key.")
-        published = {record.name: record for record in read_records(home / FILE) if record.winner}
+        published = {record.name: record for record in records.read_records(home / records.FILE)}
         reused = {}
         for folder, search in self.searches.items():
-            ours = self._record(search)
-            theirs = published.get(ours.name)
-            if not theirs:
+            ours, theirs = search.record, published.get(search.record.name)
+            if not (theirs and theirs.winner):
                 continue
-            if not theirs.has_the_trials_of(ours) or theirs.study_keys() != ours.study_keys():
+            changed = conflicts(theirs.made_with, current_identity(search.specs[0], {}), SAME_SETTING)
+            if changed or not theirs.has_the_trials_of(ours) or theirs.study_keys() != ours.study_keys():
                 raise UserError(
-                    f"reuse_tuning: {home} tuned {ours.name} with other keys or trials than the study now "
-                    "has. Put back the published ones, or drop reuse_tuning."
-                )
-            found = conflicts(theirs.made_with, current_identity(search.spec, {}), SAME_SETTING)
-            if found:
-                raise UserError(
-                    f"reuse_tuning: {home} tuned {ours.name} with something that has since changed:"
-                    f"{listing(found)}\nPut that back, or drop reuse_tuning and {_RENAME}."
+                    f"reuse_tuning: {home} tuned {ours.name} with other keys, trials or code than the study "
+                    f"now has.{listing(changed)}\nPut those back, or drop reuse_tuning and {_RENAME}."
                 )
             local = read_record(folder / WINNER)
             if local and local != theirs:
@@ -142,22 +114,3 @@ class Tuning:
             if not (local and all(RunFolder(trial).is_finished() for trial in search.trials())):
                 reused[folder] = theirs
         return reused
-
-    def _record(self, search: Search) -> SearchRecord:
-        """Return the search's record as it is before any trial has run."""
-        study, spec = self._study, search.spec
-        protocol = {"scale": study.grid.scale} | study.keys_given(spec.env) | fixed_values(study)
-        protocol["tune"] = read_tune(study).model_dump(include={"trials", "seeds", "space"})
-        return SearchRecord(
-            env=spec.env,
-            arm=search.folder.name,
-            method=spec.method,
-            setting_title=spec.label.title,
-            title=spec.look.title,
-            metric=spec.label.metric,
-            is_larger=search.is_larger,
-            seeds=search.tuning_seeds,
-            iterations=spec.iterations,
-            protocol=yaml_files.dump(protocol),
-            trials=[TrialRecord(values=candidate.values) for candidate in search.candidates],
-        )

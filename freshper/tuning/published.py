@@ -1,7 +1,6 @@
 """What is published of a tuned study besides its runs: the records of its searches, and its start weights."""
 
 import logging
-from collections.abc import Iterable
 from pathlib import Path
 
 from filelock import FileLock
@@ -14,7 +13,7 @@ from freshper.runs.folder import RunFolder
 from freshper.runs.migrations import read_spec
 from freshper.runs.model_files import model_fingerprint
 from freshper.runs.start_weights import RECORD, copy_weights, needs_warm_start, setup_folder
-from freshper.tuning.records import FILE, SearchRecord, gather, read_records, write_records
+from freshper.tuning.records import FILE, gather, read_records, write_records
 
 log = logging.getLogger(__name__)
 WEIGHTS = "start_weights"
@@ -46,26 +45,21 @@ def merge_searches(study: Path, target: Path) -> None:
                 f"{study}: the search {record.name} is already published, with other trials or scores. "
                 "Move its trials and runs away, or give the study another name."
             )
+    budgets = {record.env: (record.name, record.study_keys()["tune"]) for record in merged.values()}
+    for record in merged.values():
+        other, budget = budgets[record.env]
+        keys = [f"tune.{key}" for key, value in record.study_keys()["tune"].items() if value != budget[key]]
+        if keys:
+            raise UserError(
+                f"{record.name} and {other} were not tuned alike: they differ in {', '.join(keys)}. "
+                "Tune with the published values, or give the study another name."
+            )
     if merged:
-        _check_equal_budgets(merged.values())
         write_records(target / FILE, merged.values())
 
 
 def _a_finished_run_by_setting(study: Path) -> dict[str, RunFolder]:
     return {path.parts[-4]: RunFolder(path.parent) for path in study.glob("runs/*/*/*/result.json")}
-
-
-def _check_equal_budgets(records: Iterable[SearchRecord]) -> None:
-    first_of_setting: dict[str, SearchRecord] = {}
-    for record in records:
-        first = first_of_setting.setdefault(record.env, record)
-        ours, theirs = record.study_keys()["tune"], first.study_keys()["tune"]
-        keys = [f"tune.{key}" for key in ours if ours[key] != theirs[key]]
-        if keys:
-            raise UserError(
-                f"{first.name} and {record.name} were not tuned alike: they differ in {', '.join(keys)}. "
-                "Tune with the published values, or give the study another name."
-            )
 
 
 def ship_weights(study: Path, target: Path) -> None:

@@ -9,7 +9,6 @@ from typing import Any, Literal, Self
 from pydantic import FiniteFloat, model_validator
 
 from freshper.config import yaml_files
-from freshper.errors import UserError
 from freshper.io import write_text
 from freshper.runs.identity import Identity
 from freshper.runs.migrations import TUNING_FORMAT, read_searches
@@ -31,14 +30,10 @@ class TrialRecord(Config):
     """For each tuning seed, the setting's metric at every evaluation. None if the run diverged."""
 
     @property
-    def finals(self) -> list[float]:
-        """The last value of each curve, or no values if any of the trial's runs diverged."""
-        finals = [curve[-1] for curve in self.curves if curve]
-        return finals if len(finals) == len(self.curves) else []
-
-    @property
     def score(self) -> float | None:
-        return fmean(self.finals) if self.finals else None
+        """The mean of the curves' last values, or None unless all of the trial's runs reached their end."""
+        finals = [curve[-1] for curve in self.curves if curve]
+        return fmean(finals) if finals and len(finals) == len(self.curves) else None
 
 
 class SearchRecord(Config):
@@ -67,7 +62,8 @@ class SearchRecord(Config):
 
     @model_validator(mode="after")
     def _check_winner(self) -> Self:
-        if self.winner is not None and not (1 <= self.winner <= len(self.trials) and self.best.finals):
+        scored = [number for number, trial in enumerate(self.trials, 1) if trial.score is not None]
+        if self.winner not in (None, *scored):
             raise ValueError("winner: it must be the number of a trial that has a score")
         return self
 
@@ -102,11 +98,8 @@ def read_records(path: Path) -> list[SearchRecord]:
     """Return the records in a file, or none if there is no such file."""
     if not path.exists():
         return []
-    searches = read_searches(path, _CURE)
-    try:
-        return [validate(SearchRecord, one, f"{path}, search {n}") for n, one in enumerate(searches, 1)]
-    except UserError as error:
-        raise UserError(f"{error}. {_CURE}") from None
+    searches = enumerate(read_searches(path, _CURE), 1)
+    return [validate(SearchRecord, one, f"{path}, search {n}", cure=_CURE) for n, one in searches]
 
 
 def read_record(path: Path) -> SearchRecord | None:

@@ -1,13 +1,13 @@
 """Expands a tuned study into searches. A search is one method's trials in one setting, and their winner."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import cache
-from itertools import islice, product
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
+from freshper.config import yaml_files
 from freshper.config.resolve import Values
 from freshper.config.spec import RunSpec
 from freshper.config.study import Study, method_name
@@ -15,66 +15,39 @@ from freshper.errors import UserError
 from freshper.plugins import METHODS
 from freshper.swept import value_text
 from freshper.tuning.design import Column, column
+from freshper.tuning.records import SearchRecord, TrialRecord
 from freshper.tuning.tune import MORE_TRIALS, Tune, read_tune
 
 TRIALS = "trials"
 """The folder of a study's searches, beside runs/."""
 
 
-class Candidate(NamedTuple):
-    values: dict[str, str]
-    """The values of the tuned keys that it reads, as text."""
-    spec: RunSpec
-    """The spec with which it would be run if it won."""
-
-
-@dataclass(frozen=True)
-class Search:
-    results: Path
-    candidates: list[Candidate]
-    tuning_seeds: list[int]
+class Search(NamedTuple):
+    folder: Path
+    """Its name does not depend on the winner, so Snakemake can count and name every job beforehand."""
+    record: SearchRecord
+    """Its record before any trial has run."""
+    specs: list[RunSpec]
+    """For each trial, the spec that the reported runs get if it wins."""
     reported_seeds: list[int]
-    is_larger: bool
-    """Whether it is a method's second search, with more trials."""
 
-    @property
-    def spec(self) -> RunSpec:
-        """The first candidate's spec, for the values that all share."""
-        return self.candidates[0].spec
-
-    @property
-    def folder(self) -> Path:
-        """Its name does not depend on the winner, so Snakemake can count and name every job beforehand."""
-        arm = method_name(self.spec.method)
-        if self.is_larger:
-            arm += f"-{MORE_TRIALS}_{len(self.candidates)}"
-        return self.results / TRIALS / self.spec.env / arm
+    def trial(self, number: int) -> dict[Path, RunSpec]:
+        """Return the runs of one trial, counted from 1. They play no test problem, of any test set."""
+        keys = {"eval_split": "validation", "test_sets": {}, "swept": {}}
+        spec = self.specs[number - 1].model_copy(update=keys)
+        folder = self.folder.with_name(method_name(spec.method))  # a second search shares the first's trials
+        return {folder / f"trial{number:02}-seed{seed}": spec.with_seed(seed) for seed in self.record.seeds}
 
     def trials(self) -> dict[Path, RunSpec]:
-        """Return the runs of all trials. They play no test problem, not even those of further test sets."""
-        runs = {}
-        for number, candidate in enumerate(self.candidates, 1):
-            spec = candidate.spec.model_copy(update={"eval_split": "validation", "test_sets": {}})
-            for seed in self.tuning_seeds:
-                runs[trial_folder(self.folder, spec.method, number, seed)] = spec.with_seed(seed)
+        runs: dict[Path, RunSpec] = {}
+        for number in range(1, len(self.specs) + 1):
+            runs |= self.trial(number)
         return runs
-
-    def winning_spec(self, winner: int) -> RunSpec:
-        """Return the spec of the reported runs, but for their seeds, if the trial of this number wins."""
-        swept = {MORE_TRIALS: len(self.candidates)} if self.is_larger else {}
-        return self.candidates[winner - 1].spec.model_copy(update={"swept": swept})
 
     def runs(self, winner: int) -> dict[Path, RunSpec]:
         """Return the reported runs, if the trial of this number wins."""
-        spec = self.winning_spec(winner)
-        return {
-            runs_folder(self.folder) / f"seed{seed}": spec.with_seed(seed) for seed in self.reported_seeds
-        }
-
-
-def trial_folder(search: Path, method: str, number: int, seed: int) -> Path:
-    """Return the folder of one run of a trial. A method's two searches share their first trials."""
-    return search.with_name(method_name(method)) / f"trial{number:02}-seed{seed}"
+        folder, spec = runs_folder(self.folder), self.specs[winner - 1]
+        return {folder / f"seed{seed}": spec.with_seed(seed) for seed in self.reported_seeds}
 
 
 def runs_folder(search: Path) -> Path:
@@ -115,52 +88,70 @@ def searches_of(study: Study) -> list[Search]:
     trials = sum(tune.more_trials.get(method, tune.trials) for method in methods)
     study.check_size(len(envs) * (trials * len(tune.seeds) + len(methods) * len(study.grid.seeds)))
 
-    _check_values(study, tune, tune.space, "space", list(dict.fromkeys([*methods, *METHODS.built_in])))
-    for method, space in tune.per_method.items():
-        if method in methods:
-            _check_values(study, tune, space, f"per_method.{method}", [method])
+    takers = [(tune.space, list(dict.fromkeys([*methods, *METHODS.built_in])))]
+    takers += [(space, [method]) for method, space in tune.per_method.items() if method in methods]
+    for space, own_methods in takers:
+        for key, values in space.items():
+            for value in values:
+                _check_value(study, tune, key, value, own_methods)
 
     budgets = [(method, tune.trials) for method in methods]
     budgets += [(method, count) for method, count in tune.more_trials.items() if method in methods]
     searches = [plan_search(study, tune, env, method, count) for env in envs for method, count in budgets]
-    study.check_distinct(search.spec for search in searches)
+    study.check_distinct(search.specs[0] for search in searches)
     return searches
 
 
 def plan_search(study: Study, tune: Tune, env: str, method: str, trials: int) -> Search:
-    source = f"{study.source} ({env})"
     pool = str(study.keys_given(env).get("problem_pool")).strip().lower()
     if pool == "auto" and len(tune.space["group_size"]) > 1:
-        raise UserError(f"{source}: problem_pool: auto would follow group_size. Give a number.")
-    candidates = list(islice(_candidates(study, tune, env, method, rows=4 * trials + 24), trials))
-    if len(candidates) < trials:
-        raise UserError(
-            f"{source}: tune: {method} has only {len(candidates)} different trials that it can run, and not "
-            f"{trials}. Give more values of the keys that it reads, or fewer trials."
-        )
-    return Search(study.results, candidates, tune.seeds, study.grid.seeds, is_larger=trials > tune.trials)
+        raise UserError(f"{study.source} ({env}): problem_pool: auto would follow group_size. Give a number.")
+    arm = method_name(method)
+    records, specs = _trials(study, tune, env, method, trials)
+    if trials > tune.trials:
+        arm += f"-{MORE_TRIALS}_{trials}"
+        specs = [spec.model_copy(update={"swept": {MORE_TRIALS: trials}}) for spec in specs]
+    protocol = {"scale": study.grid.scale} | study.keys_given(env) | _fixed_values(study)
+    protocol["tune"] = tune.model_dump(include={"trials", "seeds", "space"})
+    record = SearchRecord(
+        env=env,
+        arm=arm,
+        method=method,
+        setting_title=specs[0].label.title,
+        title=specs[0].look.title,
+        metric=specs[0].label.metric,
+        is_larger=trials > tune.trials,
+        seeds=tune.seeds,
+        iterations=specs[0].iterations,
+        protocol=yaml_files.dump(protocol),
+        trials=records,
+    )
+    return Search(study.results / TRIALS / env / arm, record, specs, study.grid.seeds)
 
 
-def fixed_values(study: Study) -> Values:
+def _fixed_values(study: Study) -> Values:
     """Return what a tuned study's sweep holds fixed, which is at most its one τ."""
     return {key: values[0] for key, values in study.grid.whole_sweep.items()}
 
 
-def _candidates(study: Study, tune: Tune, env: str, method: str, rows: int) -> Iterator[Candidate]:
-    """Yield the distinct trials that the method can run, from the first `rows` rows of the design."""
-    space = tune.space_of(method)
+def _trials(
+    study: Study, tune: Tune, env: str, method: str, count: int
+) -> tuple[list[TrialRecord], list[RunSpec]]:
+    """Return the values and the specs of the design's first `count` distinct rows that the method can run."""
+    space, fixed = tune.space_of(method), _fixed_values(study)
+    tried: Counter[tuple[str, int]] = Counter()
+    refusals = []
 
-    def spec_at(indices: Mapping[str, int]) -> RunSpec:
-        values = {key: space[key][index] for key, index in indices.items()}
-        return study.spec(env, method, fixed_values(study) | values)
+    def spec_at(indices: Mapping[str, int]) -> RunSpec | None:
+        try:
+            return study.spec(env, method, fixed | {key: space[key][index] for key, index in indices.items()})
+        except UserError as error:
+            refusals.append(f"\n{error}")
+            return None
 
     @cache
     def can_take(key: str, index: int) -> bool:
-        try:
-            spec_at({key: index})
-        except UserError:
-            return False
-        return True
+        return spec_at({key: index}) is not None
 
     def least_tried(key: str) -> int:
         indices = sorted(range(len(space[key])), key=lambda index: (tried[key, index], -index))
@@ -168,55 +159,46 @@ def _candidates(study: Study, tune: Tune, env: str, method: str, rows: int) -> I
 
     # A shared key has the same column for every method. A method's own are fitted to the keys that it reads.
     columns: dict[str, Column] = {}
-    read_untuned = spec_at({}).keys_read()
+    read_untuned = study.spec(env, method, fixed).keys_read()
     for key in space:
         earlier = [columns[other] for other in columns if key in tune.space or other in read_untuned]
         columns[key] = column(len(space[key]), tuple(earlier))
 
-    tried: Counter[tuple[str, int]] = Counter()
-    seen = []
-    for row in range(rows):
+    records, specs = [], []
+    for row in range(4 * count + 24):
         indices = {key: columns[key][row] for key in space}
-        try:
-            spec = spec_at(indices)
-        except UserError:
+        spec = spec_at(indices)
+        if not spec:
             indices |= {key: least_tried(key) for key, index in indices.items() if not can_take(key, index)}
-            try:
-                spec = spec_at(indices)
-            except UserError:
-                if all(can_take(key, index) for key, index in indices.items()):
-                    continue  # these values only exclude one another
-                raise
+            spec = spec_at(indices)
+        if not spec:  # the values exclude one another
+            continue
         read = spec.keys_read()
-        values = {key: value_text(read[key]) for key in space if key in read}
-        if values not in seen:
-            seen.append(values)
+        record = TrialRecord(values={key: value_text(read[key]) for key in space if key in read})
+        if record not in records:
+            records.append(record)
+            specs.append(spec)
             tried.update(indices.items())
-            yield Candidate(values, spec)
+        if len(specs) == count:
+            return records, specs
+    raise UserError(
+        f"{study.source} ({env}): tune: {method} has only {len(specs)} different trials that it can run, and "
+        f"not {count}. Give more values of the keys that it reads, or fewer trials.{''.join(refusals[:1])}"
+    )
 
 
-def _check_values(
-    study: Study, tune: Tune, space: Mapping[str, list[object]], place: str, methods: list[str]
-) -> None:
+def _check_value(study: Study, tune: Tune, key: str, value: object, methods: list[str]) -> None:
     """Refuse a value that none of these methods takes, or it would pass for one that some cannot take."""
-    # A value is tried alone, and then beside each other value, since it may need one of those.
+    # It is tried alone, and then beside each other value, since it may need one of those.
     companions: list[Values] = [{}]
-    companions += [{key: value} for key, values in tune.space_of(methods[0]).items() for value in values]
-
-    def check(key: str, value: object) -> None:
-        errors = []
-        for companion, method in product(companions, methods):
-            try:
-                spec = study.spec(study.grid.envs[0], method, fixed_values(study) | companion | {key: value})
-            except UserError as error:
-                errors.append(error)
-            else:
-                if key in spec.keys_read():
-                    return
-        if errors:
-            raise errors[0]
-        raise UserError(f"{study.source}: tune.{place}: {key} would change no run. Remove it.")
-
-    for key, values in space.items():
-        for value in values:
-            check(key, value)
+    for other, values in tune.space_of(methods[0]).items():
+        companions += [{other: one} for one in values]
+    refusal = None
+    for companion, method in product(companions, methods):
+        try:
+            spec = study.spec(study.grid.envs[0], method, _fixed_values(study) | companion | {key: value})
+            if key in spec.keys_read():
+                return
+        except UserError as error:
+            refusal = refusal or error
+    raise refusal or UserError(f"{study.source}: tune: {key} would change no run. Remove it.")

@@ -16,60 +16,53 @@ from freshper.errors import Diverged, UserError
 from freshper.io import write_text
 from freshper.process import is_first_rank
 from freshper.runs.folder import RESULT_FORMAT, RerunCommands, RunFolder
-from freshper.runs.identity import ComparedRun, Identity, check_together
+from freshper.runs.identity import ComparedRun, check_together
 from freshper.runs.migrations import read_spec, validate_spec
 from freshper.runs.review import Review
-from freshper.tuning.records import (
-    CANDIDATES,
-    SEARCH,
-    WINNER,
-    SearchRecord,
-    TrialRecord,
-    read_record,
-    write_records,
-)
-from freshper.tuning.searches import runs_folder, trial_folder
+from freshper.tuning import records
+from freshper.tuning.records import CANDIDATES, SEARCH, SearchRecord, TrialRecord
+from freshper.tuning.searches import Search
 
 log = logging.getLogger(__name__)
 
 
 def select(folder: Path) -> SearchRecord:
     """Choose the winner of the search in this folder. Write the specs of its runs, and then winner.json."""
-    record = read_record(folder / SEARCH)
+    record = records.read_record(folder / SEARCH)
     if not record:
         raise UserError(f"{folder} has no {SEARCH}. Start a tuned study with snakemake.")
-    trials, tried = [], []
+    candidates = yaml_files.read_mapping(folder / CANDIDATES)
+    specs = [validate_spec(values, folder / CANDIDATES) for values in candidates["specs"]]
+    search = Search(folder, record, specs, candidates["seeds"])
+    trials = []
     for number, trial in enumerate(record.trials, 1):
-        runs = [RunFolder(trial_folder(folder, record.method, number, seed)) for seed in record.seeds]
-        trials.append(TrialRecord(values=trial.values, curves=[_curve(run, record.metric) for run in runs]))
-        tried += runs
-    if not any(trial.finals for trial in trials):
-        raise UserError(f"{folder}: every trial diverged. Give tune.space lower values of learning_rate.")
+        curves = [_curve(RunFolder(run), record.metric) for run in search.trial(number)]
+        trials.append(TrialRecord(values=trial.values, curves=curves))
     best = max(trials, key=_merit)  # of equals, the earlier
+    if best.score is None:
+        raise UserError(f"{folder}: every trial diverged. Give tune.space lower values of learning_rate.")
     winner = trials.index(best) + 1
 
+    # The trials must agree with one another, and with any run that an earlier choice began.
     commands = RerunCommands.of_study(folder.parents[2])
-    made_with = _shared_identity(tried, commands)
-    candidates = yaml_files.read_mapping(folder / CANDIDATES)
-    spec = validate_spec(candidates["specs"][winner - 1], folder / CANDIDATES)
-    chosen = {runs_folder(folder) / f"seed{seed}": spec.with_seed(seed) for seed in candidates["seeds"]}
-    review = Review({run: made_with.with_keys(own.model_dump()) for run, own in chosen.items()})
+    tried = [RunFolder(run) for run in search.trials()]
+    compared = [ComparedRun(str(run.path), None, run.path, run.identity()) for run in tried]
+    check_together(compared, commands.text)
+    code = {path: one for run in compared for path, one in run.identity.code.items()}
+    accepted = {one.reason: one for run in compared for one in run.identity.accepted}
+    made_with = compared[0].identity.model_copy(update={"code": code, "accepted": list(accepted.values())})
+    chosen = search.runs(winner)
+    review = Review({run: made_with.with_keys(spec.model_dump()) for run, spec in chosen.items()})
     if review.stale:
         raise UserError(f"trial {winner} now wins, but {review.refusal(commands)}")
-    for run, own in chosen.items():
-        RunFolder(run).freeze(own)
+    for run, spec in chosen.items():
+        RunFolder(run).freeze(spec)
 
-    commits = {start["commit"] for run in tried for start in run.provenance()["starts"]}
-    record = record.model_copy(
-        update={
-            "trials": trials,
-            "winner": winner,
-            "edges": _edges(spec, best, trials),
-            "commits": sorted(commits - {None}),
-            "made_with": made_with,
-        }
-    )
-    write_records(folder / WINNER, [record])
+    commits = {start["commit"] for run in tried for start in run.provenance()["starts"]} - {None}
+    choice = {"trials": trials, "winner": winner, "edges": _edges(specs[winner - 1], best, trials)}
+    origin = {"commits": sorted(commits), "made_with": made_with.without_text()}
+    record = record.model_copy(update=choice | origin)
+    records.write_records(folder / records.WINNER, [record])
     return record
 
 
@@ -88,15 +81,6 @@ def _curve(run: RunFolder, metric: str) -> list[float] | None:
         return None
     key = f"eval_{metric}"
     return [float(f"{row[key]:.6g}") for row in run.whole_metrics(spec.iterations) if key in row]
-
-
-def _shared_identity(trials: list[RunFolder], commands: RerunCommands) -> Identity:
-    """Return what a search's trials were made with, after checking that they may be compared."""
-    runs = [ComparedRun(str(run.path), None, run.path, run.identity()) for run in trials]
-    check_together(runs, commands.text)
-    code = {path: one for run in runs for path, one in run.identity.code.items()}
-    accepted = {one.reason: one for run in runs for one in run.identity.accepted}
-    return runs[0].identity.model_copy(update={"code": code, "accepted": [*accepted.values()]}).without_text()
 
 
 def _edges(spec: RunSpec, best: TrialRecord, trials: list[TrialRecord]) -> dict[str, str]:
@@ -133,8 +117,7 @@ def losing_if_it_diverges(folder: RunFolder) -> Iterator[None]:
     try:
         yield
     except Diverged as error:
-        is_a_trial = (folder.path.resolve().parent / SEARCH).exists()
-        if not is_a_trial:
+        if not (folder.path.resolve().parent / SEARCH).exists():
             raise
         if is_first_rank():
             log.warning("This trial diverged, and loses: %s", error)

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, ValidationInfo, model_validator
 
 from freshper.config.spec import EXECUTION_KEYS
 from freshper.config.study import Study
 from freshper.config.study_file import Sweep
-from freshper.errors import UserError, unknown
+from freshper.errors import UserError, located, unknown
 from freshper.plugins import METHODS
 from freshper.schema import Config, at_most, listed, validate
 from freshper.swept import short_key, splits_a_setting
@@ -22,13 +22,15 @@ MOST_TRIALS, MOST_VALUES = 256, 64
 _BUDGET_KEYS = {"batch_size", "equal_episodes", "problem_pool"}
 
 
-def _sort_numbers(space: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    """The trials must not depend on the order in which numbers were typed."""
+def _parse_space(space: dict[str, list[Any]], info: ValidationInfo) -> dict[str, list[Any]]:
+    """Check the lists, and sort their numbers, so that the trials do not depend on how those were typed."""
     for key, values in space.items():
+        if key.startswith("rules."):
+            raise ValueError(f"{unknown('key', short_key(key), info.context or ())} Rules cannot be tuned.")
+        if splits_a_setting(key) or key in _BUDGET_KEYS | EXECUTION_KEYS:
+            raise ValueError(f"{key} cannot be tuned, since all arms must share it. Set it outside tune.")
         if len(values) > MOST_VALUES:
-            raise ValueError(
-                f"{key} has {len(values):,} values, over the limit of {MOST_VALUES}. Give fewer."
-            )
+            raise ValueError(f"{key} is over the limit of {MOST_VALUES} values. Give fewer.")
         with suppress(ValueError, TypeError):  # words keep their order
             space[key] = sorted({float(value): value for value in values}.values(), key=float)
     return space
@@ -49,8 +51,8 @@ def _parse_seeds(typed: Any) -> list[Any]:
     return listed(typed)
 
 
-Space = Annotated[Sweep, AfterValidator(_sort_numbers)]
-Trials = Annotated[PositiveInt, at_most(MOST_TRIALS)]
+Space = Annotated[Sweep, AfterValidator(_parse_space)]
+Trials = Annotated[int, Field(gt=0), at_most(MOST_TRIALS)]
 
 
 class Tune(Config):
@@ -73,12 +75,13 @@ class Tune(Config):
     def _check(self) -> Self:
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds: a seed is given twice. Keep one.")
+        for key, example in ALWAYS_TUNED.items():
+            if key not in self.space:
+                raise ValueError(f"space lacks {key}. Add `{key}: {example}`, or one value to fix it.")
         for method, space in self.per_method.items():
-            shared = space.keys() & self.space.keys()
-            if shared:
-                raise ValueError(
-                    f"per_method.{method}.{min(shared)}: space gives every method that key. Keep one."
-                )
+            both = space.keys() & self.space.keys()
+            if both:
+                raise ValueError(f"{method}.{min(both)}: space gives every method that key. Keep one.")
         for method, trials in self.more_trials.items():
             if trials <= self.trials:
                 raise ValueError(f"more_trials.{method}: {trials} is not more than trials. Raise it.")
@@ -91,48 +94,23 @@ class Tune(Config):
 
 def read_tune(study: Study) -> Tune:
     """Return a study's tune block, checked against the rest of the study."""
-    grid, source = study.grid, study.source
-    tune = validate(Tune, grid.tune, f"{source}: tune", context=study.run_keys)
-    _check_space(tune.space, "tune.space", study)
-    for method, space in tune.per_method.items():
-        _check_space(space, f"tune.per_method.{method}", study)
-    for key, example in ALWAYS_TUNED.items():
-        if key not in tune.space:
-            raise UserError(
-                f"{source}: tune.space lacks {key}. Add `{key}: {example}`, or one value to fix it."
-            )
-
+    grid = study.grid
+    tune = validate(Tune, grid.tune, f"{study.source}: tune", context=study.run_keys)
     reported = set(tune.seeds) & set(grid.seeds)
-    if reported:
-        raise UserError(
-            f"{source}: tune.seeds: seed {min(reported)} is also reported, and a winner looks too good on "
-            "the seed that chose it. Give other tuning seeds."
-        )
-    if grid.extra or any(key != "tau" or len(values) > 1 for key, values in grid.whole_sweep.items()):
-        raise UserError(
-            f"{source}: a tuned study has one arm for each method, so it takes no sweep, extra or list "
-            "of tau. Move those values into tune, or into another study."
-        )
-    if MORE_TRIALS in study.run_keys:
-        raise UserError(f"{source}: in a tuned study, no key may be called {MORE_TRIALS}. Rename yours.")
     typed = study.overridden & {key for method in grid.methods for key in tune.space_of(method)}
-    if typed:
-        raise UserError(f"{source}: {min(typed)} is tuned. Drop it from the command line, or edit tune.")
-    absent = [method for method in (*tune.per_method, *tune.more_trials) if method not in grid.methods]
-    if absent and "methods" not in study.overridden:
-        raise UserError(f"{source}: tune names {absent[0]}, which is not in methods. Add it there.")
+    absent = {*tune.per_method, *tune.more_trials} - set(grid.methods)
+    with located(study.source):
+        if reported:
+            raise UserError(
+                f"tune.seeds: seed {min(reported)} is also reported, and a winner looks too good on the seed "
+                "that chose it. Give other tuning seeds."
+            )
+        if grid.extra or any(key != "tau" or len(values) > 1 for key, values in grid.whole_sweep.items()):
+            raise UserError("a tuned study takes no sweep, extra or list of tau. Move them into tune.")
+        if MORE_TRIALS in study.run_keys:
+            raise UserError(f"in a tuned study, no key may be called {MORE_TRIALS}. Rename yours.")
+        if typed:
+            raise UserError(f"{min(typed)} is tuned. Drop it from the command line, or edit tune.")
+        if absent and "methods" not in study.overridden:
+            raise UserError(f"tune names {min(absent)}, which is not in methods. Add it there.")
     return tune
-
-
-def _check_space(space: Mapping[str, object], place: str, study: Study) -> None:
-    for key in space:
-        if key.startswith("rules."):
-            raise UserError(
-                f"{study.source}: {place}: {unknown('key', short_key(key), study.run_keys)} "
-                "An environment's rules cannot be tuned."
-            )
-        if splits_a_setting(key) or key in _BUDGET_KEYS | EXECUTION_KEYS:
-            raise UserError(
-                f"{study.source}: {place}: {key} cannot be tuned, since all arms must share their task, "
-                "budget and hardware. Give it one value outside tune."
-            )

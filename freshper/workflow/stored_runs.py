@@ -33,13 +33,10 @@ class StoredRuns:
         self._study, self._tuning = study, tuning
         results = study.results
         if (results / TRIALS).exists() and not study.grid.tune:
-            raise UserError(
-                f"{results} holds a tuned study, but this one has no tune block. "
-                "Give it another name (--config name=NEW)."
-            )
+            raise UserError(f"{results} holds a tuned study, but this one has no tune block. Set name=NEW.")
         self.wanted: dict[Path, RunSpec] = {}
         """The spec that the study gives each stored run, if it gives it one."""
-        unwanted, faults = {}, {}
+        current, faults = {}, {}
         files = [*results.glob("runs/*/*/*/spec.yaml"), *results.glob(f"{TRIALS}/*/*/*/spec.yaml")]
         for file in sorted(files):
             folder = file.parent
@@ -54,13 +51,11 @@ class StoredRuns:
                 continue
             if spec:
                 self.wanted[folder] = spec
-            else:
-                unwanted[folder] = stored
+            elif RunFolder(folder).has_trained():  # its own values and data are not at issue
+                current[folder] = Identity(code=own_code(stored))
 
         unfinished = [folder for folder in (*planned, *unchosen) if not RunFolder(folder).is_finished()]
-        current = self._current_identities({folder.parents[1].name for folder in unfinished})
-        for folder, stored in unwanted.items():  # their own values and data are not at issue
-            current[folder] = Identity(code=own_code(stored) if RunFolder(folder).has_trained() else {})
+        current |= self._current_identities({folder.parents[1].name for folder in unfinished})
 
         choices = {}
         for folder, search in tuning.searches.items():
@@ -68,7 +63,7 @@ class StoredRuns:
             if record:
                 choices[folder] = record.made_with
                 trials = [current[trial] for trial in search.trials() if trial in current]
-                now = trials[0] if trials else current_identity(search.spec, {})
+                now = trials[0] if trials else current_identity(search.specs[0], {})
                 current[folder] = now.with_keys({})
         self.review = Review(current, choices)
         self.review.stale |= faults
@@ -79,13 +74,12 @@ class StoredRuns:
             return None
         if self._study.grid.tune:
             return self._tuning.current_spec(folder, stored)
-        spec = self._study.current_spec(stored)
+        spec = self._study.arm(stored.env, stored.method, stored.varied).with_seed(stored.seed)
         no_longer_swept = sorted(stored.swept.keys() - spec.swept.keys())
         if no_longer_swept:
             raise UserError(
                 f"{folder} was swept to the {', '.join(no_longer_swept)} that the study now gives its "
-                "unswept runs, so it would be there twice. Take that value back, or give the study another "
-                "name."
+                "unswept runs, so it would be there twice. Take that value back, or set name=NEW."
             )
         return spec
 
@@ -103,22 +97,19 @@ class StoredRuns:
             shared = current_identity(first, data, with_warm_start=goes_on)
             for folder in folders:
                 spec = self.wanted[folder]
-                current[folder] = shared.model_copy(
-                    update={"keys": spec.model_dump(), "code": own_code(spec)}
-                )
+                current[folder] = shared.with_keys(spec.model_dump())
+                current[folder].code = own_code(spec)
         return current
 
     def set_aside(self, planned: Collection[Path]) -> None:
         """Move away the stale runs, all that rests on them, and the report that shows them."""
         results = self._study.results
-        runs, searches = set(), set()
-        for folder in self.review.stale:
-            if folder in self._tuning.searches:
-                searches |= _searches_with_the_trials_of(folder)
-            else:
-                runs.add(folder)
-                if _is_a_trial(folder):
-                    searches |= _searches_with_the_trials_of(folder.parent)
+        runs = self.review.stale.keys() - self._tuning.searches.keys()
+        touched = {run.parent for run in runs if _is_a_trial(run)} | (self.review.stale.keys() - runs)
+        searches = set()
+        for search in touched:  # a method's first and second search share their trials
+            first = search.with_name(search.name.partition(f"-{MORE_TRIALS}_")[0])
+            searches |= {first, *first.parent.glob(f"{first.name}-{MORE_TRIALS}_*")}
         for search in searches:
             runs.update(runs_folder(search).glob("seed*"))
         for run in runs:
@@ -148,9 +139,3 @@ class StoredRuns:
 
 def _is_a_trial(run: Path) -> bool:
     return run.parents[2].name == TRIALS
-
-
-def _searches_with_the_trials_of(search: Path) -> set[Path]:
-    """Return a method's first search and any second one, which shares the first's trials."""
-    first = search.with_name(search.name.partition(f"-{MORE_TRIALS}_")[0])
-    return {first, *first.parent.glob(f"{first.name}-{MORE_TRIALS}_*")}

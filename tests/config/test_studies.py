@@ -26,7 +26,7 @@ def arms(specs):
     return Counter((spec.method, spec.part_keys.get("tau")) for spec in specs)
 
 
-@pytest.mark.parametrize("name", project.yaml_files("workflow/studies"))
+@pytest.mark.parametrize("name", project.studies())
 def test_every_shipped_study_expands(name):
     if name.startswith("pretrained"):
         pytest.importorskip("reasoning_gym")

@@ -33,7 +33,7 @@ def searches(tune=(), typed=(), **keys):
 
 
 def tried(search, key):
-    return [spec.model_dump()[key] for _, spec in search.candidates]
+    return [spec.model_dump()[key] for spec in search.specs]
 
 
 @pytest.mark.parametrize("levels", [(6, 3, 4, 3, 3), (6, 6, 6, 6), (5, 2, 7, 12)])
@@ -69,12 +69,12 @@ def test_arms_share_their_trials_but_lose_none_to_a_value_that_they_ignore_or_ca
     }
     arms = searches(tune, methods=["on_policy", "freshper", "recency", "rtpg", "dapo"])
     for search in arms.values():
-        different = {repr(spec.keys_read()) for _, spec in search.candidates}
-        assert len(different) == (24 if search.is_larger else 6)
+        different = {repr(spec.keys_read()) for spec in search.specs}
+        assert len(different) == (24 if search.record.is_larger else 6)
         assert tried(search, "learning_rate")[:6] == tried(arms["on_policy"], "learning_rate")
     assert sorted(tried(arms["on_policy"], "learning_rate")) == WIDE["learning_rate"]
     assert tried(arms["freshper"], "tau") == tried(arms["recency"], "tau")
-    assert list(arms["rtpg"].candidates[0].values) == ["learning_rate", "group_size", "window"]
+    assert list(arms["rtpg"].record.trials[0].values) == ["learning_rate", "group_size", "window"]
     assert arms["rtpg"].trials().items() <= arms["rtpg-trials_24"].trials().items()
     plain, grouped = (tried(arms[method], "group_size") for method in ("on_policy", "dapo"))
     assert 1 in plain and set(grouped) == {2, 4, 8}
@@ -91,7 +91,8 @@ def test_a_value_may_need_another_tuned_value():
 
 def test_the_order_and_spelling_of_numbers_change_no_trial():
     typed = {"group_size": "2, 1", "advantage_clip": [20.0, "0.2", 20], "learning_rate": ["1E-3", 0.0001]}
-    assert searches({"space": typed, "trials": 4}) == searches({"trials": 4})
+    ours, plain = searches({"space": typed, "trials": 4})["on_policy"], searches({"trials": 4})["on_policy"]
+    assert ours.specs == plain.specs and ours.record.trials == plain.record.trials
 
 
 def test_an_heir_changes_the_budget_or_one_range_and_keeps_the_rest(tmp_path):
@@ -110,7 +111,7 @@ def test_an_heir_changes_the_budget_or_one_range_and_keeps_the_rest(tmp_path):
         ({"trials": 9}, {}, "on_policy has only 8 different trials"),
         ({"trials": 10**9}, {}, "over the limit of 256"),
         ({"trails": 2}, {}, "Did you mean 'trials'"),
-        ({"space": {"learning_rate": [1, 2]}}, {}, "tune.space lacks advantage_clip"),
+        ({"space": {"learning_rate": [1, 2]}}, {}, "tune: space lacks advantage_clip"),
         ({"space": SPACE | {"alpah": [1]}}, {}, "Did you mean 'alpha'"),
         ({"space": SPACE | {"iterations": [1, 9]}}, {}, "iterations cannot be tuned"),
         ({"space": SPACE | {"batch_size": [8, 16]}}, {}, "batch_size cannot be tuned"),
@@ -133,7 +134,7 @@ def test_a_bad_tune_block_is_refused_with_its_place(tune, keys, message):
 def test_the_leaderboard_gives_all_arms_one_budget_and_one_pool():
     study = Study.load("leaderboard", {"envs": "gsm8k"})
     found = searches_of(study)
-    assert Counter(len(search.candidates) for search in found) == {6: 16, 24: 2}
+    assert Counter(len(search.specs) for search in found) == {6: 16, 24: 2}
     specs = [spec for search in found for spec in (search.trials() | search.runs(1)).values()]
     shared = {(spec.problem_pool, spec.equal_episodes, spec.iterations) for spec in specs}
     assert shared == {(256, True, 200)}
