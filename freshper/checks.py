@@ -7,6 +7,7 @@ import math
 import re
 import reprlib
 from collections.abc import Iterable, Mapping
+from numbers import Integral
 from typing import Any, NoReturn
 
 from freshper.errors import UserError
@@ -62,4 +63,24 @@ def items(value: Any, what: str, count: int | None = None) -> list[Any]:
     found = list(value)
     if count is not None and len(found) != count:
         refuse(found, what, f"a list of {count}, not of {len(found)}")
+    return found
+
+
+def mapping(value: object, what: str) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        refuse(value, what, "a mapping of names to values, or {}")
+    return {text(name, f"{what}: a name"): item for name, item in value.items()}
+
+
+def count(value: object, what: str) -> int:
+    if not isinstance(value, Integral) or int(value) < 0:
+        refuse(value, what, "a whole number")
+    return int(value)
+
+
+def fingerprints(value: object, what: str) -> dict[str, Any]:
+    found = mapping(value, what)
+    for name, fingerprint in found.items():
+        if not (isinstance(fingerprint, int | float) and is_number(fingerprint)):
+            text(fingerprint, f"{what}: the fingerprint '{name}'")
     return found

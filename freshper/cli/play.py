@@ -10,9 +10,7 @@ from typing import Annotated
 
 import numpy as np
 from PIL.Image import Image
-from rich.color import Color
 from rich.console import Console
-from rich.style import Style
 from rich.text import Text
 from typer import Option
 
@@ -103,6 +101,6 @@ def _preview(picture: Image) -> Text:
     text = Text()
     for upper, lower in zip(pixels[::2], pixels[1::2], strict=False):
         for top, bottom in zip(upper, lower, strict=True):
-            text.append("▀", Style(color=Color.from_rgb(*top), bgcolor=Color.from_rgb(*bottom)))
+            text.append("▀", f"#{bytes(top).hex()} on #{bytes(bottom).hex()}")
         text.append("\n")
     return text

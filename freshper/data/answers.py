@@ -3,44 +3,42 @@
 import ast
 import json
 import re
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
 from itertools import product
 
 from freshper.data.problem import normalised
 from freshper.data.row import Cell, Row, column_name, is_blank, parse_literal
 from freshper.data.sources import ANSWER, GROUND_TRUTH, PLAIN_ANSWER, Layout
 from freshper.errors import UserError
-from freshper.grading import MAX_ANSWER_LENGTH, exact_match, same_value, tagged
+from freshper.grading.compare import same_value
+from freshper.grading.extraction import tagged
+from freshper.grading.grammar import MAX_ANSWER_LENGTH
+from freshper.grading.phrases import exact_match
 
 _QUOTED = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
 _QUOTED_OR_NUMBER = rf"{_QUOTED}|-?\d+(?:\.\d+)?(?![\d.])"
+_UNQUOTE: dict[str, Callable[[str], object]] = {'"': json.loads, "'": ast.literal_eval}
 _PHRASE = re.compile(r"[^\W\d][^\d=+^\\]{3,}")
 _BOX_OR_BRACE = re.compile(r"(?:\\(?P<box>boxed|fbox)\s*)?\{|\\[{}]|\}")
 _BOX_WITHOUT_BRACES = re.compile(r"\\boxed\s+(\w+)\s*[.$]")
 
 # What other programs leave in a cell in place of its content.
 _MANGLED_LATEX = re.compile("\boxed|\frac|\text|\times")  # Not raw: these are what JSON makes of them.
-_SPREADSHEET_ERROR = re.compile(r"##+|#(N/A|NAME\?|[A-Z/0]+!)")
-_MISSING = re.compile(r"nan|NaN|NAN|NaT|<NA>")
+_MISSING = re.compile(r"nan|NaN|NAN|NaT|<NA>|##+|#(N/A|NAME\?|[A-Z/0]+!)")
 _PLACEHOLDER = re.compile(r"(?i:n/a|n\.a\.|null|tbd|todo)|NA")
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _DATE = re.compile(rf"\d\d?(-|\. ?){_MONTH}(-\d\d)?|{_MONTH}-\d\d|\d{{4}}-\d\d-\d\d[ T]00:00:00", re.I)
 
 
-def read_answers(row: Row, layout: Layout) -> tuple[str, ...]:
-    return _parse_answers(row, _answer_cell(row, layout))
-
-
 def read_ground_truth(row: Row, layout: Layout) -> object:
     """Return what a reward function is given: verl's column as it is, or else the answer's column."""
     is_needed = layout.reward_takes == "ground_truth"
-    cell = None if layout.columns.answer else row.find(GROUND_TRUTH)
+    cell = None if layout.columns.answer else row.find(*GROUND_TRUTH)
     if cell is None:
-        cell = _answer_cell(row, layout) if is_needed or layout.columns.answer else row.find(ANSWER)
-    elif is_needed:
-        plain_answer = row.find(PLAIN_ANSWER)
-        if plain_answer and not isinstance(cell.value, dict | list):
+        cell = answer_cell(row, layout) if is_needed or layout.columns.answer else row.find(*ANSWER)
+    elif is_needed and not isinstance(cell.value, dict | list):
+        plain_answer = row.find(*PLAIN_ANSWER)
+        if plain_answer:
             _check_agreement(row, cell, plain_answer)
     if cell is None:
         return None
@@ -58,26 +56,25 @@ def read_ground_truth(row: Row, layout: Layout) -> object:
 
 def share_an_answer(first: Sequence[str], second: Sequence[str]) -> bool:
     """Return whether two lists of references have an answer in common, however it is written."""
-    return not set(first).isdisjoint(second) or any(_same_answer(*pair) for pair in product(first, second))
-
-
-@lru_cache(maxsize=4096)
-def _same_answer(one: str, other: str) -> bool:
-    if normalised(one) == normalised(other) or same_value(one, other) or same_value(other, one):
+    if not set(first).isdisjoint(second):
         return True
-    return bool(_PHRASE.fullmatch(one) and _PHRASE.fullmatch(other)) and exact_match(one, [other])
+    for one, other in product(first, second):
+        if normalised(one) == normalised(other) or same_value(one, other) or same_value(other, one):
+            return True
+        if _PHRASE.fullmatch(one) and _PHRASE.fullmatch(other) and exact_match(one, [other]):
+            return True
+    return False
 
 
-def _answer_cell(row: Row, layout: Layout) -> Cell:
+def answer_cell(row: Row, layout: Layout) -> Cell:
     """Return the first cell that holds an answer. All others that hold one must agree with it."""
-    if layout.columns.answer:
-        return row.require(layout.answer, key="answer")
-    cells = row.find_all(ANSWER)
+    cells = list(row.find_all(*layout.answer))
     if any(cell.name not in ("solution", "label") for cell in cells):
         cells = [cell for cell in cells if cell.name != "solution" or not _is_only_working(cell.value)]
     filled = [cell for cell in cells if not is_blank(cell.value)]
     if not filled:  # Then this raises the error that says whether the column is empty or missing.
-        return row.require((cells[0].name,) if cells else ANSWER, key="answer")
+        column = (cells[0].name,) if cells else layout.answer
+        return row.require(column, "Name its column with 'columns: {answer: NAME}'.")
     for other in filled[1:]:
         if other.name != "solution":  # Beside a column of answers, a solution is the working.
             _check_agreement(row, filled[0], other)
@@ -93,7 +90,7 @@ def _is_only_working(solution: object) -> bool:
 def _check_agreement(row: Row, first: Cell, second: Cell) -> None:
     def references(cell: Cell) -> tuple[str, ...]:
         try:
-            return _parse_answers(row, cell)
+            return parse_answers(row, cell)
         except UserError:  # Then the two agree only if they are the same.
             return (str(cell.value),)
 
@@ -106,16 +103,14 @@ def _check_agreement(row: Row, first: Cell, second: Cell) -> None:
         )
 
 
-def _parse_answers(row: Row, cell: Cell) -> tuple[str, ...]:
+def parse_answers(row: Row, cell: Cell) -> tuple[str, ...]:
     name, value = cell
     # Search-R1 keeps its answers as {"target": [...]}, which pandas writes to a CSV file as text.
     if isinstance(value, str) and re.match(r"""\{\s*["']target["']\s*:""", value):
         value = parse_literal(re.sub(r"array\((\[.*\]),\s*dtype=object\)", r"\1", value, flags=re.DOTALL))
+    if isinstance(value, dict) and "target" not in value:
+        raise row.unusable(f"'{name}' holds a dict. Name its field with 'columns: {{answer: {name}.FIELD}}'.")
     if isinstance(value, dict):
-        if "target" not in value:
-            raise row.unusable(
-                f"'{name}' holds a dict. Name its field with 'columns: {{answer: {name}.FIELD}}'."
-            )
         value = [] if is_blank(value["target"]) else value["target"]
 
     items = value if isinstance(value, list) else parse_list(row, name, row.text(name, value))
@@ -125,10 +120,8 @@ def _parse_answers(row: Row, cell: Cell) -> tuple[str, ...]:
     if not texts:
         raise row.unusable(f"'{name}' is empty. Fill it in, or delete the row.")
     if all(_PLACEHOLDER.fullmatch(text) or (row.delimiter and text in ("-", "?")) for text in texts):
-        raise row.unusable(
-            f"'{name}' is {texts[0]}, which stands for no answer. Fill it in, or write "
-            f"<answer>{texts[0]}</answer> if that is the answer."
-        )
+        cure = f"Fill it in, or write <answer>{texts[0]}</answer> if that is the answer."
+        raise row.unusable(f"'{name}' is {texts[0]}, which stands for no answer. {cure}")
     return tuple(_parse_answer(row, name, text) for text in texts)
 
 
@@ -136,20 +129,14 @@ def parse_list(row: Row, name: str, text: str) -> list[str]:
     """Return the items of a list as JSON, Python or NumPy prints it, or else the text as the only item."""
     is_plural = column_name(name).endswith(("answers", "options"))
     item = _QUOTED_OR_NUMBER if is_plural else _QUOTED  # Under a singular name, [0, 1] is an interval.
-    if re.fullmatch(rf"\[\s*(?:(?:{item})[\s,]*)*\]", text):
-        try:
-            return [_unquote(found) for found in re.findall(item, text)]
-        except (ValueError, SyntaxError):
-            raise row.unusable(f"'{name}' has a bad escape in its list. Double each backslash.") from None
-    if is_plural and text.startswith("["):
-        raise row.unusable(f"""'{name}' is not a well-formed list. Write it as ["one", "two"].""")
-    return [text]
-
-
-def _unquote(item: str) -> str:
-    if item.startswith('"'):
-        return str(json.loads(item))
-    return str(ast.literal_eval(item)) if item.startswith("'") else item
+    if not re.fullmatch(rf"\[\s*(?:(?:{item})[\s,]*)*\]", text):
+        if is_plural and text.startswith("["):
+            raise row.unusable(f"""'{name}' is not a well-formed list. Write it as ["one", "two"].""")
+        return [text]
+    try:
+        return [str(_UNQUOTE.get(found[0], str)(found)) for found in re.findall(item, text)]
+    except (ValueError, SyntaxError):
+        raise row.unusable(f"'{name}' has a bad escape in its list. Double each backslash.") from None
 
 
 def _parse_answer(row: Row, name: str, text: str) -> str:
@@ -162,9 +149,7 @@ def _parse_answer(row: Row, name: str, text: str) -> str:
             f"'{name}' should be one line of 1 to {MAX_ANSWER_LENGTH} characters. In a worked solution, "
             r"put the answer after ####, in <answer></answer> or in \boxed{}."
         )
-    if row.delimiter and marked is None:
-        return _undo_locale(row, answer)
-    return answer
+    return _undo_locale(row, answer) if row.delimiter and marked is None else answer
 
 
 def _marked_answer(solution: str) -> str | None:
@@ -198,12 +183,8 @@ def _last_box(text: str) -> str | None:
 
 
 def check_not_missing(row: Row, name: str, text: str) -> None:
-    if _SPREADSHEET_ERROR.fullmatch(text):
-        raise row.unusable(f"'{name}' holds the spreadsheet error {text}. Put the text in its place.")
     if _MISSING.fullmatch(text):
-        raise row.unusable(
-            f"'{name}' is {text}, which stands for a missing value. Fill it in, or delete the row."
-        )
+        raise row.unusable(f"'{name}' is {text}, a missing value or a spreadsheet error. Fill it in.")
 
 
 def _check_answer(row: Row, name: str, text: str) -> None:
@@ -228,14 +209,11 @@ def _undo_locale(row: Row, answer: str) -> str:
     could_be_thousands = re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", answer)  # 1.200 or 1,200
     is_continental = re.fullmatch(r"-?(\d+,\d+|[1-9]\d{0,2}(\.\d{3})+(,\d+)?)", answer)  # 3,5 or 1.200,5
     converted = answer.replace(".", "").replace(",", ".")
+    if row.delimiter == ";" and could_be_thousands:
+        whole, decimal = re.sub("[.,]", "", answer), answer.replace(",", ".")
+        raise row.unusable(f"{answer} is ambiguous in a file with semicolons. Write {whole} or {decimal}0.")
     if row.delimiter == ";":  # Locales with a decimal comma save CSV files like this.
-        if could_be_thousands:
-            whole, decimal = re.sub("[.,]", "", answer), answer.replace(",", ".")
-            raise row.unusable(
-                f"{answer} is ambiguous in a file with semicolons. Write {whole} or {decimal}0."
-            )
         return converted if is_continental else answer
     if is_continental and "," in answer and not could_be_thousands:
-        pair = answer.replace(",", ", ")
-        raise row.unusable(f"{answer} is ambiguous. Write {converted}, or {pair} for a pair.")
+        raise row.unusable(f"{answer} is ambiguous. Write {converted}, or add a space for a pair.")
     return answer

@@ -22,11 +22,13 @@ logger = logging.getLogger(__name__)
 
 def cached(kind: str, key: object, build: Callable[[Path], object]) -> Path:
     """Return the folder for this `key`, which `build` fills the first time that anyone asks for it."""
-    folder = _cache_root() / f"{kind}-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
+    home = os.environ.get("HF_HOME") or "~/.cache"  # Cluster users already point it at a large shared disk.
+    root = Path(os.environ.get("FRESHPER_CACHE") or f"{home}/freshper").expanduser()
+    folder = root / f"{kind}-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
     try:
         if is_whole(folder):
             return folder
-        folder.parent.mkdir(parents=True, exist_ok=True)
+        root.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_name(f".{folder.name}.lock")):
             if is_whole(folder):  # Another process built it while this one waited.
                 return folder
@@ -36,17 +38,9 @@ def cached(kind: str, key: object, build: Callable[[Path], object]) -> Path:
                 build(draft)
                 seal(draft)
     except OSError as error:
-        raise UserError(
-            f"cannot build {folder}: {error}. Set FRESHPER_CACHE to a writable folder with enough room."
-        ) from error
+        cure = "Set FRESHPER_CACHE to a writable folder with enough room."
+        raise UserError(f"cannot build {folder}: {error}. {cure}") from error
     return folder
-
-
-def _cache_root() -> Path:
-    if os.environ.get("FRESHPER_CACHE"):
-        return Path(os.environ["FRESHPER_CACHE"]).expanduser()
-    # Cluster users already point HF_HOME at a large shared disk.
-    return Path(os.environ.get("HF_HOME") or "~/.cache").expanduser() / "freshper"
 
 
 def seal(folder: Path) -> None:
@@ -61,20 +55,18 @@ def seal(folder: Path) -> None:
 
 def is_whole(folder: Path) -> bool:
     """Return whether the folder's files are as they were sealed. A large one is read only if touched."""
-    was_touched = False
     try:
-        records = dict(json.loads((folder / SEAL).read_bytes()))
-        for name, (size, crc, time) in records.items():
+        sealed = dict(json.loads((folder / SEAL).read_bytes()))
+        records = {}
+        for name, (size, crc, time) in sealed.items():
             status = (folder / name).stat()
-            is_touched = status.st_mtime_ns != time
-            must_be_read = is_touched or size <= ALWAYS_READ_BYTES
+            must_be_read = status.st_mtime_ns != time or size <= ALWAYS_READ_BYTES
             if status.st_size != size or (must_be_read and checksum(folder / name) != crc):
                 return False
             records[name] = [size, crc, status.st_mtime_ns]
-            was_touched |= is_touched
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, ValueError, TypeError):
         return False
-    if was_touched:  # It was copied. Where the new times can be recorded, one reading is enough.
+    if records != sealed:  # It was copied. Where the new times can be recorded, one reading is enough.
         with suppress(OSError):
             _write_seal(folder, records)
     return bool(records)
@@ -91,9 +83,7 @@ def stamp(path: Path) -> tuple[str, int, int]:
     try:
         status = path.stat()
     except OSError as error:
-        raise UserError(
-            f"{path}: {error.strerror}. Check the path; it is relative to {Path.cwd()}."
-        ) from None
+        raise UserError(f"{path}: {error.strerror}. Check the path, which starts at {Path.cwd()}.") from None
     return str(path.resolve()), status.st_size, status.st_mtime_ns
 
 

@@ -2,20 +2,20 @@
 
 import math
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from freshper import checks
-from freshper.data.answers import read_answers, read_ground_truth
+from freshper.data.answers import answer_cell, parse_answers, read_ground_truth
 from freshper.data.cache import stamp
 from freshper.data.hub import fetch_splits
 from freshper.data.options import Options, likeliest_readings, read_options, with_letter_as_answer
-from freshper.data.pictures import check_no_picture_is_lost, read_picture, with_pixel_digests
+from freshper.data.pictures import read_picture, with_pixel_digests
 from freshper.data.problem import Problem
-from freshper.data.prompts import check_no_options_are_lost, check_no_text_is_lost, read_prompt
-from freshper.data.row import Row, UnusableRow
+from freshper.data.prompts import check_no_column_is_lost, read_prompt
+from freshper.data.row import Row, UnusableRow, column_name
 from freshper.data.sources import Files, Generated, Hub, Layout, Source
 from freshper.data.splits import Split, Splits, first_other_answer, group_repeats, hold_out
 from freshper.data.tables import read_rows, split_files, table_files
@@ -38,17 +38,21 @@ class Data(NamedTuple):
     """Sentences that count the skipped rows."""
 
 
-@dataclass
 class Rows:
     """The problems of one split of a source, with a message for each row that cannot be used."""
 
-    problems: list[Problem] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.read: list[Problem] = []
+        self.faults: list[str] = []
+        self._rejected: dict[int, Problem] = {}  # by id, since repeated rows are equal
 
-    def reject(self, rejected: list[tuple[Problem, str]]) -> None:
-        faults = {id(problem): fault for problem, fault in rejected}
-        self.problems = [problem for problem in self.problems if id(problem) not in faults]
-        self.faults += faults.values()
+    @property
+    def problems(self) -> list[Problem]:
+        return [problem for problem in self.read if id(problem) not in self._rejected]
+
+    def reject(self, problem: Problem, fault: str) -> None:
+        self._rejected[id(problem)] = problem
+        self.faults.append(fault)
 
 
 def load(source: Source, layout: Layout, held_out: float | None, skip: Skip = None) -> Data:
@@ -62,24 +66,23 @@ def load(source: Source, layout: Layout, held_out: float | None, skip: Skip = No
 @cache
 def _load(source: Source, layout: Layout, held_out: float | None, skip: Skip, _stamps: object) -> Data:
     train, test = _read_source(source, layout, only_tests=held_out is None)
-    train.reject(_leaks(train.problems, test.problems))
+    leaks = overlap(train.problems, test.problems)
+    cure = f"The overlap is {len(leaks):,} of {len(train.problems):,} rows. Remove them from one side."
+    for problem, tested in leaks:
+        train.reject(problem, f"{problem.place}: this row is also a test problem ({tested.place}). {cure}")
     # Nobody can mend a hub source. But if most rows fail, it is not what it was taken for.
     if skip is None and isinstance(source, Hub) and len(train.faults) <= len(train.problems):
         skip = "train"
     notes = skip_or_refuse(test.faults, len(test.problems), "test", skip)
     notes += skip_or_refuse(train.faults, len(train.problems), None, skip)
-    if test.problems or held_out is None:
-        splits = Splits(train.problems, test.problems)
-    else:
-        splits = Splits(*hold_out(train.problems, held_out))
-    return Data(train.problems + test.problems, splits, notes)
+    parts = train.problems, test.problems
+    if held_out and not test.problems:
+        parts = hold_out(train.problems, held_out)
+    return Data(train.problems + test.problems, Splits(*parts), notes)
 
 
 def skip_or_refuse(faults: list[str], usable: int, split: Split | None, skip: Skip) -> list[str]:
-    """Return a note that counts the unusable rows if `skip` lets them go, and otherwise raise an error.
-
-    Rows of no `split` are those of the training data before anything is held out.
-    """
+    """Count unusable rows in a note if `skip` lets them go, or refuse them. Unsplit data has no `split`."""
     if not faults:
         return []
     if not usable:
@@ -97,89 +100,79 @@ def _read_source(source: Source, layout: Layout, only_tests: bool) -> tuple[Rows
     if isinstance(source, Generated):
         rows = _generate(source, layout)
         return (Rows(), rows) if only_tests else (rows, Rows())
-    train, test = _files_of(source)
+    if isinstance(source, Files):
+        train, test = table_files(source.train), table_files(source.test)
+    else:
+        train, test = fetch_splits(source) if isinstance(source, Hub) else split_files(source)
+    hub = source.hub if isinstance(source, Hub) else None
     if only_tests:
-        return Rows(), _read_files(test or train, layout)
-    return _read_files(train, layout), _read_files(test, layout)
+        return Rows(), _read_files(test or train, layout, hub)
+    return _read_files(train, layout, hub), _read_files(test, layout, hub)
 
 
 def _generate(source: Generated, layout: Layout) -> Rows:
     rows = Rows()
     for number, problem in enumerate(source.generate(Problem), 1):
         place = f"{source.generator}, problem {number}"
-        _check_generated(problem, place, layout)
-        problem = replace(problem, place=problem.place or place)
-        row = Row(problem.place, [("question", problem.question), ("answer", problem.answers[0])])
+        checks.text(problem.question, f"{place}: its question")
+        answers = problem.answers
+        if not (isinstance(answers, tuple | list) and answers and all(isinstance(a, str) for a in answers)):
+            raise UserError(f"{place}: give its answers as a tuple of strings.")
+        if layout.pictures and not callable(problem.image):
+            raise UserError(f"{place}: give it a function that draws its image, or set pictures: false.")
+        if problem.image and not (layout.pictures or "image" in layout.ignored):
+            raise UserError(f"{place}: it has an image. Set pictures: true, or columns: {{ignore: [image]}}.")
+
+        row = Row(problem.place or place, [("question", problem.question), ("answer", answers[0])])
         if layout.template or layout.reward_takes:
             prompt = read_prompt(row, layout)
             problem = replace(problem, question=prompt.question, bare=prompt.bare)
         if layout.reward_takes:
-            problem = replace(problem, row=dict(row.cells), ground_truth=problem.answers[0])
-        rows.problems.append(problem)
-    rows.reject(_contradictions(rows.problems))
+            problem = replace(problem, row=dict(row.cells), ground_truth=answers[0])
+        rows.read.append(replace(problem, place=row.place))
+    _reject_contradictions(rows)
     return rows
 
 
-def _check_generated(problem: Problem, place: str, layout: Layout) -> None:
-    checks.text(problem.question, f"{place}: its question")
-    answers = problem.answers
-    if not (isinstance(answers, tuple | list) and answers and all(isinstance(one, str) for one in answers)):
-        raise UserError(f"{place}: give its answers as a tuple of strings.")
-    if layout.pictures and not callable(problem.image):
-        raise UserError(f"{place}: give it an image, as a function that draws it, or set pictures: false.")
-    if problem.image and not (layout.pictures or "image" in layout.ignored):
-        raise UserError(
-            f"{place}: show its image with 'pictures: true', or hide it with 'columns: {{ignore: [image]}}'."
-        )
-
-
-def _files_of(source: Path | Files | Hub) -> tuple[dict[Path, str], dict[Path, str]]:
-    """Return the files to train on and those to test on, each with its name for messages."""
-    if isinstance(source, Hub):
-        splits = {name: {path: f"{source.hub} ({name})"} for name, path in fetch_splits(source).items()}
-        if len(splits) == 1:
-            return splits.popitem()[1], {}
-        if "train" not in splits:
-            raise UserError(
-                f"{source.hub} has no train split, only {', '.join(splits)}. Give its files instead."
-            )
-        return splits["train"], splits.get("test", {})
-    if isinstance(source, Files):
-        train, test = table_files(source.train), table_files(source.test)
-    else:
-        train, test = split_files(source)
-    return {path: str(path) for path in train}, {path: str(path) for path in test}
-
-
-def _read_files(files: dict[Path, str], layout: Layout) -> Rows:
+def _read_files(files: list[Path], layout: Layout, hub: str | None) -> Rows:
     required = [tuple(dict.fromkeys([*layout.question, *layout.fields]))]
     if layout.reward_takes != "row":
         required.append(layout.answer)
 
     rows = Rows()
     choices: dict[int, tuple[str, ...]] = {}  # the options of each multiple choice, by the problem's index
-    for path, name in files.items():
-        for row in read_rows(path, required, name):
+    for path in files:
+        for row in read_rows(path, required, f"{hub} ({path.stem})" if hub else str(path)):
             try:
                 problem, options = _read_row(row, path.parent, layout)
             except UnusableRow as fault:
                 rows.faults.append(str(fault))
                 continue
             if options and isinstance(options, tuple) and not layout.reward_takes:
-                choices[len(rows.problems)] = options
-            rows.problems.append(problem)
+                choices[len(rows.read)] = options
+            rows.read.append(problem)
 
-    _answer_with_letters(rows, choices)
+    # The remaining checks need all of the rows.
+    likeliest = likeliest_readings((rows.read[index], options) for index, options in choices.items())
+    for index, options in choices.items():
+        try:
+            rows.read[index] = with_letter_as_answer(rows.read[index], options, likeliest)
+        except UnusableRow as fault:
+            rows.reject(rows.read[index], str(fault))
     if layout.pictures and rows.problems:
-        _require_a_picture(rows, layout)
-        rows.problems = with_pixel_digests(rows.problems)
-    rows.reject(_totals(rows.problems))
-    rows.reject(_contradictions(rows.problems))
+        if not any(problem.image for problem in rows.problems):
+            cure = "Name the pictures' column with 'columns: {image: NAME}', or set pictures: false."
+            message = f"{rows.read[0].place}: '{layout.image[0]}' is empty or missing in every row. {cure}"
+            raise UserError(rows.faults[0] if rows.faults else message)
+        rows.read = with_pixel_digests(rows.problems)
+    for total in _totals(rows.problems):
+        rows.reject(total, f"{total.place}: looks like a row of totals. Delete it, or word it as a question.")
+    _reject_contradictions(rows)
     return rows
 
 
-def _read_row(whole_row: Row, folder: Path, layout: Layout) -> tuple[Problem, Options]:
-    row = whole_row.without(layout.ignored)
+def _read_row(whole: Row, folder: Path, layout: Layout) -> tuple[Problem, Options]:
+    row = replace(whole, cells=[cell for cell in whole.cells if column_name(cell[0]) not in layout.ignored])
     options = read_options(row, layout)
     picture = read_picture(row, folder, layout) if layout.pictures else None
     problem = read_prompt(row, layout, options, has_picture=picture is not None)
@@ -188,41 +181,16 @@ def _read_row(whole_row: Row, folder: Path, layout: Layout) -> tuple[Problem, Op
     if layout.reward_takes:
         truth = read_ground_truth(row, layout)
         answers: tuple[str, ...] = (str(truth),) if isinstance(truth, str | int | float) else ()
-        problem = replace(problem, ground_truth=truth, row=whole_row.as_dict())
+        cells = {heading.strip(): row.parsed(value) for heading, value in whole.cells if heading.strip()}
+        problem = replace(problem, ground_truth=truth, row=cells)
     else:
-        answers = read_answers(row, layout)
+        answers = parse_answers(row, answer_cell(row, layout))
     problem = replace(problem, answers=answers, place=row.place)
-
-    check_no_text_is_lost(row, problem, layout)
-    if not options:
-        check_no_options_are_lost(row, problem, layout)
-    check_no_picture_is_lost(row, problem, layout)
+    check_no_column_is_lost(row, problem, layout, options)
     return problem, options
 
 
-def _answer_with_letters(rows: Rows, choices: dict[int, tuple[str, ...]]) -> None:
-    likeliest = likeliest_readings([(rows.problems[index], options) for index, options in choices.items()])
-    rejected = []
-    for index, options in choices.items():
-        try:
-            rows.problems[index] = with_letter_as_answer(rows.problems[index], options, likeliest)
-        except UnusableRow as fault:
-            rejected.append((rows.problems[index], str(fault)))
-    rows.reject(rejected)
-
-
-def _require_a_picture(rows: Rows, layout: Layout) -> None:
-    if any(problem.image for problem in rows.problems):
-        return
-    if rows.faults:
-        raise UserError(rows.faults[0])
-    raise UserError(
-        f"{rows.problems[0].place}: '{layout.image[0]}' is empty or missing in every row. "
-        "Name the pictures' column with 'columns: {image: NAME}', or set pictures: false."
-    )
-
-
-def _totals(problems: list[Problem]) -> list[tuple[Problem, str]]:
+def _totals(problems: list[Problem]) -> list[Problem]:
     """Find a spreadsheet's totals: a number beside a word like "Total", or a last row that sums the rest."""
     totals = [
         problem
@@ -238,8 +206,7 @@ def _totals(problems: list[Problem]) -> list[tuple[Problem, str]]:
         total = _as_number(last)
         if len(numbers) > 1 and total and math.isclose(sum(numbers), total):
             totals.append(last)
-    cure = "Delete the row, or word it as a question."
-    return [(row, f"{row.place}: '{row.bare_question}' looks like a row of totals. {cure}") for row in totals]
+    return totals
 
 
 def _as_number(problem: Problem) -> float | None:
@@ -247,37 +214,19 @@ def _as_number(problem: Problem) -> float | None:
     return float(text) if re.fullmatch(r"-?\d+(\.\d+)?", text) else None
 
 
-def _contradictions(problems: list[Problem]) -> list[tuple[Problem, str]]:
-    """Find every row of a question that has two answers, since nothing tells which of them is right."""
-
-    def answer_of(problem: Problem) -> str:
-        return str(problem.answers[0] if problem.answers else problem.ground_truth)[:60]
-
-    rejected = []
-    for rows in group_repeats(problems):
-        other = first_other_answer(rows)
+def _reject_contradictions(rows: Rows) -> None:
+    """Reject every row of a question that has two answers, since nothing tells which of them is right."""
+    for repeats in group_repeats(rows.problems):
+        other = first_other_answer(repeats)
         if other:
+            here, there = (one.answers[0] if one.answers else one.ground_truth for one in (other, repeats[0]))
             fault = (
-                f"{other.place}: its answer is '{answer_of(other)}', but the same question has the answer "
-                f"'{answer_of(rows[0])}' at {rows[0].place}. Correct one of them, or list both answers in "
+                f"{other.place}: its answer is '{here!s:.60}', but the same question has the answer "
+                f"'{there!s:.60}' at {repeats[0].place}. Correct one of them, or list both answers in "
                 "each row. If another column tells the questions apart, show it with prompt_template."
             )
-            rejected += [(row, fault) for row in rows]
-    return rejected
-
-
-def _leaks(train: list[Problem], test: list[Problem]) -> list[tuple[Problem, str]]:
-    """Find the training rows that are also test problems."""
-    shared = overlap(train, test)
-    rejected = []
-    for problem, tested in shared:
-        fault = (
-            f"{problem.place}: this training problem is also a test problem ({tested.place}); the overlap is "
-            f"{len(shared):,} of {len(train):,} training rows. Remove them from one side, or give a single "
-            "file and it will be split."
-        )
-        rejected.append((problem, fault))
-    return rejected
+            for problem in repeats:
+                rows.reject(problem, fault)
 
 
 def overlap(first: list[Problem], second: list[Problem]) -> list[tuple[Problem, Problem]]:

@@ -2,9 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from string import ascii_uppercase
 
 from freshper.data.answers import parse_list
@@ -26,9 +25,9 @@ Options = tuple[str, ...] | str
 def read_options(row: Row, layout: Layout) -> Options:
     """Return the row's options, which are empty unless it is a multiple choice."""
     if layout.columns.options:
-        cell: Cell | None = row.require((layout.columns.options,), key="options", may_be_blank=True)
+        cell: Cell | None = row.require((layout.columns.options,), "Mend columns.options.", may_be_blank=True)
     else:
-        cell = row.find(OPTIONS) or _join_option_columns(row, layout)
+        cell = row.find(*OPTIONS) or _join_option_columns(row, layout)
     if cell is None or is_blank(cell.value) or column_name(cell.name) in layout.named:
         return ()
 
@@ -38,7 +37,12 @@ def read_options(row: Row, layout: Layout) -> Options:
         if not text.startswith(("[", "{")) and _LETTERED_LIST.search(text):
             return text
         value = parse_literal(text) if text.startswith(("{", "[{")) else parse_list(row, "options", text)
-    texts = ["" if is_blank(item) else row.text(name, item) for item in _option_texts(value)]
+    if isinstance(value, dict):  # It is ARC's {label: [...], text: [...]}, or a text for each label.
+        value = value["text"] if "text" in value else [value[label] for label in sorted(value)]
+    texts = []
+    for item in value if isinstance(value, list) else [value]:
+        option = item.get("text", item) if isinstance(item, dict) else item
+        texts.append("" if is_blank(option) else row.text(name, option))
     while texts and not texts[-1]:
         texts.pop()
     if len(texts) == 1 or len(texts) > len(ascii_uppercase) or not all(texts):
@@ -51,31 +55,17 @@ def read_options(row: Row, layout: Layout) -> Options:
 
 def _join_option_columns(row: Row, layout: Layout) -> Cell | None:
     """Return as one cell the options that stand in a column each, such as A to D or option_1 to option_4."""
-    names = _option_columns(row.names, layout.named)
-    if not names:
+    names = sorted(filter(_OPTION_COLUMN.fullmatch, row.by_name))
+    labels = "".join(name[-1] for name in names)
+    is_series = len(labels) > 1 and any(series.startswith(labels) for series in _SERIES)
+    if not is_series or not layout.named.isdisjoint(names):
         return None
-    cells = [row.by_name[name][0] for name in names]
-    if any(cell.name == "a" for cell in cells):  # Columns a and b may also be the operands of a sum.
-        answer = row.find(ANSWER)
+    headings = [heading.strip() for heading, _ in row.cells if column_name(heading) in names]
+    if "a" in headings:  # Columns a and b may also be the operands of a sum.
+        answer = row.find(*ANSWER)
         if answer is None or str(answer.value).strip().lower() not in names:
             return None
-    return Cell(", ".join(cell.name for cell in cells), [cell.value for cell in cells])
-
-
-@lru_cache(maxsize=64)
-def _option_columns(names: tuple[str, ...], named_by_rules: frozenset[str]) -> list[str]:
-    found = sorted(name for name in names if _OPTION_COLUMN.fullmatch(name))
-    labels = "".join(name[-1] for name in found)
-    is_series = len(labels) > 1 and any(series.startswith(labels) for series in _SERIES)
-    return found if is_series and named_by_rules.isdisjoint(found) else []
-
-
-def _option_texts(value: object) -> list[object]:
-    """Return the texts in a list, a list of {label, text}, a {label: text} or ARC's {label: [], text: []}."""
-    if isinstance(value, dict):
-        value = value["text"] if "text" in value else [value[label] for label in sorted(value)]
-    items = value if isinstance(value, list) else [value]
-    return [item.get("text", item) if isinstance(item, dict) else item for item in items]
+    return Cell(", ".join(headings), [row.by_name[name][0] for name in names])
 
 
 def _without_letters(texts: list[str]) -> tuple[str, ...]:
@@ -94,10 +84,8 @@ def with_options(question: str, options: Options, layout: Layout) -> str:
     if isinstance(options, str):
         return question if options in question else f"{question}\n{options}"
     lettered = list(zip(ascii_uppercase, options, strict=False))
-    if all(
-        text in question and re.search(rf"\b{letter}\W+{re.escape(text)}", question)
-        for letter, text in lettered
-    ):
+    patterns = (rf"\b{letter}\W+{re.escape(text)}" for letter, text in lettered)
+    if options[0] in question and all(re.search(pattern, question) for pattern in patterns):
         return question
     lines = [question, *(f"{letter}. {text}" for letter, text in lettered)]
     if not layout.reward_takes:
@@ -105,7 +93,7 @@ def with_options(question: str, options: Options, layout: Layout) -> str:
     return "\n".join(lines)
 
 
-def likeliest_readings(choices: Sequence[tuple[Problem, tuple[str, ...]]]) -> set[str]:
+def likeliest_readings(choices: Iterable[tuple[Problem, tuple[str, ...]]]) -> set[str]:
     """Return the readings that fit most rows, as an answer of 2 may be an option's text or its number."""
     votes = Counter(name for problem, options in choices for name in _readings(problem.answers, options))
     return {name for name, count in votes.items() if count == max(votes.values())}
@@ -113,9 +101,8 @@ def likeliest_readings(choices: Sequence[tuple[Problem, tuple[str, ...]]]) -> se
 
 def with_letter_as_answer(problem: Problem, options: tuple[str, ...], likeliest: set[str]) -> Problem:
     readings = _readings(problem.answers, options)
-    fitting = [name for name in readings if name in likeliest]
-    if not fitting:
-        fitting = [name for name in readings if name in ("its letter", "its text")]
+    allowed = likeliest & readings.keys() or {"its letter", "its text"}
+    fitting = [name for name in readings if name in allowed]
     if not fitting:
         raise UnusableRow(
             f"{problem.place}: the answer '{problem.answers[0]:.60}' is none of the options. Give a letter "

@@ -96,9 +96,7 @@ def normalised(text: str) -> str:
     text = _MEANINGLESS_SPACE.sub("", text).lstrip("¿¡ ").rstrip("?:")
     is_statement = text.endswith(".") and not text.endswith("..")
     is_exclamation = text.endswith("!") and len(text) > 2 and text[-3:-1].isalpha()
-    if is_statement or is_exclamation:
-        text = text[:-1]
-    return text.rstrip()
+    return (text[:-1] if is_statement or is_exclamation else text).rstrip()
 
 
 def fold_characters(text: str) -> str:

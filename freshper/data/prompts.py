@@ -6,6 +6,7 @@ from itertools import chain
 
 from freshper.data.answers import check_not_missing
 from freshper.data.options import Options, with_options
+from freshper.data.pictures import is_picture
 from freshper.data.problem import Problem, normalised
 from freshper.data.row import Cell, Row, UnusableRow, column_name, is_blank, parse_literal
 from freshper.data.sources import ANSWER, Layout, fill_template
@@ -15,6 +16,7 @@ _MESSAGES_AS_TEXT = re.compile(r"""\s*(\[\s*)?\{\s*(["'])(role|content)\2\s*:"""
 _ROLES = {"developer": "system", "human": "user", "gpt": "assistant"}
 _IMAGE_MARK = re.compile(r"<image ?1?>")
 _MENTIONS_A_PICTURE = re.compile(r"\b(as shown|the (diagram|figure|picture|image))\b|如图", re.I)
+_A_AND_B = re.compile(r"\ba\b.*\bb\b", re.I | re.S)
 _PARTS_OF_A_QUESTION = {
     *("body", "context", "passage", "paragraph", "story", "article", "background", "scenario", "premise"),
     *("stem", "preamble", "table", "input", "instruction", "system", "system_prompt"),
@@ -29,14 +31,11 @@ def read_prompt(row: Row, layout: Layout, options: Options = (), has_picture: bo
         problem = _from_question(row, layout, options)
     all_text = "".join([problem.question, problem.system, *chain(*problem.history)])
     if len(all_text) > MAX_QUESTION_LENGTH:
-        raise row.unusable(
-            f"the question is over the limit of {MAX_QUESTION_LENGTH:,} characters. Shorten it."
-        )
+        raise row.unusable(f"the prompt is over the limit of {MAX_QUESTION_LENGTH:,} characters. Shorten it.")
     if not layout.pictures:
         return problem
-    if not has_picture and (
-        _IMAGE_MARK.search(all_text) or _MENTIONS_A_PICTURE.search(problem.bare_question)
-    ):
+    needs_a_picture = _IMAGE_MARK.search(all_text) or _MENTIONS_A_PICTURE.search(problem.bare_question)
+    if needs_a_picture and not has_picture:
         raise row.unusable(
             f"the question speaks of a picture, but '{layout.image[0]}' is empty or missing. "
             "Fill it in, or name the pictures' column with 'columns: {image: NAME}'."
@@ -58,9 +57,9 @@ def _without_mark(text: str) -> str:
 def _from_template(row: Row, template: str, layout: Layout, options: Options) -> Problem:
     # `{question}` is the question under any of its names, unless another column is called that.
     question_names = {"question", column_name(layout.question[0])}
-    question = row.find(layout.question)
+    question = row.find(*layout.question)
     if question:
-        if row.find(("question",)) and not layout.columns.question:
+        if row.find("question") and not layout.columns.question:
             question_names.clear()
         question_names.add(column_name(question.name))
     question_fields = [name for name in layout.fields if column_name(name) in question_names]
@@ -75,18 +74,13 @@ def _from_template(row: Row, template: str, layout: Layout, options: Options) ->
 
 
 def _field_text(row: Row, name: str, layout: Layout) -> str:
-    cell = row.find((name,))
-    escaped = "{{" + name + "}}"
-    if cell is None:
-        raise row.unusable(
-            f"prompt_template asks for '{name}', which is not among {row.headings}. "
-            f"Name a column, or write {escaped} for the text itself."
-        )
-    answer = row.find(layout.answer)
+    cure = "For the text itself in prompt_template, write {{" + name + "}}."
+    cell = row.require((name,), cure, may_be_blank=True)
+    answer = row.find(*layout.answer)
     if answer and column_name(answer.name) == column_name(name):
         raise row.file_error(
-            f"prompt_template would show the answer, '{name}'. Write {escaped} for the text itself, or "
-            "name the real answer with 'columns: {answer: NAME}'."
+            f"prompt_template would show the answer, '{name}'. {cure} If another column holds the answer, "
+            "name it with 'columns: {answer: NAME}'."
         )
     if is_blank(cell.value):
         return ""
@@ -94,11 +88,11 @@ def _field_text(row: Row, name: str, layout: Layout) -> str:
 
 
 def _from_question(row: Row, layout: Layout, options: Options) -> Problem:
-    cell = row.require(layout.question, key="question")
+    cell = row.require(layout.question, "Name its column with 'columns: {question: NAME}'.")
     problem = _parse_question(row, cell, layout.pictures)
     check_not_missing(row, cell.name, problem.question)
-    for other in row.find_all(layout.question)[1:]:
-        if column_name(other.name) in layout.named or is_blank(other.value):
+    for other in row.find_all(*layout.question):
+        if other.name == cell.name or column_name(other.name) in layout.named or is_blank(other.value):
             continue
         if _is_another_question(row, other, problem):
             raise row.file_error(
@@ -135,9 +129,7 @@ def _parse_question(row: Row, cell: Cell, pictures: bool) -> Problem:
 
     messages = [value] if isinstance(value, dict) else value
     if not (isinstance(messages, list) and all(isinstance(m, dict) and "role" in m for m in messages)):
-        raise row.unusable(
-            f"""'{name}' should be text, or a whole list such as [{{"role": "user", "content": "..."}}]."""
-        )
+        raise row.unusable(f"'{name}' should be text, or a whole list of {{role, content}} messages.")
     roles = [str(message["role"]).strip().lower() for message in messages]
     roles = [_ROLES.get(role, role) for role in roles]
     texts = [_message_text(row, name, message.get("content"), pictures) for message in messages]
@@ -162,39 +154,37 @@ def _message_text(row: Row, name: str, content: object, pictures: bool) -> str:
         allowed = {"text", "image"} if pictures else {"text"}
         others = {str(part.get("type")) for part in content} - allowed
         if others:
-            raise row.unusable(
-                f"'{name}' has a part of type {min(others):.40}. Give text, or images with pictures: true."
-            )
+            raise row.unusable(f"'{name}' has a part of type {min(others):.40}. Images need pictures: true.")
         content = "\n".join(row.text(name, part["text"]) for part in content if part.get("text"))
     if content is None:
         raise row.unusable(f"a message of '{name}' has no content. Fill it in, or delete the row.")
     return row.text(name, content)
 
 
-def check_no_text_is_lost(row: Row, problem: Problem, layout: Layout) -> None:
-    """Refuse a row with a column such as `context` whose text the prompt lacks."""
-    for name in row.names:
-        if name not in _PARTS_OF_A_QUESTION or name in layout.named:
-            continue
-        heading, value = row.by_name[name][0]
-        shown = "\n".join([problem.system, *chain(*problem.history), problem.question])
-        if not is_blank(value) and normalised(str(value)) not in normalised(shown):
-            raise row.file_error(
-                f"'{heading}' looks like a part of the question, and the model would not see it. Show it "
-                f"""with 'prompt_template: "{{{heading}}} {{question}}"', or leave it out with """
-                f"'columns: {{ignore: [{heading}]}}'."
-            )
-
-
-def check_no_options_are_lost(row: Row, problem: Problem, layout: Layout) -> None:
-    """Refuse a row that has a letter as its answer, no options in its question, and an unused list."""
+def check_no_column_is_lost(row: Row, problem: Problem, layout: Layout, options: Options) -> None:
+    """Refuse a row with text, options or a picture that belong to its question but are not in the prompt."""
+    prompt = "\n".join([problem.system, *chain(*problem.history), problem.question])
     is_letter = len(problem.answers) == 1 and re.fullmatch("[A-E]", problem.answers[0])
-    if not is_letter or re.search(r"\ba\b.*\bb\b", problem.question[-2000:], re.I | re.S):
-        return
-    used = {*layout.named, *layout.question, *ANSWER}
+    lacks_options = is_letter and not options and not _A_AND_B.search(problem.question[-2000:])
+    image_cell = row.find(*layout.image) if layout.pictures else None
+    image_name = column_name(image_cell.name) if image_cell else None
     for heading, value in row.cells:
-        if isinstance(value, list) and len(value) > 1 and column_name(heading) not in used:
-            raise row.file_error(
-                f"the answer is a letter, and '{heading}' may hold the options. Show them with "
-                f"'columns: {{options: {heading}}}', or leave it out with 'columns: {{ignore: [{heading}]}}'."
-            )
+        name = column_name(heading)
+        if name in layout.named or is_blank(value):
+            continue
+        is_a_list = isinstance(value, list) and len(value) > 1
+        # Beside the picture that is shown, a column without a number is that picture, or its path.
+        is_shown = name == image_name or (problem.image and not heading[-1:].isdigit())
+        if name in _PARTS_OF_A_QUESTION and normalised(str(value)) not in normalised(prompt):
+            what, cure = "a part of the question", f"""'prompt_template: "{{{heading}}} {{question}}"'"""
+        elif lacks_options and is_a_list and name not in (*layout.question, *ANSWER):
+            what, cure = "the options of a multiple choice", f"'columns: {{options: {heading}}}'"
+        elif is_picture(name, value) and not is_shown:
+            what = "a picture"
+            cure = f"'columns: {{image: {heading}}}' and 'pictures: true', which takes one picture a row"
+        else:
+            continue
+        raise row.file_error(
+            f"'{heading}' looks like {what}, and the model would not see it. Show it with {cure}, or leave "
+            f"it out with 'columns: {{ignore: [{heading}]}}'."
+        )

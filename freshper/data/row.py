@@ -5,8 +5,8 @@ import json
 import math
 import re
 import warnings
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -36,66 +36,39 @@ class Row:
     delimiter: str | None = None
     """The delimiter of a CSV or TSV file. It hints at how the spreadsheet wrote its numbers."""
 
-    @property
-    def headings(self) -> str:
-        """Return the headings as they are listed in a message."""
-        return f"{', '.join(heading for heading, _ in self.cells):.200}"
-
     @cached_property
-    def by_name(self) -> dict[str, list[Cell]]:
-        """Return the cells, with their headings as the file spells them, under each `column_name`."""
-        found: dict[str, list[Cell]] = {}
+    def by_name(self) -> dict[str, list[object]]:
+        """Return the values under each `column_name`."""
+        found: dict[str, list[object]] = {}
         for heading, value in self.cells:
-            found.setdefault(column_name(heading), []).append(Cell(heading.strip(), value))
+            found.setdefault(column_name(heading), []).append(value)
         return found
 
-    @cached_property
-    def names(self) -> tuple[str, ...]:
-        return tuple(self.by_name)
+    def find(self, *names: str) -> Cell | None:
+        return next(self.find_all(*names), None)
 
-    def without(self, names: frozenset[str]) -> "Row":
-        if not names:
-            return self
-        return replace(self, cells=[cell for cell in self.cells if column_name(cell[0]) not in names])
+    def find_all(self, *names: str) -> Iterator[Cell]:
+        """Yield the cell under each of the names that the row has. `a.b` is also the field `b` of `a`."""
+        for name in names:
+            values = self.by_name.get(column_name(name), [])
+            if len(values) > 1:
+                raise self.file_error(f"{len(values)} columns are named '{name}'. Rename all but one.")
+            if values:
+                yield Cell(name, values[0])
+            elif "." in name:
+                outer, _, inner = name.partition(".")
+                holder = self.find(outer)
+                fields = parse_literal(holder.value) if holder else None
+                if isinstance(fields, dict):
+                    for field in Row(self.place, list(fields.items())).find_all(inner):
+                        yield Cell(name, field.value)
 
-    def find(self, column: Column) -> Cell | None:
-        """Return the cell under the first of the names that the row has. `a.b` is also a field of `a`."""
-        for name in _candidates(column, self.names):
-            cells = self.by_name.get(column_name(name), [])
-            if len(cells) > 1:
-                raise self.file_error(f"{len(cells)} columns are named '{name}'. Rename all but one.")
-            found = cells[0] if cells else self._find_field(name)
-            if found:
-                return Cell(name, found.value)
-        return None
-
-    def _find_field(self, dotted_name: str) -> Cell | None:
-        outer, _, inner = dotted_name.partition(".")
-        holder = self.find((outer,)) if inner else None
-        if holder is None:
-            return None
-        fields = parse_literal(holder.value) if isinstance(holder.value, str) else holder.value
-        return Row(self.place, list(fields.items())).find((inner,)) if isinstance(fields, dict) else None
-
-    def find_all(self, column: Column) -> list[Cell]:
-        """Return the cell under each of the names. Only the first is refused if its name stands twice."""
-        cells: list[Cell] = []
-        for name in _candidates(column, self.names):
-            if cells and len(self.by_name.get(column_name(name), [])) > 1:
-                continue
-            cell = self.find((name,))
-            if cell:
-                cells.append(cell)
-        return cells
-
-    def require(self, column: Column, key: str | None = None, may_be_blank: bool = False) -> Cell:
-        """Return the column's cell, or refuse the row. `key` is the one under `columns` that names it."""
-        cell = self.find(column)
+    def require(self, column: Column, cure: str, may_be_blank: bool = False) -> Cell:
+        """Return the column's cell, or refuse the row. `cure` says what to do if there is no such column."""
+        cell = self.find(*column)
         if cell is None:
-            cure = f"Name a column {either_of(column)}"
-            if key:
-                cure += f", or choose one with 'columns: {{{key}: NAME}}'"
-            raise self.unusable(f"no '{column[0]}' among {self.headings}. {cure}.")
+            headings = ", ".join(heading for heading, _ in self.cells)
+            raise self.unusable(f"no '{column[0]}' among {headings:.200}. {cure}")
         if is_blank(cell.value) and not may_be_blank:
             raise self.unusable(f"'{cell.name}' is empty. Fill it in, or delete the row.")
         return cell
@@ -113,12 +86,9 @@ class Row:
             raise self.file_error(f"'{name}' has bytes that are not UTF-8. Save the file as UTF-8.")
         return text
 
-    def as_dict(self) -> dict[str, object]:
-        return {heading.strip(): self.parsed(value) for heading, value in self.cells if heading.strip()}
-
     def parsed(self, value: object) -> object:
         """Read back a list or mapping that a CSV file holds as text."""
-        return parse_literal(value) if self.delimiter and isinstance(value, str) else value
+        return parse_literal(value) if self.delimiter else value
 
     def unusable(self, message: str) -> UnusableRow:
         return UnusableRow(f"{self.place}: {message}")
@@ -136,20 +106,11 @@ def column_name(heading: str) -> str:
 
 
 def has_columns(headings: Iterable[str], columns: Iterable[Column]) -> bool:
-    names = tuple(map(column_name, headings))
-    return all(_candidates(column, names) for column in columns)
-
-
-@lru_cache(maxsize=1024)  # The rows of a table share their names.
-def _candidates(column: Column, names: tuple[str, ...]) -> Column:
-    """Return those of the column's names that a row with these `names` may have."""
-    return tuple(
-        name for name in column if column_name(name) in names or column_name(name.partition(".")[0]) in names
+    found = set(map(column_name, headings))
+    return all(
+        any(column_name(name) in found or column_name(name.partition(".")[0]) in found for name in column)
+        for column in columns
     )
-
-
-def either_of(column: Column) -> str:
-    return " or ".join(f"'{name}'" for name in column)
 
 
 def is_blank(value: object) -> bool:
@@ -160,9 +121,9 @@ def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
-def parse_literal(text: str) -> object:
+def parse_literal(text: object) -> object:
     """Return the list or mapping that `text` spells as JSON, Python or NumPy prints it, or else the text."""
-    if not text.lstrip().startswith(("[", "{")):
+    if not isinstance(text, str) or not text.lstrip().startswith(("[", "{")):
         return text
     try:
         value = json.loads(text, strict=False)

@@ -58,9 +58,7 @@ class Generated(Config):
         function = imported(self.generator)
         items = function() if callable(function) else None
         if not (isinstance(items, list) and items and all(isinstance(item, kind) for item in items)):
-            raise UserError(
-                f"'{self.generator}' should be a function that returns a list of {kind.__name__}s."
-            )
+            raise UserError(f"'{self.generator}' must be a function that returns a list of {kind.__name__}s.")
         return items
 
 
@@ -85,9 +83,7 @@ def path_or(*forms: type[Config]) -> BeforeValidator:
 
 Source = Annotated[UserPath | Files | Hub | Generated, path_or(Files, Hub, Generated)]
 Heading = Annotated[str, StringConstraints(pattern=r"[^\W_]")]
-Headings = Annotated[
-    tuple[Heading, ...], BeforeValidator(lambda typed: typed if isinstance(typed, tuple) else listed(typed))
-]
+OneOrMany = BeforeValidator(lambda typed: typed if isinstance(typed, tuple) else listed(typed))
 
 
 class Columns(Config):
@@ -105,7 +101,7 @@ class Columns(Config):
     options: Heading | None = omitted_if_default(None)
     """The column of multiple-choice options. By default it is `options`, `choices`, `answer_choices` or
     `answer_options`, or a column for each option, such as `A` to `D`."""
-    ignore: Headings = omitted_if_default(())
+    ignore: Annotated[tuple[Heading, ...], OneOrMany] = omitted_if_default(())
     """Columns that look like a part of the problem, such as `context`, and are meant to be left out. A reward
     function still gets them."""
 

@@ -9,7 +9,6 @@ from typing import Literal
 
 from freshper.data.answers import share_an_answer
 from freshper.data.problem import Problem, as_json, by_identity, fold_characters, normalised
-from freshper.errors import UserError
 
 VALIDATION_SHARE = 0.1
 
@@ -23,10 +22,8 @@ def stable_hash(text: str) -> int:
 
 def split_of(problem: str) -> Split:
     """Return the split of a drawn problem. Its own hash decides, so no seed leads a test into training."""
-    tenth = stable_hash(problem) % 10
-    if tenth == 0:
-        return "test"
-    return "validation" if tenth == 1 else "train"
+    held_out: dict[int, Split] = {0: "test", 1: "validation"}
+    return held_out.get(stable_hash(problem) % 10, "train")
 
 
 class Splits:
@@ -35,21 +32,15 @@ class Splits:
     def __init__(self, train: list[Problem], test: list[Problem]) -> None:
         self.all_training = _shuffled(train)
         """The training problems together with the validation problems."""
-        self._test = _without_repeats(_shuffled(test))
+        self._test = _each_once(test)
 
     def __getitem__(self, split: Split) -> list[Problem]:
         return self._test if split == "test" else self._train_and_validation[split]
 
-    def without_validation(self, split: Split) -> list[Problem]:
-        """Return a split for a run that never validates, and so can train on those problems too."""
-        if split == "validation":
-            raise UserError("this run trains on its validation problems. Set eval_split: validation.")
-        return self._test if split == "test" else self.all_training
-
     @cached_property
     def _train_and_validation(self) -> dict[str, list[Problem]]:
         train, validation = hold_out(self.all_training, VALIDATION_SHARE)
-        return {"train": _shuffled(train), "validation": _without_repeats(_shuffled(validation))}
+        return {"train": _shuffled(train), "validation": _each_once(validation)}
 
     @cached_property
     def fingerprint(self) -> str:
@@ -79,8 +70,8 @@ def _shuffled(problems: Iterable[Problem]) -> list[Problem]:
     return sorted(problems, key=rank)
 
 
-def _without_repeats(problems: Sequence[Problem]) -> list[Problem]:
-    return [rows[0] for rows in group_repeats(problems)]
+def _each_once(problems: Iterable[Problem]) -> list[Problem]:
+    return [rows[0] for rows in group_repeats(_shuffled(problems))]
 
 
 def group_repeats(problems: Sequence[Problem]) -> list[list[Problem]]:

@@ -4,7 +4,6 @@ The readers of pandas and `datasets` are not used: they give each column one typ
 as it was written, and they do not tell which line a row came from.
 """
 
-import codecs
 import csv
 import gzip
 import io
@@ -18,7 +17,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, cast
 
-from freshper.data.row import MAX_NESTING, Column, Row, either_of, has_columns, is_blank, nests_too_deep
+from freshper.data.row import MAX_NESTING, Column, Row, has_columns, is_blank, nests_too_deep
 from freshper.errors import UserError
 
 MAX_LINE_LENGTH = 1_000_000
@@ -58,10 +57,7 @@ def table_files(path: Path) -> list[Path]:
     files = _only_table(path) if path.is_dir() else [path]
     if not files:
         found = ", ".join(table.name for table in _tables_in(path)) or "none"
-        raise UserError(
-            f"{path}: expected one table of problems, such as metadata.jsonl, but found {found:.200}. "
-            "Give the path of the file."
-        )
+        raise UserError(f"{path}: expected one table, but found {found:.200}. Give the path of the file.")
     return files
 
 
@@ -76,8 +72,8 @@ def _tables_in(folder: Path) -> list[Path]:
 def _only_table(folder: Path) -> list[Path]:
     tables = _tables_in(folder)
     first_shard = _SHARD.fullmatch(tables[0].name) if tables else None
-    if first_shard and all(_is_shard_of(first_shard["stem"], path) for path in tables):
-        return _complete_shards(tables)
+    if first_shard and _shards(folder, first_shard["stem"]) == tables:
+        return tables
     return tables if len(tables) == 1 else _table_named(folder, "metadata")
 
 
@@ -86,29 +82,24 @@ def _table_named(folder: Path, stem: str) -> list[Path]:
     found = [path for path in folder.glob(f"{stem}.*") if _reader_for(path)] + list(folder.glob(f"{stem}/"))
     if found:
         return table_files(found[0]) if len(found) == 1 else []
-    return _complete_shards([path for path in _tables_in(folder) if _is_shard_of(stem, path)])
+    return _shards(folder, stem)
 
 
-def _is_shard_of(stem: str, path: Path) -> bool:
-    shard = _SHARD.fullmatch(path.name)
-    return shard is not None and shard["stem"] == stem
-
-
-def _complete_shards(paths: list[Path]) -> list[Path]:
-    shards = [shard for shard in map(_SHARD.fullmatch, (path.name for path in paths)) if shard]
+def _shards(folder: Path, stem: str) -> list[Path]:
+    matches = [_SHARD.fullmatch(path.name) for path in _tables_in(folder)]
+    shards = [match for match in matches if match and match["stem"] == stem]
     numbers = {shard["number"] for shard in shards}
     for shard in shards:
         if shard["total"] and not int(shard["total"]) == len(numbers) == len(shards):
             raise UserError(
-                f"{paths[0].parent}: {shard[0]} is one of {int(shard['total'])} shards, but the folder has "
+                f"{folder}: {shard[0]} is one of {int(shard['total'])} shards, but the folder has "
                 f"{len(shards)}. Fetch the missing ones, or remove those of another export."
             )
-    return paths
+    return [folder / shard[0] for shard in shards]
 
 
-def read_rows(path: Path, required: Sequence[Column], name: str | None = None) -> Iterator[Row]:
+def read_rows(path: Path, required: Sequence[Column], name: str) -> Iterator[Row]:
     """Yield each row that is not blank. `required` tells the header from a title; `name` is for messages."""
-    name = name or str(path)
     is_empty = True
     try:
         for member, stream in _unpack(path):
@@ -167,10 +158,6 @@ def _lines(stream: IO[bytes], name: str) -> Iterator[str]:
 
 
 def _read_jsonl(stream: IO[bytes], name: str, required: Sequence[Column]) -> Iterator[Row]:
-    is_a_list = stream.read(64).lstrip(codecs.BOM_UTF8 + b" \t\r\n").startswith(b"[")  # It is misnamed.
-    stream.seek(0)
-    if is_a_list:
-        return _read_json(stream, name, required)
     return _json_lines(_lines(stream, name), name, required)
 
 
@@ -219,7 +206,8 @@ def _parse_json(text: str, name: str, first_line: int) -> object:
 def _json_rows(value: object, place: str, required: Sequence[Column]) -> Iterator[Row]:
     """Yield the row that an object is, or the rows of a list, which may be wrapped as in {"data": [...]}."""
     if isinstance(value, dict) and not has_columns(value, required[:1]):
-        tables = [inner for inner in value.values() if _is_table(inner)]
+        lists = [inner for inner in value.values() if isinstance(inner, list) and inner]
+        tables = [rows for rows in lists if isinstance(rows[0], dict) and "role" not in rows[0]]  # no chats
         if len(tables) == 1:
             value = tables[0]
     records = {place: value}
@@ -227,15 +215,8 @@ def _json_rows(value: object, place: str, required: Sequence[Column]) -> Iterato
         records = {f"{place}, row {number}": record for number, record in enumerate(value, 1)}
     for record_place, record in records.items():
         if not isinstance(record, dict):
-            raise UserError(
-                f"{record_place}: expected an object with named fields, not {record!r:.60}. Mend the row."
-            )
+            raise UserError(f"{record_place}: should be an object with named fields, not {record!r:.60}.")
         yield Row(record_place, list(record.items()))
-
-
-def _is_table(value: object) -> bool:
-    """Return whether the value is a list of objects that are no chat messages."""
-    return isinstance(value, list) and bool(value) and isinstance(value[0], dict) and "role" not in value[0]
 
 
 def _read_csv(stream: IO[bytes], name: str, required: Sequence[Column]) -> Iterator[Row]:
@@ -262,9 +243,8 @@ def _read_csv(stream: IO[bytes], name: str, required: Sequence[Column]) -> Itera
                 yield row
             line = title_lines + reader.line_num + 1
     except csv.Error as error:
-        raise UserError(
-            f"{name}, line {line}: {error}. Close each quoted cell, and double the quotes inside it."
-        ) from None
+        cure = "Close each quoted cell, and double the quotes inside it."
+        raise UserError(f"{name}, line {line}: {error}. {cure}") from None
 
 
 def _find_header(lines: Sequence[str], name: str, required: Sequence[Column]) -> tuple[int, str]:
@@ -274,10 +254,8 @@ def _find_header(lines: Sequence[str], name: str, required: Sequence[Column]) ->
         fitting = [delimiter for delimiter in cells if has_columns(cells[delimiter], required)]
         if fitting:
             return index, max(fitting, key=lambda delimiter: len(cells[delimiter]))
-    wanted = ", and one named ".join(map(either_of, required))
-    raise UserError(
-        f"{name}: no header in its first lines. It needs a column named {wanted}, or the key 'columns'."
-    )
+    wanted = ", and one named ".join(" or ".join(map(repr, column)) for column in required)
+    raise UserError(f"{name}: no header in its first lines. It needs a column named {wanted}, or 'columns'.")
 
 
 def _read_columnar(kind: str, stream: IO[bytes], name: str, required: Sequence[Column]) -> Iterator[Row]:

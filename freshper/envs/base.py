@@ -1,31 +1,47 @@
-"""The contract between an environment and the trainer."""
+"""The contract between an environment and the trainer, and the checks of what an environment returns."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import wraps
 from inspect import isfunction
 from typing import Any, ClassVar, Generic, Self, TypeVar, get_args
 
 import numpy as np
+from PIL.Image import Image
 from pydantic import NonNegativeFloat, PositiveInt
 
 from freshper import checks
 from freshper.data.splits import Split
-from freshper.envs.steps import (
-    Observation,
-    Step,
-    check_count,
-    check_fingerprints,
-    check_observation,
-    check_reply,
-    check_step,
-    check_steps,
-)
 from freshper.errors import choose
 from freshper.schema import Config
 
-__all__ = ["Env", "Observation", "R", "Rules", "Split", "Step"]
+__all__ = ["RESERVED_MEASURES", "Env", "Observation", "R", "Rules", "Split", "Step"]
+
+RESERVED_MEASURES = re.compile(r"success|score|episodes|problems|valid|cut_(replies|episodes)|(pass|avg)@\d+")
+
+
+@dataclass(frozen=True)
+class Observation:
+    text: str
+    images: tuple[Image, ...] = ()
+    system: str = ""
+    """The system message of an episode's first observation. Without one, the chat template's own stands."""
+    history: tuple[tuple[str, str], ...] = ()
+    """Exchanges of user and assistant that come before an episode's first text. They are not trained on."""
+
+
+@dataclass(frozen=True)
+class Step:
+    observation: Observation
+    reward: float
+    terminated: bool = False
+    truncated: bool = False
+    success: bool = False
+    valid: bool = True
+    measures: Mapping[str, float] = field(default_factory=dict)
+    """Further figures to report. Those of an episode's last step count."""
 
 
 class Rules(Config):
@@ -69,7 +85,7 @@ class Env(ABC, Generic[R]):
         name = type(self).__name__
         self.turns_left = self.rules.max_turns
         first = self.start(seed, choose("split", split, get_args(Split)))  # type: ignore[arg-type]
-        first = check_observation(first, f"{name}.start")
+        first = _checked_observation(first, f"{name}.start")
         checks.reward(self.turn_cost, f"{name}: turn_cost")
         instructions = checks.text(self.instructions, f"{name}: instructions")
         return replace(first, text=instructions + first.text)
@@ -78,7 +94,7 @@ class Env(ABC, Generic[R]):
         if self.turns_left == 0:
             raise RuntimeError("No episode is under way: call reset() first.")
         self.turns_left -= 1
-        step = check_step(self.act(reply), f"{type(self).__name__}.act")
+        step = _checked_step(self.act(reply), f"{type(self).__name__}.act")
         if step.terminated or step.truncated:
             self.turns_left = 0
         elif self.turns_left == 0:
@@ -123,34 +139,68 @@ class Env(ABC, Generic[R]):
     def __init_subclass__(cls, **keywords: Any) -> None:
         """Wrap each method that the subclass overrides in a check of its result."""
         super().__init_subclass__(**keywords)
-        for name in _RESULT_CHECKS.keys() & vars(cls).keys():
-            method = vars(cls)[name]
+        for name in ("reset", "step", "step_all", "prepare", "count_problems", "solve", "guess"):
+            method = vars(cls).get(name)
             if isinstance(method, classmethod | staticmethod):
                 setattr(cls, name, type(method)(_with_check(method.__func__, cls, name)))
             elif isfunction(method):
                 setattr(cls, name, _with_check(method, cls, name))
 
 
-_RESULT_CHECKS: dict[str, Callable[[Any, str], object]] = {
-    "reset": check_observation,
-    "step": check_step,
-    "step_all": check_steps,
-    "prepare": check_fingerprints,
-    "count_problems": check_count,
-    "solve": check_reply,
-    "guess": check_reply,
-}
+def _with_check(function: Callable[..., Any], owner: type, name: str) -> Callable[..., object]:
+    method = f"{owner.__name__}.{name}"
+    what = f"{method}: the result"
 
-
-def _with_check(method: Callable[..., object], owner: type, name: str) -> Callable[..., object]:
-    full_name = f"{owner.__name__}.{name}"
-
-    @wraps(method)
+    @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> object:
-        result = _RESULT_CHECKS[name](method(*arguments, **keywords), full_name)
-        if name == "step_all" and not keywords:
-            replies = arguments[-1]
-            checks.items(result, f"{full_name}: the result", count=len(replies))
-        return result
+        result = function(*arguments, **keywords)
+        if name == "reset":
+            return _checked_observation(result, method)
+        if name == "step":
+            return _checked_step(result, method)
+        if name == "step_all":
+            count = None if keywords else len(arguments[-1])
+            return [_checked_step(step, method) for step in checks.items(result, what, count)]
+        if name == "prepare":
+            return checks.fingerprints(result, what)
+        if result is None:
+            return None
+        return checks.count(result, what) if name == "count_problems" else checks.text(result, what)
 
     return call
+
+
+def _checked_observation(value: object, method: str, what: str = "the result") -> Observation:
+    if not isinstance(value, Observation):
+        checks.refuse(value, f"{method}: {what}", "an Observation, as in Observation('text')")
+    images = checks.items(value.images, f"{method}: the observation's images")
+    for image in images:
+        if not (isinstance(image, Image) and image.width and image.height):
+            checks.refuse(image, f"{method}: an image", "a Pillow image that is not empty")
+    history = []
+    for exchange in checks.items(value.history, f"{method}: the history"):
+        what = f"{method}: an exchange of the history"
+        user, reply = checks.items(exchange, what, count=2)
+        history.append((checks.text(user, what), checks.text(reply, what)))
+    text = checks.text(value.text, f"{method}: the observation's text")
+    system = checks.text(value.system, f"{method}: the system message")
+    return Observation(text, tuple(images), system, tuple(history))
+
+
+def _checked_step(value: object, method: str) -> Step:
+    if not isinstance(value, Step):
+        checks.refuse(value, f"{method}: the result", "a Step, as in Step(Observation('text'), reward)")
+    for name, figure in checks.mapping(value.measures, f"{method}: measures").items():
+        if RESERVED_MEASURES.fullmatch(name):
+            checks.refuse(name, f"{method}: a measure's name", f"another, as freshper reports eval_{name}")
+        if not checks.is_number(figure):
+            checks.refuse(figure, f"{method}: the measure '{name}'", "a finite number, or be left out")
+    return Step(
+        _checked_observation(value.observation, method, "the step's observation"),
+        checks.reward(value.reward, f"{method}: the reward"),
+        checks.flag(value.terminated, f"{method}: terminated"),
+        checks.flag(value.truncated, f"{method}: truncated"),
+        checks.flag(value.success, f"{method}: success"),
+        checks.flag(value.valid, f"{method}: valid"),
+        {name: float(figure) for name, figure in value.measures.items()},
+    )

@@ -6,17 +6,17 @@ from functools import cache
 
 from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
 from PIL import Image, ImageDraw
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field
 
-from freshper.envs.base import Observation, Rules, Split
-from freshper.envs.grid import HOW_TO_MOVE, GymnasiumGrid, Transitions
+from freshper.envs.base import Observation
+from freshper.envs.grid import HOW_TO_MOVE, GridRules, GymnasiumGrid
 
 _TEXT_LEGEND = "Symbols: P you, _ ice, O hole, G goal."
 _PICTURE_LEGEND = "In the picture you are the red disc, the goal is green, holes are black and ice is white."
 _COLOURS = {"_": "#ffffff", "O": "#101820", "G": "#00a050", "P": "#e02020"}
 
 
-class FrozenLakeRules(Rules):
+class FrozenLakeRules(GridRules):
     size: int = Field(4, ge=3, le=16)
     """The side of the square lake, in cells."""
     hole_chance: float = Field(0.2, ge=0, lt=1)
@@ -25,8 +25,6 @@ class FrozenLakeRules(Rules):
     """Whether a move goes ahead or to either side, with a chance of a third each."""
     cell_pixels: int | None = Field(None, ge=4, le=256)
     """The side of a cell in pixels. If it is set, a picture of the lake replaces the text of the map."""
-    format_penalty: NonNegativeFloat = 0.15
-    """What an invalid reply takes from the training reward. The reported score is not affected."""
 
 
 class FrozenLake(GymnasiumGrid[FrozenLakeRules]):
@@ -55,22 +53,19 @@ class FrozenLake(GymnasiumGrid[FrozenLakeRules]):
         plan = self.plan()
         return plan is not None and len(plan) <= self.rules.max_turns
 
-    def start(self, seed: int, split: Split) -> Observation:
-        first = super().start(seed, split)
+    def move(self, move: str) -> tuple[float, bool, bool]:
+        outcomes = _open_ice(self.rules.size, self.rules.slippery)[self.player][self.actions.index(move)]
         if self.rules.slippery:
             self.rng = copy(self.rng)  # The board's own is shared with other episodes.
-        return first
-
-    def transition(self, action: int) -> tuple[int, float, bool]:
-        outcomes = _open_ice(self.rules.size, self.rules.slippery)[self.player][action]
-        if self.rules.slippery:
             outcomes = self.rng.choices(outcomes, weights=[chance for chance, *_ in outcomes])
-        [(_, cell, _, _)] = outcomes
-        return cell, float(self.ground(cell) == "G"), self.ground(cell) in "GO"
+        [(_, self.player, _, _)] = outcomes
+        ground = self.ground(self.player)
+        return float(ground == "G"), ground in "GO", ground == "G"
 
-    def picture(self) -> Image.Image:
+    def observe(self, feedback: str) -> Observation:
         side = self.rules.cell_pixels
-        assert side is not None
+        if side is None:
+            return super().observe(feedback)
         picture = Image.new("RGB", (side * self.rules.size,) * 2, _COLOURS["_"])
         pen = ImageDraw.Draw(picture)
         for row, symbols in enumerate(self.board().split("\n")):
@@ -78,12 +73,12 @@ class FrozenLake(GymnasiumGrid[FrozenLakeRules]):
                 box = (column * side, row * side, (column + 1) * side - 1, (row + 1) * side - 1)
                 shape = pen.ellipse if symbol == "P" else pen.rectangle
                 shape(box, fill=_COLOURS[symbol], outline="#a8c0d0", width=side // 16)
-        return picture
+        return Observation(f"{feedback}Turns left: {self.turns_left}\n", (picture,))
 
 
 @cache
-def _open_ice(size: int, slippery: bool) -> Transitions:
-    """Return one table of moves for every lake, since holes and the goal only end an episode."""
-    # Gymnasium wants a start cell, which its dynamics treat as ice.
+def _open_ice(size: int, slippery: bool) -> dict[int, dict[int, list[tuple[float, int, float, bool]]]]:
+    """Return, by cell and action, each outcome's chance, next cell, reward and end of the episode."""
+    # One table serves every lake, since holes only end an episode. The start cell S counts as ice.
     rows = ["S".ljust(size, "F")] + ["F" * size] * (size - 1)
     return FrozenLakeEnv(desc=rows, is_slippery=slippery).P

@@ -8,24 +8,33 @@ from functools import lru_cache
 from typing import ClassVar, TypeVar
 
 import numpy as np
-from PIL.Image import Image
+from pydantic import NonNegativeFloat
 
 from freshper.data.splits import split_of
-from freshper.envs.base import Env, Observation, R, Split, Step
+from freshper.envs.base import Env, Observation, Rules, Split, Step
 from freshper.errors import UserError
-from freshper.grading import last_answer
+from freshper.grading.extraction import last_answer
 
 Cell = tuple[int, int]
 State = TypeVar("State", bound=Hashable)
-Transitions = dict[int, dict[int, list[tuple[float, int, float, bool]]]]
-"""Gymnasium's table: by cell and action, each outcome's chance, next cell, reward and end of the episode."""
 
 MOVES: dict[str, Cell] = {"Up": (-1, 0), "Down": (1, 0), "Left": (0, -1), "Right": (0, 1)}
 HOW_TO_MOVE = "Reply with one move: Up, Down, Left or Right, as in <answer>Right</answer>.\n"
 MAX_POSITIONS = 200_000
 
 
+class GridRules(Rules):
+    format_penalty: NonNegativeFloat = 0.15
+    """What an invalid reply takes from the training reward. The reported score is not affected."""
+
+
+R = TypeVar("R", bound=GridRules)
+
+
 class Grid(Env[R]):
+    holds_out_boards = True
+    board_draws = 20_000  # before the rules are refused
+
     @abstractmethod
     def set_up(self, rng: random.Random) -> bool:
         """Draw a board, and return whether it is usable. Episodes share it, so never change it in place."""
@@ -46,29 +55,18 @@ class Grid(Env[R]):
     def defines_success(cls, rules: R) -> bool:
         return True
 
-    @property
-    def board_draws(self) -> int:
-        """Return how many boards may be drawn before the rules are refused."""
-        return 20_000
-
-    def picture(self) -> Image:
-        raise NotImplementedError
-
-    def belongs_to(self, split: Split) -> bool:
-        return split == split_of(self.board())
-
     def start(self, seed: int, split: Split) -> Observation:
         if type(self).__module__.startswith("freshper."):
             drawn = _with_board(type(self), self.rules, seed, split)
             vars(self).update(vars(drawn), turns_left=self.turns_left)
         else:  # A user's subclass may hold state that episodes cannot share.
             self.draw_board(seed, split)
-        return self._observe("")
+        return self.observe("")
 
     def draw_board(self, seed: int, split: Split) -> None:
         rng = random.Random(f"{split} {seed}")
         for _ in range(self.board_draws):
-            if self.set_up(rng) and self.belongs_to(split):
+            if self.set_up(rng) and (not self.holds_out_boards or split_of(self.board()) == split):
                 return
         raise UserError(f"no solvable {split} board fits the rules ({self.rules}). Raise size or max_turns.")
 
@@ -76,9 +74,9 @@ class Grid(Env[R]):
         move = parse_move(reply)
         if move is None:
             reward = 0.0 - self.turn_cost  # Negating a cost of 0 would print as -0.
-            return Step(self._observe(f"Invalid reply.\nReward: {reward:g}\n"), reward, valid=False)
+            return Step(self.observe(f"Invalid reply.\nReward: {reward:g}\n"), reward, valid=False)
         reward, is_over, is_won = self.move(move)
-        return Step(self._observe(f"Reward: {reward:g}\n"), reward, terminated=is_over, success=is_won)
+        return Step(self.observe(f"Reward: {reward:g}\n"), reward, terminated=is_over, success=is_won)
 
     def solve(self) -> str | None:
         plan = self.plan()
@@ -87,11 +85,8 @@ class Grid(Env[R]):
     def guess(self, rng: np.random.Generator) -> str:
         return f"<answer>{rng.choice(list(MOVES))}</answer>"
 
-    def _observe(self, feedback: str) -> Observation:
-        status = f"{feedback}Turns left: {self.turns_left}\n"
-        if self.shows_images:
-            return Observation(status, (self.picture(),))
-        return Observation(f"{status}{self.board()}\n")
+    def observe(self, feedback: str) -> Observation:
+        return Observation(f"{feedback}Turns left: {self.turns_left}\n{self.board()}\n")
 
 
 @lru_cache(maxsize=2048)  # A group's episodes, and every evaluation, ask for the same boards.
@@ -109,18 +104,8 @@ class GymnasiumGrid(Grid[R]):
     rows: list[str]
     player: int
 
-    @abstractmethod
-    def transition(self, action: int) -> tuple[int, float, bool]:
-        """Return the player's next cell, the reward, and whether the episode is over."""
-
     def ground(self, cell: int) -> str:
-        row, column = divmod(cell, len(self.rows[0]))
-        return self.rows[row][column]
-
-    def move(self, move: str) -> tuple[float, bool, bool]:
-        cell, reward, is_over = self.transition(self.actions.index(move))
-        self.player = int(cell)
-        return float(reward), bool(is_over), self.ground(self.player) == "G"
+        return "".join(self.rows)[cell]
 
     def plan(self) -> list[str] | None:
         height, width = len(self.rows), len(self.rows[0])
@@ -134,10 +119,9 @@ class GymnasiumGrid(Grid[R]):
         return shortest_plan(self.player, safe_moves, lambda cell: self.ground(cell) == "G")
 
     def board(self) -> str:
-        row, column = divmod(self.player, len(self.rows[0]))
-        rows = list(self.rows)
-        rows[row] = f"{rows[row][:column]}P{rows[row][column + 1 :]}"
-        return "\n".join(rows)
+        symbols = list("\n".join(self.rows))
+        symbols[self.player + self.player // len(self.rows[0])] = "P"  # Each row above ends in a line break.
+        return "".join(symbols)
 
 
 def parse_move(reply: str) -> str | None:

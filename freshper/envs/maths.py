@@ -5,7 +5,8 @@ from pydantic import PositiveInt
 
 from freshper.envs.base import Observation, Step
 from freshper.envs.questions import QuestionRules, Questions
-from freshper.grading import final_answer, grade, is_readable
+from freshper.grading.compare import grade, is_readable
+from freshper.grading.extraction import final_answer
 from freshper.schema import omitted_if_default
 
 

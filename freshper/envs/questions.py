@@ -1,7 +1,7 @@
 """The base of the environments whose problems come from data."""
 
 from functools import cached_property
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 from pydantic import Field, field_validator
 
@@ -10,7 +10,8 @@ from freshper.data.loading import Data, Skip, load
 from freshper.data.prompts import MAX_QUESTION_LENGTH
 from freshper.data.sources import Columns, Generated, Layout, Source, template_fields
 from freshper.envs.base import Env, Observation, Rules, Split
-from freshper.schema import omitted_if_default
+from freshper.errors import UserError
+from freshper.schema import AnyCase, omitted_if_default
 
 
 class QuestionRules(Rules):
@@ -22,7 +23,7 @@ class QuestionRules(Rules):
     columns: Columns = omitted_if_default(Columns())
     """The columns to read, where they have none of the usual names or two of them have, and those to ignore,
     as in `{question: task, answer: meta.gold}`."""
-    skip_unusable: Skip = omitted_if_default(None)
+    skip_unusable: Annotated[Skip, AnyCase] = omitted_if_default(None)
     """Which unusable rows are skipped and counted, where they would stop the run: those of the training data
     (`train`), or test rows too (`all`). A hub source skips its unreadable training rows in any case."""
     system_prompt: str | None = omitted_if_default(None, max_length=MAX_QUESTION_LENGTH)
@@ -30,13 +31,6 @@ class QuestionRules(Rules):
     prompt_template: str | None = omitted_if_default(None, max_length=MAX_QUESTION_LENGTH)
     """The user's message, in which `{name}` is a column, `{question}` is the question under any of its names,
     and `{{name}}` gives `{name}`. Rewording it moves no problem to another split."""
-
-    @field_validator("skip_unusable", mode="before")
-    @classmethod
-    def _allow_flag(cls, typed: object) -> object:
-        if isinstance(typed, bool):
-            return "train" if typed else None
-        return typed.lower() if isinstance(typed, str) else typed
 
     @field_validator("prompt_template")
     @classmethod
@@ -74,9 +68,11 @@ class Questions(Env[R]):
         return self.data.notes
 
     def problems(self, split: Split) -> list[Problem]:
-        if self.trains_on_validation and not isinstance(self.rules.data, Generated):
-            return self.data.splits.without_validation(split)
-        return self.data.splits[split]
+        if split == "test" or not self.trains_on_validation or isinstance(self.rules.data, Generated):
+            return self.data.splits[split]
+        if split == "validation":
+            raise UserError("this run trains on its validation problems. Set eval_split: validation.")
+        return self.data.splits.all_training
 
     def count_problems(self, split: Split) -> int:
         return len(self.problems(split))

@@ -1,5 +1,5 @@
 """The record that a generator of passages returns."""
 
-from freshper.retrieval import Passage
+from freshper.retrieval.corpus import Passage
 
 __all__ = ["Passage"]

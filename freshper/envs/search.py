@@ -7,9 +7,9 @@ from pydantic import Field, PositiveInt, model_validator
 
 from freshper.envs.base import Observation, Split, Step
 from freshper.envs.questions import QuestionRules, Questions
-from freshper.grading import exact_match, last_answer, lenient_match, tagged, without_drafts
-from freshper.retrieval import Passage
-from freshper.retrieval.pooling import SearchSetup, load_retriever, search
+from freshper.grading.extraction import last_answer, tagged, without_drafts
+from freshper.grading.phrases import exact_match, lenient_match
+from freshper.retrieval.pooling import Results, SearchSetup, load_retriever, search
 from freshper.retrieval.rules import Bm25, CorpusSource, RetrieverRules, Server
 
 
@@ -47,7 +47,7 @@ class Search(Questions[SearchRules]):
 
     def start(self, seed: int, split: Split) -> Observation:
         self._has_searched = False
-        self._prefetched: list[Passage] | None = None
+        self._found: Results = {}
         return super().start(seed, split)
 
     def act(self, reply: str) -> Step:
@@ -61,24 +61,19 @@ class Search(Questions[SearchRules]):
         query = _parse_query(reply)
         if query is None:
             return Step(Observation("Invalid. Search or answer."), 0.0, valid=False, measures=measures)
-        passages = search(self.rules.setup, [query])[0] if self._prefetched is None else self._prefetched
-        self._prefetched = None
-        self._has_searched = True
-        information = "\n".join(passage.contents for passage in passages)
+        request = self.rules.setup, query
+        found = self._found if request in self._found else search([request])
+        self._has_searched, self._found = True, {}
+        information = "\n".join(passage.contents for passage in found[request])
         return Step(Observation(f"<information>{information}</information>"), 0.0, measures=measures)
 
     @classmethod
     def step_all(cls, envs: Sequence[Self], replies: Sequence[str]) -> list[Step]:
         """Look up all of the turn's queries at once, then step each episode."""
-        batches: dict[SearchSetup, list[tuple[Self, str]]] = {}
-        for env, reply in zip(envs, replies, strict=True):
-            query = _parse_query(reply)
-            if query is not None:
-                batches.setdefault(env.rules.setup, []).append((env, query))
-        for setup, batch in batches.items():
-            found = search(setup, [query for _, query in batch])
-            for (env, _), passages in zip(batch, found, strict=True):
-                env._prefetched = passages
+        queries = zip(envs, map(_parse_query, replies), strict=True)
+        found = search([(env.rules.setup, query) for env, query in queries if query])
+        for env in envs:
+            env._found = found
         return super().step_all(envs, replies)
 
     def solve(self) -> str:

@@ -5,10 +5,9 @@ from functools import cache
 from itertools import product
 from typing import Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
-from freshper.envs.base import Rules
-from freshper.envs.grid import HOW_TO_MOVE, MOVES, Cell, Grid, shifted, shortest_plan
+from freshper.envs.grid import HOW_TO_MOVE, MOVES, Cell, Grid, GridRules, shifted, shortest_plan
 
 Position = tuple[Cell, frozenset[Cell]]  # the player and the boxes
 _INNER_WALL_CHANCE = 0.15
@@ -17,23 +16,19 @@ _SOLVED_REWARD = 10.0
 _MOST_UNDONE_MOVES = 600_000  # in the search for one room, so that hopeless rules are refused in seconds
 
 
-class SokobanRules(Rules):
+class SokobanRules(GridRules):
     size: int = Field(ge=5, le=16)
     """The side of the square room in cells, with its outer wall."""
     boxes: PositiveInt
     """How many boxes the room has, and as many targets. It may be at most (`size` − 2)² / 2."""
     max_turns: int = Field(gt=0, le=1000)
     """How many moves an episode may take. Every room can be solved within them."""
-    format_penalty: NonNegativeFloat = 0.15
-    """What an invalid reply takes from the training reward. The reported score is not affected."""
 
     @model_validator(mode="after")
     def _boxes_fit(self) -> Self:
         most = (self.size - 2) ** 2 // 2  # Each box needs a cell, and so does its target.
         if self.boxes > most:
-            raise ValueError(
-                f"boxes: a room of size {self.size} takes at most {most}. Lower it, or raise size"
-            )
+            raise ValueError(f"boxes: size {self.size} has room for at most {most}. Lower it, or raise size")
         return self
 
 
@@ -51,9 +46,9 @@ class Sokoban(Grid[SokobanRules]):
     targets: frozenset[Cell]
     position: Position
 
-    @property
-    def board_draws(self) -> int:
-        return min(super().board_draws, _MOST_UNDONE_MOVES // self.rules.max_turns)
+    def __init__(self, rules: SokobanRules) -> None:
+        super().__init__(rules)
+        self.board_draws = min(self.board_draws, _MOST_UNDONE_MOVES // rules.max_turns)
 
     def set_up(self, rng: random.Random) -> bool:
         inside = product(range(1, self.rules.size - 1), repeat=2)

@@ -1,12 +1,23 @@
-"""Decides with SymPy whether two trees have the same value. Only the server in `symbolic.py` imports this."""
+"""A server that decides with SymPy whether two trees have the same value. `symbolic.py` starts it.
 
+A signal reaches only the main thread, and cannot stop every computation. So the server forks for each
+comparison a child that the kernel ends on overrun.
+"""
+
+import json
 import operator
+import os
+import signal
+import sys
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
 import sympy  # type: ignore[import-untyped]
 
+CPU_SECONDS = 1.0  # CPU time rather than wall time, so that a busy machine gives the same grades
+_EQUAL, _DIFFERENT, _GAVE_UP = 0, 2, 3
+_VERDICTS = {_EQUAL: True, _DIFFERENT: False, _GAVE_UP: None, -signal.SIGPROF: None}  # by a child's status
 _BUILDERS: dict[str, Callable[..., Any]] = {
     "+": sympy.Add,
     "-": operator.neg,
@@ -63,3 +74,21 @@ def _differs_at_a_point(gap: Any) -> bool:
     except sympy.PrecisionExhausted:  # It is too near 0 to tell.
         return False
     return bool(value.is_finite and abs(value) > 1e-50)
+
+
+if __name__ == "__main__":
+    x, two = ("name", "x"), ("number", "2")
+    # Children inherit what this first proof imports, and so never spend their time on it.
+    is_equal(("+", ("^", ("sin", x), two), ("^", ("cos", x), two)), ("number", "1"), "0")
+    for line in sys.stdin:
+        child = os.fork()
+        if child == 0:
+            signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+            try:
+                os._exit(_EQUAL if is_equal(*json.loads(line)) else _DIFFERENT)
+            except Exception:  # SymPy raises many kinds on odd input, and no reply may end a run.
+                os._exit(_GAVE_UP)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if status not in _VERDICTS:  # A crash or a kill says nothing about the answer.
+            sys.exit(f"SymPy ended with status {status} on {line}")
+        print(_VERDICTS[status], flush=True)

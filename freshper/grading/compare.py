@@ -8,10 +8,9 @@ from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from freshper.grading.grammar import FUNCTIONS, UNION, Tree, variables, walk
+from freshper.grading.grammar import FUNCTIONS, MAX_ANSWER_LENGTH, UNION, Tree, parse_answer, variables, walk
 from freshper.grading.phrases import picks_option
 from freshper.grading.spelling import countable_nouns, normalise_notation, text_tokens, without_lead_in
-from freshper.grading.statements import MAX_ANSWER_LENGTH, read_statement
 from freshper.grading.symbolic import equivalent
 
 MAX_BITS = 20_000
@@ -59,7 +58,7 @@ def is_readable(reference: str) -> bool:
     if len(reference) > MAX_ANSWER_LENGTH:
         return False
     text = normalise_notation(reference)
-    return read_statement(text, countable_nouns("", text)) is not None or picks_option(text, text, "")
+    return parse_answer(text, countable_nouns("", text)) is not None or picks_option(text, text, "")
 
 
 def _matches(answer: str, reference: str, question: str, ordered: bool) -> bool:
@@ -78,12 +77,12 @@ def _matches(answer: str, reference: str, question: str, ordered: bool) -> bool:
 
     # Then as trees.
     nouns = countable_nouns(question, reference)
-    wanted = read_statement(reference, nouns)
+    wanted = parse_answer(reference, nouns)
     if wanted is None:
         return False
     if not variables(wanted):  # Where no variable is asked for, 8m is a length and 8g a weight.
         value = re.sub(r"(?<=\d)(?=[mg](?:\^\S+)?$)", " ", value)
-    given = read_statement(value, nouns)
+    given = parse_answer(value, nouns)
     if given is None:
         return False
     if ordered and wanted[0] == "list":

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from freshper.grading.compare import same_value
+from freshper.grading.grammar import attach_unit
 from freshper.grading.spelling import NUMBER_WORDS
-from freshper.grading.statements import attach_unit
 
 MAX_LISTED_ANSWERS = 20
 # How many characters before an answer are read: to join it to an earlier one, and to find what spoils it.
@@ -220,10 +220,7 @@ def _find_candidates(text: str, opening: re.Pattern[str]) -> Iterator[_Candidate
 def _closing_brace(text: str, start: int) -> re.Match[str] | None:
     depth = 1
     for brace in _BRACE_OR_ESCAPE.finditer(text, start):
-        if brace[0] == "{":
-            depth += 1
-        elif brace[0] == "}":
-            depth -= 1
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
         if depth == 0:
             return brace
     return None

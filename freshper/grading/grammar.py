@@ -1,4 +1,4 @@
-"""Reads a formula into a tree, from its first token to its last. Any unknown part makes it unreadable.
+"""Reads an answer into a tree, from its first token to its last. Any unknown part makes it unreadable.
 
 A tree is a tuple of a kind and its parts:
 
@@ -7,19 +7,20 @@ A tree is a tuple of a kind and its parts:
     ("sin", a) and the other functions
     ("()", a, b, ...) for a tuple, ("[)", a, b) and the like for an interval, ("set", ...), ("matrix", ...)
     ("relation", "<≤", a, b, c) for a < b ≤ c
-
-`statements.py` adds ("unit", "cm", a), and ("list", ...), ("and", ...) and ("or", ...) of whole statements.
+    ("unit", "cm", a), and ("list", ...), ("and", ...) and ("or", ...) of whole statements
 """
 
 import re
 from collections.abc import Callable, Iterator
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
-from freshper.grading.spelling import is_product
+from freshper.grading.spelling import countable_nouns, is_product, normalise_notation, split_unit
 
 Tree = tuple[Any, ...]
 
+MAX_ANSWER_LENGTH = 500
 MAX_NESTING = 20
 UNION = "\N{UNION}"
 FUNCTIONS = {"sin", "cos", "tan", "cot", "sec", "csc", "sinh", "cosh", "tanh", "arcsin", "arccos", "arctan"}
@@ -49,14 +50,124 @@ _CLOSERS = {"(": (")", "]"), "[": (")", "]"), "{": ("}",), "\\{": ("\\}",)}
 _STARTS_A_FACTOR = {"name", "constant", "frac", "sqrt", "binom", "(", "[", "{", *_FENCES, *FUNCTIONS}
 _SUFFIXES: dict[str, Tree] = {"°": ("/", ("constant", "pi"), ("number", "180")), "%": ("number", "0.01")}
 
+_MAX_UNIT_LENGTH = 40
+_PIECE = re.compile(
+    r"""(?P<grouped> (?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!,?\d))    # 1,200
+      | (?P<opener> [(\[]|\\\{) | (?P<closer> [)\]]|\\\})
+      | (?P<separator> (?:,\ ?)?\b(?:and|or)\b | [,;])
+      | .""",
+    re.VERBOSE,
+)
+# A sum left undone is no answer, and 2024-01-02 or 3-1 may be no sum.
+_UNDONE_SUM = re.compile(r"[\d ./()+*-]*[\d)] ?[-+*(][\d ./()+*-]*")
+_MAY_START_A_UNIT = re.compile(r" ?(?:\\?%|°|\^ ?\{?\\circ|(?!in\b)[^\W\d])")
+_MAY_END_A_UNIT = re.compile(r"[%°]|\w\b\}?")
+_MULTIPLES = countable_nouns("pair couple dozen quarter decade century fortnight", "")  # 8 pairs are not 8.
+
 
 class Unreadable(Exception):
     """Some part of the text is unknown, or can be read in two ways."""
 
 
-def parse(text: str) -> Tree:
+@lru_cache(maxsize=4096)
+def parse_answer(text: str, nouns: frozenset[str]) -> Tree | None:
+    """Return the meaning of a normalised text, or None unless every part of it is understood."""
+    parts, conjunctions = _split_list(text)
+    items: list[Tree] = []
+    try:
+        for part in parts:
+            items += _expand_plus_minus(_read_item(part.strip(), nouns))
+    except Unreadable:
+        return None
+    if len(items) == 1:
+        return items[0]
+    has_inequality = any(item[0] == "relation" and item[1] != "=" for item in items)
+    if not has_inequality:
+        return ("list", *items)
+    if len(conjunctions) > 1:  # Between inequalities `or` differs from `and`, so a mix of them is unclear.
+        return None
+    return ("or" if "or" in conjunctions else "and", *items)
+
+
+def _split_list(text: str) -> tuple[list[str], set[str]]:
+    """Return the items of a list, and which of the words `and` and `or` stand between them."""
+    parts = [""]
+    conjunctions = set()
+    depth = 0
+    for piece in _PIECE.finditer(text):
+        if piece["opener"]:
+            depth += 1
+        elif piece["closer"]:
+            depth -= 1
+        if depth:
+            parts[-1] += piece[0]
+        elif piece["separator"]:
+            parts.append("")
+            conjunctions.add(piece[0].strip(",; "))
+        else:  # Outside brackets, a comma that ends no item groups thousands.
+            parts[-1] += piece[0].replace(",", "")
+    return parts, conjunctions - {""}
+
+
+def _read_item(text: str, nouns: frozenset[str]) -> Tree:
+    value, unit = split_unit(text, nouns)
+    if _UNDONE_SUM.fullmatch(value):
+        raise Unreadable
+    tree = _parse_formula(value)
+    if tree[:2] == ("relation", "="):
+        _, _, left, right = tree
+        if left[0] == right[0] == "()" and len(left) == len(right):  # (x, y) = (4, 1) is x = 4, y = 1.
+            return ("list", *(("relation", "=", *sides) for sides in zip(left[1:], right[1:], strict=True)))
+    if not unit:
+        return tree
+
+    # In 2x + 3 m the m is a variable. In sin 30° and 1 + 2% the sign belongs to the last number alone.
+    last_side = _last_side(tree)
+    is_in_function = unit == "°" and any(node[0] in FUNCTIONS for node in walk(last_side))
+    is_in_sum = unit == "%" and last_side[0] == "+" and re.search(r"[^=\s] ?[-+]", value)
+    if variables(last_side) or is_in_function or is_in_sum:
+        return _parse_formula(text)
+    with_unit = ("unit", unit, last_side)
+    return (*tree[:-1], with_unit) if tree[0] == "relation" else with_unit
+
+
+def _last_side(tree: Tree) -> Tree:
+    return tuple(tree[-1]) if tree[0] == "relation" else tree
+
+
+def _expand_plus_minus(tree: Tree) -> list[Tree]:
+    """Return both values of a tree with one ±. With several, it is unclear which signs go together."""
+
+    def with_sign(node: Tree, sign: str) -> Tree:
+        kind, *parts = node
+        parts = [with_sign(part, sign) if isinstance(part, tuple) else part for part in parts]
+        return (sign if kind == "±" else kind, *parts)
+
+    count = sum(node[0] == "±" for node in walk(tree))
+    if count > 1:
+        raise Unreadable
+    return [with_sign(tree, "+"), with_sign(tree, "-")] if count else [tree]
+
+
+def attach_unit(value: str, prose: str) -> tuple[str, str]:
+    """Move the longest unit from the start of the prose that follows a value to that value."""
+    if len(value) >= MAX_ANSWER_LENGTH or not _MAY_START_A_UNIT.match(prose):
+        return value, prose
+    first_line = prose[:_MAX_UNIT_LENGTH].partition("\n")[0]
+    ends = [found.end() for found in _MAY_END_A_UNIT.finditer(first_line)]
+    for end in reversed(ends):
+        with_unit = f"{value} {prose[:end].strip()}"
+        tree = parse_answer(normalise_notation(with_unit), _MULTIPLES)
+        if tree and _last_side(tree)[0] == "unit":
+            return with_unit, prose[end:]
+    return value, prose
+
+
+def _parse_formula(text: str) -> Tree:
     text = re.sub(r"\\frac ?(\d) ?(\d)", r"\\frac{\1}{\2}", text).replace("·", "*").strip()
-    if _is_phrase(text):
+    is_only_letters = re.fullmatch("[A-Za-z ]{2,}", text) and _WORDS.isdisjoint(text.split())
+    is_alphabetical = text.isalpha() and list(text) == sorted(text)
+    if is_only_letters and not (is_alphabetical or set(text) <= set("xyz ")):  # It is no product like ab.
         raise Unreadable
     parser = _Parser(list(_tokens(text)))
     tree = parser.relation()
@@ -76,19 +187,13 @@ def variables(tree: Tree) -> set[str]:
     return {node[1] for node in walk(tree) if node[0] == "name"}
 
 
-def _is_phrase(text: str) -> bool:
-    """Return whether the text is only letters, and no product such as `ab` or `yx`."""
-    if not re.fullmatch("[A-Za-z ]{2,}", text) or not _WORDS.isdisjoint(text.split()):
-        return False
-    is_alphabetical = text.isalpha() and list(text) == sorted(text)
-    return not (is_alphabetical or set(text) <= set("xyz "))
-
-
 def _tokens(text: str) -> Iterator[Tree]:
     for token in _TOKEN.finditer(text):
         word = (token["word"] or "").removeprefix("\\")
         if token["period"]:
-            yield ("number", str(_repeating_decimal(token["repeating"], token["period"])))
+            head, period = token["repeating"], token["period"]
+            denominator = (10 ** len(period) - 1) * 10 ** len(head.partition(".")[2])
+            yield ("number", str(Fraction(f"0{head}0") + Fraction(int(period), denominator)))
         elif token["number"] or token["name"]:
             yield (token.lastgroup, re.sub(r"[\s{}]", "", token[0]))
         elif word in _CONSTANTS:
@@ -100,11 +205,6 @@ def _tokens(text: str) -> Iterator[Tree]:
                 yield ("constant", _CONSTANTS[letter]) if letter in "ei" else ("name", letter)
         else:
             raise Unreadable
-
-
-def _repeating_decimal(head: str, period: str) -> Fraction:
-    places = len(head.partition(".")[2])
-    return Fraction(f"0{head}0") + Fraction(int(period), (10 ** len(period) - 1) * 10**places)
 
 
 class _Parser:
@@ -122,7 +222,7 @@ class _Parser:
 
     def accept(self, *kinds: str) -> str | None:
         """Take the next token if it is of one of these kinds, and return its kind."""
-        return str(self._stack.pop()[0]) if self.next in kinds else None
+        return self.expect(*kinds) if self.next in kinds else None
 
     def expect(self, *kinds: str) -> str:
         if self.next not in kinds:

@@ -127,10 +127,8 @@ def text_tokens(text: str) -> list[str]:
     """Split a normalised text for comparing it as text. Words lose their case, but variables keep it."""
     text = re.sub(r"^\((\w)\)$", r"\1", text)  # (B) is B.
     tokens = re.findall(r"\\[A-Za-z]+|[^\W\d_]+|[\d.,]*\d|\S", text)
-    is_alone = len(tokens) == 1
-    return [
-        token.casefold() if token.isalpha() and (len(token) > 1 or is_alone) else token for token in tokens
-    ]
+    shortest = 1 if len(tokens) == 1 else 2
+    return [token.casefold() if token.isalpha() and len(token) >= shortest else token for token in tokens]
 
 
 def without_lead_in(text: str) -> str:

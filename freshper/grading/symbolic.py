@@ -1,8 +1,4 @@
-"""Runs SymPy in a process of its own, so that a comparison can be given a time limit.
-
-A signal reaches only the main thread, and cannot stop every computation.
-So a server imports it once, and forks for each comparison a child that the kernel ends on overrun.
-"""
+"""Asks the server in `algebra.py`, so that SymPy is not imported here and can be given a time limit."""
 
 import atexit
 import json
@@ -15,11 +11,6 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-CPU_SECONDS = 1.0
-"""The limit counts CPU time rather than wall time, so that a busy machine gives the same grades."""
-
-_EQUAL, _DIFFERENT, _GAVE_UP = 0, 2, 3
-_VERDICTS = {_EQUAL: True, _DIFFERENT: False, _GAVE_UP: None, -signal.SIGPROF: None}  # by a child's status
 _lock = threading.Lock()
 
 
@@ -36,16 +27,14 @@ def equivalent(given: tuple[Any, ...], wanted: tuple[Any, ...], rounding: str) -
             _server.cache_clear()  # After an interrupt, its next verdict would answer this question.
             raise
     if not verdict:
-        raise RuntimeError(
-            f"The grader's SymPy process ended with status {server.wait()}; its error is above."
-        )
-    return _VERDICTS[int(verdict)]
+        raise RuntimeError(f"The grader's SymPy process ended with status {server.wait()}. See above.")
+    return {"True": True, "False": False, "None": None}[verdict.strip()]
 
 
 @cache
 def _server(owner: int) -> subprocess.Popen[str]:
     """Return one server for each `owner` process, since a fork must not share its parent's pipes."""
-    command = [sys.executable, "-P", __file__]
+    command = [sys.executable, "-P", str(Path(__file__).with_name("algebra.py"))]
     # SLURM's notice goes to every process of a job, and the trainer still grades before it saves.
     # The server inherits this mask, and ends when its input closes.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
@@ -58,28 +47,3 @@ def _server(owner: int) -> subprocess.Popen[str]:
     atexit.register(server.wait)
     atexit.register(server.kill)
     return server
-
-
-def _serve() -> None:
-    sys.path.append(str(Path(__file__).parents[2]))  # The package may be run without being installed.
-    from freshper.grading.algebra import is_equal
-
-    x, one, two = ("name", "x"), ("number", "1"), ("number", "2")
-    # Children inherit what this first proof imports, and so never spend their time on it.
-    is_equal(("+", ("^", ("sin", x), two), ("^", ("cos", x), two)), one, "0")
-    for line in sys.stdin:
-        child = os.fork()
-        if child == 0:
-            signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-            try:
-                os._exit(_EQUAL if is_equal(*json.loads(line)) else _DIFFERENT)
-            except Exception:  # SymPy raises many kinds on odd input, and no reply may end a run.
-                os._exit(_GAVE_UP)
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        if status not in _VERDICTS:  # A crash or a kill says nothing about the answer.
-            sys.exit(f"SymPy ended with status {status} on {line}")
-        print(status, flush=True)
-
-
-if __name__ == "__main__":
-    _serve()

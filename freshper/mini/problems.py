@@ -8,7 +8,7 @@ from itertools import product
 from PIL import Image, ImageDraw
 
 from freshper.data import Problem
-from freshper.retrieval import Passage
+from freshper.retrieval.corpus import Passage
 
 _CHILDREN = ["Ada", "Ben", "Cleo", "Dan", "Eva", "Finn", "Gus", "Hana"]
 _STORIES = [

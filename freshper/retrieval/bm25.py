@@ -3,13 +3,14 @@
 import re
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import bm25s
 import numpy as np
 
 from freshper.data.cache import cached
 from freshper.errors import UserError
-from freshper.retrieval.corpus import Corpus, Passage, StoredCorpus
+from freshper.retrieval.corpus import Corpus, Passage
 
 MAX_PASSAGES = 2_000_000
 
@@ -17,17 +18,10 @@ MAX_PASSAGES = 2_000_000
 class Bm25Retriever:
     def __init__(self, corpus: Corpus) -> None:
         if len(corpus) > MAX_PASSAGES:
-            raise UserError(
-                f"retriever: bm25 takes at most {MAX_PASSAGES:,} passages, not {len(corpus):,}. "
-                "Use e5 or a server."
-            )
+            raise UserError(f"corpus: bm25 takes at most {MAX_PASSAGES:,} passages. Use e5 or a server.")
         self.corpus = corpus
-        if isinstance(corpus, StoredCorpus):
-            key = corpus.fingerprint, bm25s.__version__
-            folder = cached("bm25", key, lambda draft: _build_index(corpus).save(draft, show_progress=False))
-            self.index = bm25s.BM25.load(folder, show_progress=False)
-        else:
-            self.index = _build_index(corpus)
+        folder = cached("bm25", (corpus.fingerprint, bm25s.__version__), self._write_index)
+        self.index = bm25s.BM25.load(folder, show_progress=False)
 
     def prepare(self) -> dict[str, str]:
         return {"corpus": self.corpus.fingerprint}
@@ -45,15 +39,14 @@ class Bm25Retriever:
         best_first = rows[np.argsort(-scores[rows], kind="stable")]
         return [self.corpus[row] for row in best_first[:top_k]]
 
-
-def _build_index(corpus: Corpus) -> bm25s.BM25:
-    # Interning keeps one copy of each word in memory.
-    passages = [list(map(sys.intern, _words(corpus[row].contents))) for row in range(len(corpus))]
-    if not any(passages):
-        raise UserError("corpus: no passage has a word in it. Check that it names the right file.")
-    index = bm25s.BM25()
-    index.index(passages, show_progress=False)
-    return index
+    def _write_index(self, folder: Path) -> None:
+        # Interning keeps one copy of each word in memory.
+        words = [list(map(sys.intern, _words(self.corpus[row].contents))) for row in range(len(self.corpus))]
+        if not any(words):
+            raise UserError("corpus: no passage has a word in it. Check that it names the right file.")
+        index = bm25s.BM25()
+        index.index(words, show_progress=False)
+        index.save(folder, show_progress=False)
 
 
 def _words(text: str) -> list[str]:

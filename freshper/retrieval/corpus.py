@@ -1,11 +1,11 @@
-"""Passages by row number. Those from a file stay on disk and are read by offset."""
+"""Passages by row number. They are copied into the cache once, and read from there by offset."""
 
-import hashlib
 import json
 import mmap
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -29,27 +29,25 @@ class Passage:
     contents: str
 
 
-def check_passage(passage: Passage, origin: str) -> None:
+def check_passage(passage: Passage, origin: str) -> Passage:
     checks.text(passage.contents, f"{origin}: the contents of passage {passage.id!r:.60}")
     if not isinstance(passage.id, str | int):
         checks.refuse(passage.id, f"{origin}: a passage's id", "a string")
+    return passage
 
 
-class GeneratedCorpus(list[Passage]):
-    def __init__(self, source: Generated) -> None:
-        super().__init__(source.generate(Passage))
-        for number, passage in enumerate(self, 1):
-            check_passage(passage, f"{source.generator}, passage {number}")
-        self.fingerprint = hashlib.sha256(b"".join(map(_as_line, self))).hexdigest()
-
-
-class StoredCorpus:
-    def __init__(self, source: Path | HubFile) -> None:
-        if isinstance(source, Path):
-            key: object = stamp(source)
-        else:
+class Corpus:
+    def __init__(self, source: CorpusSource) -> None:
+        passages: Iterable[Passage]
+        key: object
+        if isinstance(source, Generated):
+            key = passages = [check_passage(one, source.generator) for one in source.generate(Passage)]
+        elif isinstance(source, HubFile):
             key = repository_key(source.hub), source.file, source.first
-        folder = cached("corpus", key, lambda draft: _copy_passages(source, draft))
+            passages = islice(_read_passages(source), source.first)
+        else:
+            key, passages = stamp(source), _read_passages(source)
+        folder = cached("corpus", key, partial(_write_passages, passages))
         self.fingerprint = digest(folder / "passages.jsonl")
         self._offsets = np.load(folder / "offsets.npy", mmap_mode="r")
         with (folder / "passages.jsonl").open("rb") as file:
@@ -62,39 +60,25 @@ class StoredCorpus:
         return Passage(*json.loads(self._lines[self._offsets[row] : self._offsets[row + 1]]))
 
 
-Corpus = GeneratedCorpus | StoredCorpus
-
-
-def open_corpus(source: CorpusSource) -> Corpus:
-    return GeneratedCorpus(source) if isinstance(source, Generated) else StoredCorpus(source)
-
-
-def _copy_passages(source: Path | HubFile, folder: Path) -> None:
-    if isinstance(source, Path):
-        passages = _read_passages(source)
-    else:
-        passages = islice(_read_passages(fetch_file(source.hub, source.file)), source.first)
+def _write_passages(passages: Iterable[Passage], folder: Path) -> None:
     offsets = array("q", [0])
     with (folder / "passages.jsonl").open("wb") as file:
         for passage in passages:
-            offsets.append(offsets[-1] + file.write(_as_line(passage)))
+            line = json.dumps([passage.id, passage.contents], ensure_ascii=False) + "\n"
+            offsets.append(offsets[-1] + file.write(line.encode()))
     np.save(folder / "offsets.npy", offsets)
 
 
-def _read_passages(path: Path) -> Iterator[Passage]:
-    for number, row in enumerate(read_rows(path, [TEXT_COLUMN])):
-        cell = row.require(TEXT_COLUMN)
+def _read_passages(source: Path | HubFile) -> Iterator[Passage]:
+    """Yield the passages of a file. Nothing is downloaded until the first is asked for."""
+    path = source if isinstance(source, Path) else fetch_file(source.hub, source.file)
+    for number, row in enumerate(read_rows(path, [TEXT_COLUMN], str(path))):
+        cell = row.require(TEXT_COLUMN, "Name the passages' column 'contents' or 'text'.")
         contents = row.text(*cell)
-        title = row.find(("title",)) if cell.name == "text" else None
+        title = row.find("title") if cell.name == "text" else None
         if title and not is_blank(title.value):
             contents = f'"{row.text(*title)}"\n{contents}'
         if len(contents) > MAX_PASSAGE_LENGTH:
-            raise row.unusable(
-                f"the passage is over the limit of {MAX_PASSAGE_LENGTH:,} characters. Split it up."
-            )
-        id_cell = row.find(("id",))
+            raise row.unusable(f"over the limit of {MAX_PASSAGE_LENGTH:,} characters. Split the passage up.")
+        id_cell = row.find("id")
         yield Passage(row.text(*id_cell) if id_cell else str(number), contents)
-
-
-def _as_line(passage: Passage) -> bytes:
-    return json.dumps([passage.id, passage.contents], ensure_ascii=False).encode() + b"\n"

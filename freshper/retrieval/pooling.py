@@ -11,12 +11,15 @@ from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from freshper.data.cache import stamp
-from freshper.retrieval.corpus import Passage, open_corpus
+from freshper.retrieval.corpus import Corpus, Passage
 from freshper.retrieval.rules import E5, CorpusSource, RetrieverRules, Server
 from freshper.threads import SharedWork, synchronized
+
+if TYPE_CHECKING:
+    from freshper.ranks import Ranks
 
 
 class Retriever(Protocol):
@@ -25,20 +28,6 @@ class Retriever(Protocol):
 
     def search(self, queries: Sequence[str], top_k: int) -> list[list[Passage]]:
         """Return at most `top_k` passages for each query, best first."""
-
-
-class Node(Protocol):
-    """The ranks on one machine."""
-
-    @property
-    def size(self) -> int: ...
-
-    @property
-    def is_main_process(self) -> bool: ...
-
-    def gather(self, items: Sequence[Any]) -> list[Any]: ...
-
-    def broadcast(self, value: Any) -> Any: ...
 
 
 class SearchSetup(NamedTuple):
@@ -50,7 +39,7 @@ class SearchSetup(NamedTuple):
 Request = tuple[SearchSetup, str]
 Results = dict[Request, list[Passage]]
 
-_node: ContextVar[Node | None] = ContextVar("node", default=None)
+_node: ContextVar["Ranks | None"] = ContextVar("node", default=None)
 _waiting: SimpleQueue[tuple[list[Request], Future[Results]]] = SimpleQueue()
 _searching = SharedWork()
 
@@ -70,25 +59,22 @@ def _load_local(rules: RetrieverRules, corpus: CorpusSource, _stamp: object) -> 
     if isinstance(rules, E5):
         from freshper.retrieval.e5 import E5Retriever
 
-        return E5Retriever(rules, open_corpus(corpus))
+        return E5Retriever(rules, Corpus(corpus))
     from freshper.retrieval.bm25 import Bm25Retriever
 
-    return Bm25Retriever(open_corpus(corpus))
+    return Bm25Retriever(Corpus(corpus))
 
 
-def search(setup: SearchSetup, queries: Sequence[str]) -> list[list[Passage]]:
-    requests = [(setup, query) for query in queries]
-    if isinstance(setup.retriever, E5):
-        future = Future[Results]()
-        _waiting.put((requests, future))
-        results = _searching.wait_for(future, _search_for_all_threads)
-    else:  # BM25's cost is by the query, and a server pools for itself.
-        results = _search(requests)
-    return [results[request] for request in requests]
+def search(requests: list[Request]) -> Results:
+    if not any(isinstance(setup.retriever, E5) for setup, _ in requests):
+        return _search(requests)  # BM25's cost is by the query, and a server pools for itself.
+    future = Future[Results]()
+    _waiting.put((requests, future))
+    return _searching.wait_for(future, _search_for_all_threads)
 
 
 @contextmanager
-def pooled_searches(node: Node) -> Iterator[None]:
+def pooled_searches(node: "Ranks") -> Iterator[None]:
     """Pool the searches of a node, every rank of which must enter this block."""
     token = _node.set(node)
     try:
@@ -114,26 +100,29 @@ def _search_for_all_threads() -> None:
             future.set_result(results)
 
 
-def _search_for_all_ranks(node: Node, requests: list[Request]) -> Results:
+def _search_for_all_ranks(node: "Ranks", requests: list[Request]) -> Results:
     """Return the results of every rank's requests, which are empty once no rank has any left."""
     pooled = node.gather(requests)
     if not pooled:
         return {}
     if not node.is_main_process:
         return node.broadcast(None)
-    from freshper.retrieval.e5 import more_threads
+    import faiss
 
-    with more_threads(node.size):  # The waiting ranks leave their threads idle.
+    usual = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(usual * node.size)  # The waiting ranks leave their threads idle.
+    try:
         return node.broadcast(_search(pooled))
+    finally:
+        faiss.omp_set_num_threads(usual)
 
 
 def _search(requests: list[Request]) -> Results:
-    queries_by_setup: dict[SearchSetup, list[str]] = {}
+    batches: dict[SearchSetup, list[Request]] = {}
     for setup, query in dict.fromkeys(requests):  # The episodes of a group often ask the same.
-        queries_by_setup.setdefault(setup, []).append(query)
+        batches.setdefault(setup, []).append((setup, query))
     results: Results = {}
-    for setup, queries in queries_by_setup.items():
-        found = load_retriever(setup.retriever, setup.corpus).search(queries, setup.top_k)
-        for query, passages in zip(queries, found, strict=True):
-            results[setup, query] = passages
+    for (rules, corpus, top_k), batch in batches.items():
+        found = load_retriever(rules, corpus).search([query for _, query in batch], top_k)
+        results.update(zip(batch, found, strict=True))
     return results

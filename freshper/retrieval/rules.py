@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
 
-from freshper.data.sources import Generated, UserPath, path_or
+from freshper.data.sources import Generated, OneOrMany, UserPath, path_or
 from freshper.errors import choose
 from freshper.schema import Config, omitted_if_default
 
@@ -27,13 +27,8 @@ class HubParts(Config):
 
     hub: str
     """The data set's name, or the path of a local copy."""
-    parts: tuple[str, ...] = Field(min_length=1)
+    parts: Annotated[tuple[str, ...], OneOrMany] = Field(min_length=1)
     """The files that give the index when they are joined in this order."""
-
-    @field_validator("parts", mode="before")
-    @classmethod
-    def _one_or_many(cls, parts: object) -> object:
-        return [parts] if isinstance(parts, str) else parts
 
 
 CorpusSource = Annotated[UserPath | HubFile | Generated, path_or(HubFile, Generated)]

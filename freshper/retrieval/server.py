@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Sequence
-from itertools import chain
 
 import requests
 
@@ -23,32 +22,28 @@ class ServerRetriever:
         self.rules = rules
 
     def prepare(self) -> dict[str, str]:
-        self._search(["ping"], 1, patience=0)  # A wrong address should be found quickly.
+        self.search(["ping"], 1, is_patient=False)  # A wrong address should be found quickly.
         return {}
 
-    def search(self, queries: Sequence[str], top_k: int) -> list[list[Passage]]:
-        return self._search(queries, top_k, self.rules.patience)
-
-    def _search(self, queries: Sequence[str], top_k: int, patience: float) -> list[list[Passage]]:
-        response = self._post({"queries": list(queries), "topk": top_k, "return_scores": True}, patience)
+    def search(self, queries: Sequence[str], top_k: int, is_patient: bool = True) -> list[list[Passage]]:
+        response = self._post({"queries": list(queries), "topk": top_k, "return_scores": True}, is_patient)
         found = []
         try:
             for hits in checks.items(response.json()["result"], "the result", len(queries)):
                 documents = [hit["document"] for hit in checks.items(hits, "a query's result")]
-                found.append([Passage(str(one["id"]), one["contents"]) for one in documents[:top_k]])
-        except (ValueError, KeyError, TypeError, RecursionError):
+                passages = [Passage(str(one["id"]), one["contents"]) for one in documents[:top_k]]
+                found.append([check_passage(passage, "a query's result") for passage in passages])
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise UserError(
                 f"retriever.url: {self.rules.url} did not send one list of documents for each query, but "
-                f"{response.text!r:.200}. Point it at the /retrieve route of a Search-R1 server."
+                f"{response.text!r:.200} ({error}). Point it at the /retrieve route of a Search-R1 server."
             ) from None
-        for passage in chain(*found):
-            check_passage(passage, f"retriever.url: the server at {self.rules.url}")
         return found
 
-    def _post(self, body: dict[str, object], patience: float) -> requests.Response:
+    def _post(self, body: dict[str, object], is_patient: bool) -> requests.Response:
         url = self.rules.url
         retries_left = self.rules.retries
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + (self.rules.patience if is_patient else 0)
         pause = FIRST_PAUSE_SECONDS
         while True:
             try:
@@ -56,8 +51,9 @@ class ServerRetriever:
                 response.raise_for_status()
                 return response
             except requests.RequestException as error:
-                is_over = retries_left <= 0 and time.monotonic() >= deadline
-                if is_over or not _is_temporary(error):
+                status = None if error.response is None else error.response.status_code
+                is_lasting = status is not None and status < 500 and status not in (408, 429)
+                if is_lasting or (retries_left <= 0 and time.monotonic() >= deadline):
                     raise UserError(
                         f"retriever.url: no answer from the retriever at {url} ({error}). Start the server, "
                         "check the address, raise retriever.timeout, or use retriever: bm25."
@@ -66,9 +62,3 @@ class ServerRetriever:
             time.sleep(pause)
             retries_left -= 1
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
-
-
-def _is_temporary(error: requests.RequestException) -> bool:
-    if error.response is None:
-        return True
-    return error.response.status_code >= 500 or error.response.status_code in (408, 429)

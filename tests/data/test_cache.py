@@ -9,7 +9,7 @@ from freshper.data.cache import cached, is_whole, seal
 from freshper.errors import UserError
 from freshper.io import checksum
 from freshper.retrieval.bm25 import Bm25Retriever
-from freshper.retrieval.corpus import open_corpus
+from freshper.retrieval.corpus import Corpus
 
 
 def test_processes_that_start_together_build_once(tmp_path):
@@ -48,12 +48,12 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damage_to_any_file_of_a_bm25_index_or_its_corpus_is_repaired(jsonl, passages, tmp_path, damage):
     corpus = jsonl(passages)
-    fingerprint = Bm25Retriever(open_corpus(corpus)).prepare()
+    fingerprint = Bm25Retriever(Corpus(corpus)).prepare()
     files = [file for kind in ("bm25", "corpus") for file in (tmp_path / "cache").glob(f"{kind}-*/*")]
     assert len(files) > 6
     for file in files:
         DAMAGE[damage](file)
-        retriever = Bm25Retriever(open_corpus(corpus))
+        retriever = Bm25Retriever(Corpus(corpus))
         assert retriever.search(["volcano"], 1)[0][0].contents == passages[2]["contents"], file
         assert retriever.prepare() == fingerprint
 

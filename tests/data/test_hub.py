@@ -102,9 +102,9 @@ def test_offline_a_downloaded_file_is_found_and_a_missing_source_is_explained(js
     (tmp_path / "home/hub/datasets--owner--wiki/refs/main").write_text("0" * 40)
     script = (
         "from freshper.envs.search import Search, SearchRules\n"
-        "from freshper.retrieval.corpus import open_corpus\n"
+        "from freshper.retrieval.corpus import Corpus\n"
         "rules = SearchRules(data={'hub': 'owner/nq'}, corpus={'hub': 'owner/wiki', 'file': 'wiki.jsonl'})\n"
-        "print(open_corpus(rules.corpus)[2].id)\n"
+        "print(Corpus(rules.corpus)[2].id)\n"
         "Search(rules).prepare()"
     )
     home = tmp_path / "home"

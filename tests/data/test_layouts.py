@@ -133,7 +133,7 @@ def test_a_template_fills_in_columns_and_leaves_all_else_as_text(maths, jsonl):
         == r"{hint} {{x}} \1 | {problem.__class__} | [1, 2] | \boxed{} \boxed{} {answer} {0} {% x %}"
     )
     for template, message in [
-        ("{hint.__class__}", "not among problem, hint"),
+        ("{hint.__class__}", "no 'hint.__class__' among problem, hint"),
         (r"{problem} \boxed{answer}", "would show the answer"),
         ("{{ problem }}", "names no column"),
     ]:

@@ -21,8 +21,8 @@ ROWS = [{"question": f"What is {n}?", "answer": n} for n in range(10)]
     [
         ({"answer": None}, "'answer' is empty"),
         ({"question": " "}, "'question' is empty"),
-        ({"answer": "nan"}, "stands for a missing value"),
-        ({"question": "nan"}, "stands for a missing value"),
+        ({"answer": "nan"}, "a missing value"),
+        ({"question": "nan"}, "a missing value"),
         ({"answer": "N/A"}, "stands for no answer"),
         ({"answer": ["null"]}, "stands for no answer"),
         ({"answer": "02-Jan"}, "makes a date of a fraction"),
@@ -52,7 +52,7 @@ def test_a_question_with_two_answers_is_named_with_both_rows(maths, jsonl):
     path = jsonl([*ROWS, {"question": "what is 3", "answer": -3}])
     with pytest.raises(UserError, match=r"line 11: its answer is '-3', but .* '3' at .*line 4"):
         maths(path).prepare()
-    kept = [row["answers"] for row in describe(maths(path, skip_unusable=True))]
+    kept = [row["answers"] for row in describe(maths(path, skip_unusable="train"))]
     assert kept == [[str(n)] for n in range(10) if n != 3]
 
 

@@ -24,8 +24,8 @@ OPTIONS = ["wood", "copper", "glass"]
         ({"problem": "Tom has 4. How many?"}, "'question' and 'problem' differ", "How many?"),
         ({"Body": "Tom has 4."}, "'Body' looks like a part of the question", "Tom has 4. How many?"),
         ({"context": "Tom has 4."}, "'context' looks like a part", "Tom has 4. How many?"),
-        ({"image": "a.png"}, "would not see the picture in 'image'", "How many?"),
-        ({"Diagram": "a.jpg"}, "would not see the picture in 'Diagram'", "How many?"),
+        ({"image": "a.png"}, "'image' looks like a picture, and the model would not see it", "How many?"),
+        ({"Diagram": "a.jpg"}, "'Diagram' looks like a picture, and the model would not see it", "How many?"),
     ],
 )
 def test_a_column_that_would_be_lost_is_refused_and_its_cure_works(maths, jsonl, cells, fault, question):

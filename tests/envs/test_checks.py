@@ -36,7 +36,7 @@ def stepped(step):
         (Step(GO, 0, measures={"success": 7}), "reports eval_success"),
         (Step(GO, 0, measures={"valid": 1}), "reports eval_valid"),
         (Step(GO, 0, measures={"steps": math.nan}), "the measure 'steps' is nan"),
-        (Step(GO, 0, measures={3: 1}), "a measure's name is 3"),
+        (Step(GO, 0, measures={3: 1}), "measures: a name is 3"),
         (Step(GO, 0, measures=None), "measures is None"),
         (Step(GO, 0, False, False, {"info": 1}), "success is {'info': 1}"),
         (Step(GO, 0, success=0.5), "success is 0.5"),

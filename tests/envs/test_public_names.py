@@ -7,10 +7,10 @@ import pytest
 
 from freshper.data.sources import Columns, Files, Generated, Hub
 from freshper.envs import Rules, make
-from freshper.envs.cliffwalking import CliffWalkingRules
 from freshper.envs.data import Problem
 from freshper.envs.frozenlake import FrozenLakeRules
 from freshper.envs.grading import final_answer, same_value
+from freshper.envs.grid import GridRules
 from freshper.envs.maths import MathsRules
 from freshper.envs.retrieval import Passage
 from freshper.envs.search import SearchRules
@@ -22,7 +22,7 @@ from freshper.schema import key_rows
 
 RULES = [
     Rules,
-    CliffWalkingRules,
+    GridRules,
     FrozenLakeRules,
     SokobanRules,
     MathsRules,

@@ -3,9 +3,9 @@ import builtins
 import pytest
 
 from freshper.envs import make
-from freshper.envs.tasks.gym import TASKS, GymRules, ReasoningGym, _dataset, is_right
+from freshper.envs.tasks.gym import TASKS, GymRules, ReasoningGym
 from freshper.errors import UserError
-from freshper.grading import last_answer
+from freshper.grading.extraction import last_answer
 from freshper.schema import validate
 
 pytest.importorskip("reasoning_gym")
@@ -40,7 +40,7 @@ def test_splits_share_no_question_even_where_a_task_has_few():
 @pytest.mark.slow
 @pytest.mark.parametrize("task", sorted(TASKS))
 def test_a_task_pays_for_its_answer_alone_and_runs_no_reply(task, monkeypatch):
-    env, dataset = gym(task), _dataset(task, "{}")
+    env = gym(task)
     env.reset()
     entry, answer = env.entry, last_answer(env.solve())
     assert env.step(env.solve()).reward == 1
@@ -58,7 +58,7 @@ def test_a_task_pays_for_its_answer_alone_and_runs_no_reply(task, monkeypatch):
         "1e999999",
         f"{answer}\nor Jo is a knave 3",
     ]:
-        assert not is_right(task, dataset, entry, reply), reply
+        assert not env.is_right(reply), reply
     assert set(run) <= {entry["metadata"].get("problem")}  # bitwise_arithmetic evaluates its own problem
 
 

@@ -16,8 +16,9 @@ from freshper.data import loading
 from freshper.engines.build import build_collector
 from freshper.errors import UserError
 from freshper.policy.source import ModelSource
-from freshper.retrieval import Passage, pooling
+from freshper.retrieval import pooling
 from freshper.retrieval.bm25 import Bm25Retriever
+from freshper.retrieval.corpus import Passage
 from freshper.retrieval.rules import E5
 from freshper.training.problems import evaluation_tasks
 
@@ -72,7 +73,8 @@ def test_dense_queries_that_wait_for_a_search_share_the_next(monkeypatch, fails)
     def asked(query):
         assert query == "a" or under_way.wait(PATIENCE)
         try:
-            return pooling.search(pooling.SearchSetup(E5(kind="e5", model="m"), None, 1), [query])[0][0].id
+            request = pooling.SearchSetup(E5(kind="e5", model="m"), None, 1), query
+            return pooling.search([request])[request][0].id
         except UserError as error:
             return str(error)
 

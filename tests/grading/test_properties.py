@@ -10,7 +10,8 @@ from itertools import permutations
 import pytest
 from support import ROOT
 
-from freshper.grading import final_answer, is_readable, same_value
+from freshper.grading.compare import is_readable, same_value
+from freshper.grading.extraction import final_answer
 
 QUESTION = "How many apples or red pens, and what percentage?"
 FRAMES = ["{}", "${}$", r"\({}\)", "**{}**", "x = {}", "The answer is {}.", "{} apples", r"{}\text{{ cm}}^2"]

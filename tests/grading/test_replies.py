@@ -6,7 +6,7 @@ import time
 import pytest
 
 from freshper.envs import make
-from freshper.grading import is_readable
+from freshper.grading.compare import is_readable
 
 STATE_EIGHT = [
     r"The final answer is $\boxed{8}$.",

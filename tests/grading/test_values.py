@@ -5,7 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from freshper.grading import Grade, exact_match, final_answer, grade, lenient_match, same_value, symbolic
+from freshper.grading import symbolic
+from freshper.grading.compare import Grade, grade, same_value
+from freshper.grading.extraction import final_answer
+from freshper.grading.phrases import exact_match, lenient_match
 
 
 @pytest.mark.parametrize(

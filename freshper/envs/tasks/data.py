@@ -4,13 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from typing import Self
 
 import numpy as np
 from pydantic import JsonValue, PositiveInt, field_validator, model_validator
 
 from freshper.data.sources import Layout
-from freshper.envs.base import Observation, Split, Step
+from freshper.envs.base import Observation, Step
 from freshper.envs.maths import Maths, MathsRules
 from freshper.envs.tasks.rewards import Attempt, RewardFunction, Score
 from freshper.errors import UserError
@@ -101,14 +102,11 @@ class DataTask(Maths):
     def notes(self) -> list[str]:
         return self.data.notes if self.rules.reward else super().notes()
 
-    def start(self, seed: int, split: Split) -> Observation:
-        self._scored_in_batch = None
-        return super().start(seed, split)
-
     def act(self, reply: str) -> Step:
         if not self.rules.reward:
             return super().act(reply)
-        return self._scored_in_batch or self._score([self._attempt(reply)])[0]
+        step, self._scored_in_batch = self._scored_in_batch, None
+        return step or self._score([self._attempt(reply)])[0]
 
     @classmethod
     def step_all(cls, envs: Sequence[Self], replies: Sequence[str]) -> list[Step]:
@@ -122,11 +120,10 @@ class DataTask(Maths):
     def solve(self) -> str:
         if not self.rules.reward:
             return super().solve()
-        for answer in self.problem.answers:
-            for answer_format in _ANSWER_FORMATS:
-                reply = answer_format.format(answer)
-                if self._score([self._attempt(reply)])[0].success:
-                    return reply
+        for answer, answer_format in product(self.problem.answers, _ANSWER_FORMATS):
+            reply = answer_format.format(answer)
+            if self._score([self._attempt(reply)])[0].success:
+                return reply
         raise UserError(
             f"warm_start: no plain statement of the answer of {self.problem.place} succeeds, so there is "
             "nothing to imitate. Name a pretrained model and set 'warm_start: null'."
@@ -146,18 +143,17 @@ class DataTask(Maths):
         as_messages = self.rules.conversational
         if as_messages is None:
             as_messages = problem.is_chat or len(messages) > 1
-        return Attempt(problem, messages if as_messages else problem.question, reply, self.reply_ids)
+        prompt = messages if as_messages else problem.question
+        return Attempt(problem, problem.row or {}, prompt, reply, self.reply_ids)
 
     def _score(self, attempts: Sequence[Attempt]) -> list[Step]:
-        by_function = {function.path: function(attempts) for function in self.rules.functions}
-        return [
-            self._add_up(attempt, {path: scores[index] for path, scores in by_function.items()})
-            for index, attempt in enumerate(attempts)
-        ]
+        by_function = [function(attempts) for function in self.rules.functions]
+        return [self._add_up(*each) for each in zip(attempts, *by_function, strict=True)]
 
-    def _add_up(self, attempt: Attempt, scores: Mapping[str, Score]) -> Step:
+    def _add_up(self, attempt: Attempt, *scores: Score) -> Step:
         weights = self.rules.reward
-        values = {path: score.value for path, score in scores.items() if score.value is not None}
+        by_path = zip(weights, scores, strict=True)
+        values = {path: score.value for path, score in by_path if score.value is not None}
         if not values:
             raise UserError(
                 f"reward: {' and '.join(weights)} returned None for {attempt.problem.place}, so the reply "
@@ -165,19 +161,15 @@ class DataTask(Maths):
             )
         reward = math.fsum(weights[path] * value for path, value in values.items())
 
-        verdicts = [score.success for score in scores.values() if score.success is not None]
-        if self.rules.success_at is not None:
-            success = _reaches(reward, self.rules.success_at)
-        elif verdicts:
+        verdicts = [score.success for score in scores if score.success is not None]
+        full_reward = math.fsum(max(weights[path], 0) for path in values)
+        level = full_reward if self.rules.success_at is None else self.rules.success_at
+        if verdicts and self.rules.success_at is None:
             success = all(verdicts)
         else:
-            success = _reaches(reward, math.fsum(max(weights[path], 0) for path in values))
+            success = reward >= level or math.isclose(reward, level)
 
-        measures = {name: figure for score in scores.values() for name, figure in score.measures.items()}
+        measures = {name: figure for score in scores for name, figure in score.measures.items()}
         if len(weights) > 1:
             measures |= {f"reward_{path.rpartition(':')[2]}": value for path, value in values.items()}
         return Step(Observation(""), reward, terminated=True, success=success, measures=measures)
-
-
-def _reaches(reward: float, level: float) -> bool:
-    return reward >= level or math.isclose(reward, level)

@@ -13,7 +13,6 @@ import io
 import json
 import random
 import re
-from collections.abc import Mapping
 from contextlib import redirect_stdout
 from dataclasses import fields
 from functools import cache, lru_cache
@@ -25,7 +24,7 @@ from pydantic import Field, JsonValue, TypeAdapter, ValidationError, field_valid
 from freshper.data.splits import split_of
 from freshper.envs.base import Env, Observation, Rules, Split, Step
 from freshper.errors import UserError, choose, complaint, unknown
-from freshper.grading import last_answer
+from freshper.grading.extraction import last_answer
 from freshper.threads import synchronized
 
 VERSION = "0.1.25"
@@ -105,12 +104,16 @@ class ReasoningGym(Env[GymRules]):
         return Observation(self.entry["question"], system=self.rules.system_prompt or "")
 
     def act(self, reply: str) -> Step:
-        task = self.rules.reasoning_gym
         answer = last_answer(reply)
-        if answer is None:
-            return Step(Observation(""), 0.0, terminated=True, valid=False)
-        right = is_right(task, _dataset(task, self.rules.options_json), self.entry, answer)
-        return Step(Observation(""), float(right), terminated=True, success=right)
+        right = answer is not None and len(answer) <= MAX_ANSWER_LENGTH and self.is_right(answer)
+        return Step(Observation(""), float(right), terminated=True, success=right, valid=answer is not None)
+
+    def is_right(self, answer: str) -> bool:
+        task = self.rules.reasoning_gym
+        if task in COMPARED:
+            return _words_by_line(answer) == _words_by_line(self.entry["answer"])
+        is_safe = task in SCORED or GUARDED[task].fullmatch(answer)
+        return bool(is_safe and _dataset(task, self.rules.options_json).score_answer(answer, self.entry) >= 1)
 
     def solve(self) -> str:
         # graph_color has many right answers, and keeps one apart.
@@ -121,16 +124,6 @@ class ReasoningGym(Env[GymRules]):
         task, options = self.rules.reasoning_gym, self.rules.options_json
         first_questions = [_draw_entry(task, options, 0, split)["question"] for split in get_args(Split)]
         return {"data": hashlib.sha256(json.dumps([VERSION, first_questions]).encode()).hexdigest()}
-
-
-def is_right(task: str, dataset: Any, entry: Mapping[str, Any], answer: str) -> bool:
-    if len(answer) > MAX_ANSWER_LENGTH:
-        return False
-    if task in COMPARED:
-        return _words_by_line(answer) == _words_by_line(entry["answer"])
-    if task in SCORED or GUARDED[task].fullmatch(answer):
-        return bool(dataset.score_answer(answer, entry) >= 1)
-    return False
 
 
 def _words_by_line(text: str) -> list[list[str]]:
@@ -172,8 +165,7 @@ def _dataset(task: str, options: str) -> Any:
     from reasoning_gym.factory import DATASETS, create_dataset
 
     _, config_class = DATASETS[task]
-    options_offered = [field for field in fields(config_class) if field.name not in ("seed", "size")]
-    types: dict[str, Any] = {field.name: field.type for field in options_offered}
+    types: dict[str, Any] = {f.name: f.type for f in fields(config_class) if f.name not in ("seed", "size")}
     values = {}
     for name, value in json.loads(options).items():
         if name not in types:

@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from freshper import checks
 from freshper.data import Problem
-from freshper.envs.steps import RESERVED_MEASURES
+from freshper.envs.base import RESERVED_MEASURES
 from freshper.errors import UserError
 from freshper.exits import CURE, place_of
 from freshper.plugins import imported
@@ -27,16 +27,12 @@ _ANY_FAILURE = (Exception, SystemExit, asyncio.CancelledError)
 _running_the_loop = SharedWork()
 
 
-@dataclass(frozen=True)
-class Attempt:
+class Attempt(NamedTuple):
     problem: Problem
+    row: Mapping[str, Any]
     prompt: str | list[dict[str, str]]
     reply: str
-    reply_ids: Sequence[int] | None = None
-
-    @property
-    def row(self) -> Mapping[str, Any]:
-        return self.problem.row or {}
+    reply_ids: Sequence[int] | None
 
 
 @dataclass
@@ -65,11 +61,9 @@ class RewardFunction:
 
         self.is_trl = not self._names.isdisjoint(_TRL[:3])
         self.takes_lists = self.is_trl or not self._names.isdisjoint(_VERL_BATCH)
-        if self.is_trl:
-            self._given: tuple[str, ...] = _TRL
-        else:
-            self._given = _VERL_BATCH if self.takes_lists else _VERL
-        self.takes_ground_truth = not self.is_trl and self._given[2] in self._names
+        verl = _VERL_BATCH if self.takes_lists else _VERL
+        self._given = _TRL if self.is_trl else verl
+        self.takes_ground_truth = not self.is_trl and verl[2] in self._names
 
         takes_the_reply = self.takes(self._given[1]) or "completion_ids" in self._names
         if self._names.isdisjoint(self._given) or not takes_the_reply:
@@ -77,14 +71,14 @@ class RewardFunction:
                 f"'{path}' takes ({', '.join(parameters)}). Name its parameters as for verl, "
                 f"({', '.join(_VERL)}), or as for TRL, (completions, **kwargs)"
             )
-        if "trainer_state" in self._required:
-            raise UserError(
-                f"'{path}' needs trainer_state, which is not given: replay keeps old rewards, so they must "
-                "not depend on the step. Give that parameter a default"
-            )
         missing = self._required - set(self._given)
-        if missing and not self.is_trl:  # TRL's functions also get the columns, which are not known yet.
-            raise UserError(f"'{path}' needs {', '.join(sorted(missing))}. Give it under reward_kwargs")
+        if self.is_trl:  # Its functions also get the columns, which are not known yet.
+            missing &= {"trainer_state"}  # Replay keeps old rewards, so they must not depend on the step.
+        if missing:
+            raise UserError(
+                f"'{path}' needs {', '.join(sorted(missing))}, which freshper does not pass. Give the "
+                "parameter a default, or a value under reward_kwargs"
+            )
 
     def takes(self, keyword: str) -> bool:
         return self._takes_any or keyword in self._names
@@ -145,10 +139,9 @@ class RewardFunction:
             raise UserError(self._describe_failure(error, attempts)) from error
 
     def _describe_failure(self, error: BaseException, attempts: Sequence[Attempt]) -> str:
+        event, cure = f"raised {type(error).__name__}: {error!s:.300}", "Make it score every reply."
         if isinstance(error, SystemExit):
             event, cure = f"called exit({error!s:.300})", CURE
-        else:
-            event, cure = f"raised {type(error).__name__}: {error!s:.300}", "Make it score every reply."
         place = place_of(error)
         if place:
             event += f", at {place}"
@@ -172,12 +165,10 @@ class RewardFunction:
             return Score(checks.reward(result, f"{origin}: the reward"))
         if "score" not in result:
             checks.refuse(result, f"{origin}: the result", "a number, or a mapping with the key 'score'")
-        verdicts = [
-            float(result[key]) >= 1 for key in ("success", "acc") if checks.is_number(result.get(key))
-        ]
+        verdicts = [float(result[key]) for key in ("success", "acc") if checks.is_number(result.get(key))]
         others = {name: value for name, value in result.items() if name not in ("score", "success")}
         value = checks.reward(result["score"], f"{origin}: the score")
-        return Score(value, verdicts[0] if verdicts else None, _as_measures(others))
+        return Score(value, verdicts[0] >= 1 if verdicts else None, _as_measures(others))
 
 
 def _verl_arguments(attempt: Attempt) -> dict[str, Any]:
