@@ -3,7 +3,7 @@
 import json
 import random
 import re
-from decimal import Decimal
+from decimal import Context
 from fractions import Fraction
 from itertools import permutations
 
@@ -58,7 +58,7 @@ def spelled(number, rng):
         whole, rest = divmod(top, bottom)
         forms += [f"{whole} {rest}/{bottom}", rf"{whole}\frac{{{rest}}}{{{bottom}}}"]
     if 10**40 % bottom == 0:
-        decimal = Decimal(top) / bottom
+        decimal = Context(prec=28).divide(top, bottom)  # reasoning-gym lowers the global precision.
         digits, exponent = f"{decimal:e}".split("e")
         forms += [f"{decimal:f}", f"0{decimal:f}", f"{decimal:,f}", f"{decimal:,f}".replace(",", "{,}")]
         forms += [f"{decimal:e}", rf"{digits} \times 10^{{{exponent}}}", f"{digits} x 10^{exponent}"]
