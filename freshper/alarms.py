@@ -8,7 +8,7 @@ import fcntl
 import logging
 import os
 import sys
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -87,17 +87,13 @@ class _WarningsFileHandler(logging.Handler):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self.folder = folder
-        self._kept: set[str] = set()
-        self._count_by_call_site = Counter[tuple[str, int]]()
+        self._kept_by_call_site = defaultdict[tuple[str, int], set[str]](set)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno != logging.WARNING:  # errors have a file of their own
-            return
-        message = record.getMessage()
-        call_site = (record.pathname, record.lineno)
-        if message not in self._kept and self._count_by_call_site[call_site] < _MAX_PER_CALL_SITE:
-            self._kept.add(message)
-            self._count_by_call_site[call_site] += 1
+        message, kept = record.getMessage(), self._kept_by_call_site[record.pathname, record.lineno]
+        is_warning = record.levelno == logging.WARNING  # errors have a file of their own
+        if is_warning and message not in kept and len(kept) < _MAX_PER_CALL_SITE:
+            kept.add(message)
             keep_warning(self.folder, message)
 
 

@@ -73,7 +73,6 @@ def check_method(method: str | type[Method], **keys: Any) -> list[MetricsRow]:
 
         resumed = Trainer(spec, ModelSource(model), Ranks())
         checkpoints.resume(resumed, run)
-        resumed.engines.sync_weights()
         _assert_same_run(whole, rows, resumed)
     return rows
 

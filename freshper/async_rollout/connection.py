@@ -21,7 +21,7 @@ _CHUNK_BYTES = 1 << 30
 LEARNER_STARTED = "learner-started"
 LEARNER_FINISHED = "learner-finished"  # holds the seconds that the samplers get to exit
 SAMPLER_STARTED = "sampler-{}-started"
-SAMPLER_ENDED = "sampler-{}-ended"  # holds the cause
+SAMPLER_LOST = "sampler-{}-lost"  # holds the cause
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,13 @@ from contextlib import suppress
 
 import torch
 
-from freshper.async_rollout.connection import LEARNER_FINISHED, LEARNER_STARTED, SAMPLER_ENDED, open_store
+from freshper.async_rollout.connection import LEARNER_FINISHED, LEARNER_STARTED, SAMPLER_LOST, open_store
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
 
 RANKS_ARE_SAMPLERS = "FRESHPER_RANKS_ARE_SAMPLERS"
 SECONDS_TO_EXIT = 10.0
+_PROGRAM = "freshper.async_rollout.process"
 _RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_", "ROLE_", "TORCHELASTIC_")
 
 
@@ -25,15 +26,10 @@ def split_ranks(spec: RunSpec) -> int | None:
     if world == 1:
         return None
     learners = world - spec.samplers
-    if learners < 1:
+    if learners < 1 or (learners > 1 and spec.learner != "deepspeed"):
         raise UserError(
-            f"samplers: with {spec.samplers} samplers, none of the {world} ranks is left to train. "
-            "Start more ranks, or lower samplers."
-        )
-    if learners > 1 and spec.learner != "deepspeed":
-        raise UserError(
-            f"learner: of the {world} ranks, {learners} would train, and that needs learner=deepspeed. "
-            f"Set it, or start {spec.samplers + 1} ranks."
+            f"samplers: {world} ranks with {spec.samplers} samplers leave {max(0, learners)} to train. "
+            f"Start {spec.samplers + 1} ranks, or more with learner=deepspeed."
         )
     os.environ |= {"WORLD_SIZE": str(learners), RANKS_ARE_SAMPLERS: "1"}
     rank = int(os.environ["RANK"])
@@ -73,7 +69,7 @@ class SamplerProcess:
         gpus = visible_gpus()
         if gpus:
             env["CUDA_VISIBLE_DEVICES"] = gpus[gpu % len(gpus)]
-        command = [sys.executable, "-P", "-m", "freshper.async_rollout.process"]
+        command = [sys.executable, "-P", "-m", "freshper.process", "-P", "-m", _PROGRAM]
         command += [str(number), str(os.getpid()), store_file or ""]
         self.process = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, process_group=0)
         store = open_store(store_file)
@@ -96,7 +92,7 @@ class SamplerProcess:
         else:
             cause = f"exited with status {status}"
         with suppress(RuntimeError):  # the store went first
-            store.set(SAMPLER_ENDED.format(number), cause)
+            store.set(SAMPLER_LOST.format(number), cause)
 
 
 def visible_gpus() -> list[str]:

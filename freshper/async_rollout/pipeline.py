@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from safetensors.torch import load_file
+
 from freshper.async_rollout.pool import Request, SamplerPool
 from freshper.async_rollout.snapshot import Snapshot
 from freshper.config.spec import RunSpec
@@ -69,7 +71,7 @@ class Pipeline:
                 _load_weights(self._frozen_learner, weights)
         if self._samplers:
             with engines.meter("learner_idle"):
-                episodes = self._samplers.episodes(self._requests.pop(iteration))
+                episodes = self._samplers.episodes(self._requests.pop(iteration), is_training_batch=True)
         else:
             engines.sync_weights(self._frozen_learner)
             with engines.meter("collect"):
@@ -83,21 +85,15 @@ class Pipeline:
         birth = weights.version if spec.age_unit == "updates" else self._played_in(iteration)
         return PrefetchedBatch(tasks, episodes, weights.version, birth, outputs)
 
-    def evaluation_player(self, version: int) -> Callable[[Sequence[Task]], list[Trajectory]]:
-        """Return a function that plays tasks with the present weights, which have had `version` updates."""
-        samplers = self._samplers
-        if samplers is None:
-            self._engines.sync_weights()
-            return self._engines.play
-
-        def play(tasks: Sequence[Task]) -> list[Trajectory]:
-            request = samplers.submit(tasks, self._snapshot(version))
-            with self._engines.meter("learner_idle"):  # the batches ahead of it are no cost of evaluating
-                for earlier in self._requests.values():
-                    samplers.wait(earlier)
-            return samplers.episodes(request)
-
-        return play
+    def play(self, tasks: Sequence[Task], version: int) -> list[Trajectory]:
+        """Play an evaluation's tasks with the present weights, which have had `version` updates."""
+        if self._samplers is None:
+            return self._engines.play(tasks)
+        request = self._samplers.submit(tasks, self._snapshot(version))
+        with self._engines.meter("learner_idle"):  # the batches ahead of it are no cost of evaluating
+            for earlier in self._requests.values():
+                self._samplers.wait(earlier)
+        return self._samplers.episodes(request, is_training_batch=False)
 
     def save(self, iteration: int, folder: Path, schedule: Schedule) -> list[tuple[int, int]]:
         """Save the weights of the batches in flight, and return each one's iteration and version."""
@@ -113,7 +109,8 @@ class Pipeline:
         for iteration, version in in_flight:
             if version not in by_version:
                 path = folder / _WEIGHTS_FILE.format(version)
-                by_version[version] = Snapshot.load(self._engines.learner, version, path)
+                weights = load_file(path).items() if self._engines.ranks.is_main_process else ()
+                by_version[version] = Snapshot.of(self._engines.learner, version, weights)
             self._snapshots[iteration] = by_version[version]
 
     def _played_in(self, batch: int) -> int:
@@ -124,7 +121,7 @@ class Pipeline:
         """Return the learner's present weights, which are copied once for each version."""
         if self._newest is None or self._newest.version != version:
             with self._engines.meter("sync"):
-                self._newest = Snapshot.take(self._engines.learner, version)
+                self._newest = Snapshot.of(self._engines.learner, version, self._engines.learner.weights())
         return self._newest
 
 

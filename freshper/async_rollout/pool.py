@@ -7,24 +7,16 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent import futures
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from queue import SimpleQueue
 from tempfile import TemporaryDirectory
 
 import torch
 
-from freshper.async_rollout.connection import (
-    LEARNER_FINISHED,
-    LEARNER_STARTED,
-    SAMPLER_ENDED,
-    SAMPLER_STARTED,
-    Connection,
-    Reply,
-    open_store,
-)
-from freshper.async_rollout.launch import RANKS_ARE_SAMPLERS, SECONDS_TO_EXIT, SamplerProcess, visible_gpus
+from freshper.async_rollout import connection, launch
+from freshper.async_rollout.connection import Connection, Reply
 from freshper.async_rollout.snapshot import Snapshot
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
@@ -38,17 +30,12 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.1
 _SECONDS_TO_START = 3600.0  # vLLM may compile its kernels
 
+Request = dict[int, futures.Future[Reply]]
+"""The replies that are due, by sampler. It is empty on all but the main process."""
+
 
 class SamplerLost(UserError):
     """A sampler died, failed or hung. All ranks raise it between iterations, so the run can be saved."""
-
-
-@dataclass(frozen=True)
-class Request:
-    """Tasks that have been sent to the samplers."""
-
-    replies: dict[int, futures.Future[Reply]]  # by sampler; empty on all but the main process
-    is_training_batch: bool = False
 
 
 class SamplerPool:
@@ -58,7 +45,7 @@ class SamplerPool:
         self._spec = spec
         self._ranks = ranks
         self._clients: list[SamplerClient] = []
-        self.processes: list[SamplerProcess] = []  # those that this process started
+        self.processes: list[launch.SamplerProcess] = []  # those that this process started
         self.stop_requested = threading.Event()  # once it is set, a wait lasts only `stop_patience`
         self._idle_seconds = self._busy_seconds = 0.0
         self._peak_bytes = 0
@@ -73,18 +60,18 @@ class SamplerPool:
             return
         with ExitStack() as stack:
             store_file = None
-            if RANKS_ARE_SAMPLERS not in os.environ:
+            if launch.RANKS_ARE_SAMPLERS not in os.environ:
                 store_file = stack.enter_context(TemporaryDirectory(prefix="freshper-")) + "/store"
-            self._store = open_store(store_file)
+            self._store = connection.open_store(store_file)
             stack.callback(self._shut_down)
-            self._store.set(LEARNER_STARTED, "")
+            self._store.set(connection.LEARNER_STARTED, "")
             spec = self._start_processes(store_file) if store_file else self._spec
             setup = (spec, model, own_code(self._spec))
             self._clients = [SamplerClient(number, store_file, setup) for number in range(spec.samplers)]
             yield
 
     def wait_until_ready(self) -> None:
-        loading = Request({number: client.ready for number, client in enumerate(self._clients)})
+        loading = {number: client.ready for number, client in enumerate(self._clients)}
         self.wait(loading, timeout=max(self._spec.sampler_timeout, _SECONDS_TO_START))
 
     def submit(self, tasks: Sequence[Task], weights: Snapshot, batch: int | None = None) -> Request:
@@ -92,27 +79,27 @@ class SamplerPool:
         team = range(len(self._clients))
         if batch is not None:
             team = team[batch % self._teams :: self._teams]
-        replies = {}
+        request = {}
         for place, number in enumerate(team):
             share = Ranks(place, len(team)).share(tasks)
             if share:
-                replies[number] = self._clients[number].submit(share, weights)
-        return Request(replies, is_training_batch=batch is not None)
+                request[number] = self._clients[number].submit(share, weights)
+        return request
 
     def wait(self, request: Request, timeout: float | None = None) -> None:
         failure = self._ranks.broadcast(self._wait_for(request, timeout or self._spec.sampler_timeout))
         if failure:
             raise SamplerLost(failure)
 
-    def episodes(self, request: Request) -> list[Trajectory]:
+    def episodes(self, request: Request, *, is_training_batch: bool) -> list[Trajectory]:
         """Wait for the request, and return its episodes on every rank."""
         self.wait(request)
         episodes = []
-        for future in request.replies.values():
+        for future in request.values():
             reply = future.result()
             episodes += reply.episodes
             self._idle_seconds += reply.idle_seconds
-            if request.is_training_batch:
+            if is_training_batch:
                 self._busy_seconds += reply.busy_seconds
             self._peak_bytes = max(self._peak_bytes, reply.peak_bytes)
         return self._ranks.broadcast(episodes)
@@ -129,60 +116,43 @@ class SamplerPool:
 
     def _start_processes(self, store_file: str) -> RunSpec:
         """Start the samplers as children, and return the spec with each process's share of the threads."""
-        spec, gpus = self._spec, len(visible_gpus())
+        spec, gpus = self._spec, len(launch.visible_gpus())
         if 0 < gpus <= spec.samplers:
-            log.warning(
-                "Warning: the learner and %d samplers share %d GPUs, so they slow each other down.",
-                spec.samplers,
-                gpus,
-            )
+            log.warning("Warning: the learner and the samplers share %d GPUs, which slows them.", gpus)
         for number in range(spec.samplers):
-            self.processes.append(SamplerProcess(number, store_file, gpu=1 + number))
+            self.processes.append(launch.SamplerProcess(number, store_file, gpu=1 + number))
         threads = spec.threads or max(1, torch.get_num_threads() // (1 + spec.samplers))
         torch.set_num_threads(threads)
         return spec.model_copy(update={"threads": threads})
 
     def _wait_for(self, request: Request, timeout: float) -> str | None:
         """Wait for all replies and return None, or return why one will not come."""
-        began = time.monotonic()
-        stop_requested_at = None
-        while futures.wait(request.replies.values(), _POLL_SECONDS).not_done:
+        deadline = time.monotonic() + timeout
+        while futures.wait(request.values(), _POLL_SECONDS).not_done:
             for number in range(len(self._clients)):
-                if self._failure_of(number):
-                    # Its last reply, or its exit status, may still be on the way.
-                    if futures.wait(request.replies.values(), 5 * _POLL_SECONDS).not_done:
-                        return f"sampler {number} {self._failure_of(number)}."
-                    return None
-            now = time.monotonic()
-            late = [number for number, reply in request.replies.items() if not reply.done()]
-            if self.stop_requested.is_set() and stop_requested_at is None:
-                stop_requested_at = now
-            if late and stop_requested_at and now - stop_requested_at > self._spec.stop_patience:
-                return f"sampler {late[0]} did not finish within stop_patience."
-            if late and now - began > timeout:
+                key = connection.SAMPLER_LOST.format(number)
+                # Its last reply, or its exit status, may still be on the way.
+                if self._store.check([key]) and futures.wait(request.values(), 5 * _POLL_SECONDS).not_done:
+                    return f"sampler {number} {self._store.get(key).decode().rstrip('.')}."
+            if self.stop_requested.is_set():
+                deadline = min(deadline, time.monotonic() + self._spec.stop_patience)
+            late = [number for number, reply in request.items() if not reply.done()]
+            if late and time.monotonic() > deadline:
                 return (
-                    f"sampler {late[0]} has kept the learner waiting for {timeout:g} seconds. "
-                    "If an environment hangs, give its calls a time limit. If it is only slow, raise "
-                    "sampler_timeout."
+                    f"sampler {late[0]} has kept the learner waiting for {timeout:g} seconds. If an "
+                    "environment hangs, give its calls a time limit. If it is slow, raise sampler_timeout."
                 )
         return None
 
-    def _failure_of(self, number: int) -> str | None:
-        key = SAMPLER_ENDED.format(number)
-        if self._store.check([key]):
-            return self._store.get(key).decode()
-        return self._clients[number].failure
-
     def _shut_down(self) -> None:
-        all_idle = not any(client.pending or client.failure for client in self._clients)
-        grace = SECONDS_TO_EXIT if all_idle else 0.0
+        grace = 0.0 if any(client.pending for client in self._clients) else launch.SECONDS_TO_EXIT
         for client in self._clients:
             client.close()
-        self._store.set(LEARNER_FINISHED, str(grace))
+        self._store.set(connection.LEARNER_FINISHED, str(grace))
         for process in self.processes:
             process.kill(grace)
         for client in self._clients:  # a thread that is still in gloo may abort the exiting interpreter
-            client.thread.join(grace + SECONDS_TO_EXIT)
+            client.thread.join(grace + launch.SECONDS_TO_EXIT)
 
 
 class SamplerClient:
@@ -193,12 +163,11 @@ class SamplerClient:
     """
 
     def __init__(self, number: int, store_file: str | None, setup: object) -> None:
-        self.failure: str | None = None
         self.ready = futures.Future[Reply]()  # the reply to `setup`, which comes once the model is loaded
         self.pending = deque([self.ready])
         self._outbox: SimpleQueue[tuple[Sequence[Task], Snapshot] | None] = SimpleQueue()
         self._closed = False
-        self.thread = threading.Thread(target=self._send_loop, args=(number, store_file, setup), daemon=True)
+        self.thread = threading.Thread(target=self._run, args=(number, store_file, setup), daemon=True)
         self.thread.start()
 
     def submit(self, tasks: Sequence[Task], weights: Snapshot) -> futures.Future[Reply]:
@@ -211,42 +180,38 @@ class SamplerClient:
         self._closed = True
         self._outbox.put(None)
 
-    def _send_loop(self, number: int, store_file: str | None, setup: object) -> None:
-        store = open_store(store_file)
-        while not store.check([SAMPLER_STARTED.format(number)]):  # gloo's own wait could not be cut short
+    def _run(self, number: int, store_file: str | None, setup: object) -> None:
+        """Connect, start the thread that sends, and receive replies until the sampler is gone."""
+        store = connection.open_store(store_file)
+        started = connection.SAMPLER_STARTED.format(number)
+        while not store.check([started]):  # gloo's own wait could not be cut short
             if self._closed:
                 return
             time.sleep(0.02)
-        receiver = None
+        sender = None
         try:
-            connection = Connection(store_file, number, is_learner=True)
-            receiver = threading.Thread(target=self._receive_loop, args=(connection,), daemon=True)
-            receiver.start()
-            connection.send(setup)
+            sampler = Connection(store_file, number, is_learner=True)
+            sender = threading.Thread(target=self._send_loop, args=(sampler, setup), daemon=True)
+            sender.start()
+            while True:
+                reply = sampler.receive()
+                self.pending.popleft().set_result(reply)
+        except RuntimeError as error:
+            cause = f"cannot be reached ({str(error).splitlines()[0]:.200})"
+            store.compare_set(connection.SAMPLER_LOST.format(number), "", cause)  # a known cause stays
+        if sender:
+            sender.join()
+
+    def _send_loop(self, sampler: Connection, setup: object) -> None:
+        with suppress(RuntimeError):  # the receiving thread reports a broken connection
+            sampler.send(setup)
             sent_version = None
             for tasks, weights in iter(self._outbox.get, None):
                 if weights.version == sent_version:
-                    connection.send((tasks, None, 0))
+                    sampler.send((tasks, None, 0))
                 else:
                     layout = replace(weights, values=weights.values.new_empty(0))
-                    connection.send((tasks, layout, len(weights.values)))
-                    connection.send_tensor(weights.values)
+                    sampler.send((tasks, layout, len(weights.values)))
+                    sampler.send_tensor(weights.values)
                 sent_version = weights.version
-            connection.send(None)
-        except RuntimeError as error:
-            self._record_disconnect(error)
-        if receiver:
-            receiver.join()
-
-    def _receive_loop(self, connection: Connection) -> None:
-        try:
-            message = connection.receive()
-            while isinstance(message, Reply):
-                self.pending.popleft().set_result(message)
-                message = connection.receive()
-            self.failure = f"failed: {message.rstrip('.')}"  # anything else is the text of its error
-        except RuntimeError as error:
-            self._record_disconnect(error)
-
-    def _record_disconnect(self, error: RuntimeError) -> None:
-        self.failure = self.failure or f"cannot be reached ({str(error).splitlines()[0]:.200})"
+            sampler.send(None)

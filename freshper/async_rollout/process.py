@@ -1,7 +1,4 @@
-"""The program of a sampler process. It plays the learner's requests in turn, with the weights that they name.
-
-Importing torch takes seconds, so that waits until the process has tied its life to its parent's.
-"""
+"""The program of a sampler process. It plays the learner's requests in turn, with the weights they name."""
 
 import gc
 import logging
@@ -15,25 +12,23 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from freshper.alarms import FOLDER_VARIABLE, keeping_warnings, set_up_logging
+from freshper.async_rollout.connection import SAMPLER_LOST, SAMPLER_STARTED, Connection, Reply, open_store
+from freshper.engines.build import build_collector, start_process
+from freshper.engines.meter import peak_bytes
+from freshper.engines.requirements import claim_device
 from freshper.errors import UserError
 from freshper.exits import refusing_exits
-from freshper.process import die_with_parent
-
-if TYPE_CHECKING:
-    from freshper.async_rollout.connection import Connection
+from freshper.policy.source import ModelSource
+from freshper.runs.provenance import check_same_code
 
 
-def main(number: int, parent: int, store_file: str | None) -> None:
-    die_with_parent()  # off Linux, the broken connection ends the process
-    if os.getppid() != parent:
-        return
+def main(number: int, store_file: str | None) -> None:
     signal.signal(signal.SIGTERM, lambda *_: None)  # the learner decides when to stop
-    from freshper.async_rollout.connection import SAMPLER_STARTED, Connection, open_store
-
-    open_store(store_file).set(SAMPLER_STARTED.format(number), "")
+    store = open_store(store_file)
+    store.set(SAMPLER_STARTED.format(number), "")
     connection = Connection(store_file, number, is_learner=False)
     inbox = SimpleQueue[Any]()
     receiver = threading.Thread(target=_receive_loop, args=(connection, inbox), daemon=True)
@@ -45,27 +40,20 @@ def main(number: int, parent: int, store_file: str | None) -> None:
         with keeping_warnings(Path(folder)) if folder else nullcontext(), refusing_exits():
             _serve(connection, inbox)
     except UserError as error:
-        _reply(connection, str(error))
+        store.set(SAMPLER_LOST.format(number), f"failed: {error}")
     except Exception as error:
         traceback.print_exc()
-        _reply(connection, f"{type(error).__name__}: {error}")
+        store.set(SAMPLER_LOST.format(number), f"failed: {type(error).__name__}: {error}")
     receiver.join()
 
 
-def _serve(connection: "Connection", inbox: SimpleQueue[Any]) -> None:
-    from freshper.async_rollout.connection import Reply
-    from freshper.engines.build import build_collector, start_process
-    from freshper.engines.meter import peak_bytes
-    from freshper.engines.requirements import claim_device
-    from freshper.policy.source import ModelSource
-    from freshper.runs.provenance import check_same_code
-
+def _serve(connection: Connection, inbox: SimpleQueue[Any]) -> None:
     spec, model, code = inbox.get()
     check_same_code(spec, code)
     claim_device(spec.device)
     ranks = start_process(spec.model_copy(update={"learner": "torch", "samplers": 0}))
     collector = build_collector(spec, ModelSource(model, spec.image_side))
-    _reply(connection, Reply([], 0.0, 0.0, peak_bytes()))
+    connection.send(Reply([], 0.0, 0.0, peak_bytes()))
 
     finished = None
     for tasks, weights in iter(inbox.get, None):
@@ -78,12 +66,12 @@ def _serve(connection: "Connection", inbox: SimpleQueue[Any]) -> None:
             gc.freeze()  # as the learner does after its first iteration
         idle_seconds = 0.0 if finished is None else began - finished
         finished = time.perf_counter()
-        _reply(connection, Reply(episodes, idle_seconds, finished - began, peak_bytes()))
+        connection.send(Reply(episodes, idle_seconds, finished - began, peak_bytes()))
     collector.sampler.close()
     ranks.leave()
 
 
-def _receive_loop(connection: "Connection", inbox: SimpleQueue[Any]) -> None:
+def _receive_loop(connection: Connection, inbox: SimpleQueue[Any]) -> None:
     """Put the learner's messages in the inbox, so that the next weights arrive while a batch is played."""
     try:
         inbox.put(connection.receive())  # the setup
@@ -97,12 +85,5 @@ def _receive_loop(connection: "Connection", inbox: SimpleQueue[Any]) -> None:
         os._exit(0)  # the learner is gone, and the main thread may be stuck in an environment
 
 
-def _reply(connection: "Connection", message: object) -> None:
-    try:
-        connection.send(message)
-    except RuntimeError:
-        os._exit(0)  # the learner is gone
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3] or None)
+if __name__ == "__main__" and os.getppid() == int(sys.argv[2]):  # or the parent died before they were tied
+    main(int(sys.argv[1]), sys.argv[3] or None)

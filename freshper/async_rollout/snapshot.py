@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from torch import Tensor
 
 from freshper.devices import host_buffer
@@ -28,27 +28,8 @@ class Snapshot:
     values: Tensor  # flat, so that they travel in one piece; empty on all but the main process
 
     @classmethod
-    def take(cls, learner: Learner, version: int) -> Self:
-        """Copy the learner's present weights. Every rank must call this."""
-        return cls._from_weights(learner, version, learner.weights())
-
-    @classmethod
-    def load(cls, learner: Learner, version: int, path: Path) -> Self:
-        weights = load_file(path).items() if learner.ranks.is_main_process else ()
-        return cls._from_weights(learner, version, weights)
-
-    def save(self, path: Path) -> None:
-        one_name_each = {slot: name for name, slot in self.slots.items()}
-        save_file({name: self._view(slot) for slot, name in one_name_each.items()}, path)
-
-    def weights(self) -> Iterator[tuple[str, Tensor]]:
-        return ((name, self._view(slot)) for name, slot in self.slots.items())
-
-    def _view(self, slot: Slot) -> Tensor:
-        return self.values[slot.start : slot.start + math.prod(slot.shape)].view(slot.shape)
-
-    @classmethod
-    def _from_weights(cls, learner: Learner, version: int, weights: Weights) -> Self:
+    def of(cls, learner: Learner, version: int, weights: Weights) -> Self:
+        """Copy weights that fit the learner's network. Every rank must call this."""
         network = learner.engine.policy.network
         slot_by_id, size = {}, 0
         for parameter in network.parameters():
@@ -64,3 +45,13 @@ class Snapshot:
             if is_main_process:
                 snapshot._view(slots[name]).copy_(weight)
         return snapshot
+
+    def save(self, path: Path) -> None:
+        one_name_each = {slot: name for name, slot in self.slots.items()}
+        save_file({name: self._view(slot) for slot, name in one_name_each.items()}, path)
+
+    def weights(self) -> Iterator[tuple[str, Tensor]]:
+        return ((name, self._view(slot)) for name, slot in self.slots.items())
+
+    def _view(self, slot: Slot) -> Tensor:
+        return self.values[slot.start : slot.start + math.prod(slot.shape)].view(slot.shape)

@@ -1,19 +1,17 @@
 """The samplers and learners of all ranks, which the main process drives as one."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any
 
-import numpy as np
 import torch
 
 from freshper.config.spec import RunSpec
 from freshper.engines.build import build_engines, build_learner
 from freshper.engines.memory import plan_memory
 from freshper.engines.meter import Meter
-from freshper.learner.learner import Learner, Objective, Update
+from freshper.learner.learner import Learner, Update
 from freshper.policy.kernels import trying_kernels
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
@@ -22,20 +20,6 @@ from freshper.rollout.collector import Collector, Task
 from freshper.trajectory import Floats, PolicyOutput, Trajectory
 
 log = logging.getLogger(__name__)
-P = ParamSpec("P")
-T = TypeVar("T")
-
-
-def _on_every_rank(work: Callable[Concatenate["Engines", P], T]) -> Callable[Concatenate["Engines", P], T]:
-    """Make a call on the main process run on the other ranks too, which wait for it in `serve`."""
-
-    @wraps(work)
-    def broadcast_and_run(self: "Engines", /, *arguments: P.args, **keywords: P.kwargs) -> T:
-        if self.ranks.is_main_process:
-            self.ranks.broadcast((work.__name__, arguments, keywords))
-        return work(self, *arguments, **keywords)
-
-    return broadcast_and_run
 
 
 class Engines:
@@ -68,48 +52,42 @@ class Engines:
 
     # During a method's turn the main process calls these, and the other ranks `serve`.
 
-    @_on_every_rank
     def collect(self, tasks: Sequence[Task]) -> list[Trajectory]:
-        if self._sampler_needs_weights:
-            self.sync_weights()
+        self._announce("collect", tasks)
         with self.meter("collect"):
             return self.play(tasks)
 
-    @_on_every_rank
     def score(self, episodes: Sequence[Trajectory]) -> list[PolicyOutput]:
+        self._announce("score", episodes)
         with self.learner_phase("score"):
             return self.learner.score(episodes)
 
-    @_on_every_rank
     def score_reference(self, episodes: Sequence[Trajectory]) -> list[Floats]:
+        self._announce("score_reference", episodes)
         with self.learner_phase("score"):
             return self.learner.score_reference(episodes)
 
-    @_on_every_rank
+    def update(self, *arguments: Any) -> Update:
+        """Take a step, with the arguments of `Learner.step`."""
+        self._announce("update", *arguments)
+        with self.learner_phase("update"):
+            return self.learner.step(*arguments)
+
     def keep_proximal(self) -> None:
+        self._announce("keep_proximal")
         with self.learner_phase("score"):
             self.learner.keep_proximal(self.source)
 
-    @_on_every_rank
-    def update(
-        self,
-        episodes: Sequence[Trajectory],
-        objective: Objective,
-        learning_rate: float,
-        weights: np.ndarray | None,
-        denominator: float | None,
-    ) -> Update:
-        with self.learner_phase("update"):
-            return self.learner.step(episodes, objective, learning_rate, weights, denominator)
+    def _announce(self, *call: object) -> None:
+        """Have the other ranks make this call too: a method's name, and its arguments."""
+        if self.ranks.is_main_process:
+            self.ranks.broadcast(call)
 
     def serve(self) -> None:
         """Repeat each call that the main process makes, until it calls `release_ranks`."""
-        while True:
-            call: Any = self.ranks.broadcast(None)
-            if call is None:
-                return
-            name, arguments, keywords = call
-            getattr(self, name)(*arguments, **keywords)
+        calls: Iterator[Any] = iter(lambda: self.ranks.broadcast(None), None)
+        for name, *arguments in calls:
+            getattr(self, name)(*arguments)
 
     def release_ranks(self) -> None:
         """Let the other ranks return from `serve`."""
@@ -120,6 +98,8 @@ class Engines:
     def play(self, tasks: Sequence[Task]) -> list[Trajectory]:
         """Play this rank's share of the tasks, and return the episodes of all ranks."""
         assert self.collector is not None
+        if self._sampler_needs_weights:
+            self.sync_weights()
         with pooled_searches(self.ranks.node):
             episodes = self.collector.play(self.ranks.share(tasks))
         return self.ranks.gather(episodes)

@@ -43,14 +43,6 @@ class Counts:
         if self.extras:
             self.extras["tokens_scored"] += sampled_tokens(episodes)
 
-    def add_update(self, episodes: Sequence[Trajectory], replays: int) -> None:
-        self.updates += 1
-        if self.trained:
-            self.trained["episodes"] += len(episodes)
-            self.trained["tokens"] += sampled_tokens(episodes)
-        if self.extras:
-            self.extras["episodes_replayed"] += replays
-
     def row(self) -> MetricsRow:
         row = {name: getattr(self, name) for name in ("iteration", "episodes", "updates", "tokens")}
         return row | {f"{name}_trained": total for name, total in self.trained.items()} | self.extras
@@ -124,7 +116,13 @@ class Accounts:
             self.current.replay_checksum = zlib.crc32(ids.tobytes(), self.current.replay_checksum)
         self.record_births(episodes, update.outputs, self.counts.updates)
         self.current.updates.append(update)
-        self.counts.add_update(episodes, len(replays))
+        counts = self.counts
+        counts.updates += 1
+        if counts.trained:
+            counts.trained["episodes"] += len(episodes)
+            counts.trained["tokens"] += sampled_tokens(episodes)
+        if counts.extras:
+            counts.extras["episodes_replayed"] += len(replays)
 
     def record_births(self, episodes: list[Trajectory], outputs: list[PolicyOutput], version: int) -> None:
         """Give the episodes that the weights `version` played their `birth_logprobs`, from those weights."""
@@ -171,9 +169,7 @@ class Accounts:
                 if not isinstance(name, str) or name in row | totals or name.startswith(_RESERVED_PREFIXES):
                     raise UserError(f"{place} is one of the trainer's own names. Choose another.")
                 if not (hasattr(value, "__float__") and math.isfinite(value)):
-                    raise UserError(
-                        f"{place} is {value!r}. Give a finite number, or leave the name out for now."
-                    )
+                    raise UserError(f"{place} is {value!r}. Give a finite number, or leave it out for now.")
                 row[name] = float(value)
         return row
 

@@ -181,19 +181,13 @@ def discard(folder: Path) -> None:
 
 def _newest_undamaged(run: RunFolder) -> Path | None:
     """Return the checkpoint to resume from, and delete the damaged ones that are newer."""
-    found, damaged = None, []
     for folder in run.saved():
         damage = _find_damage(folder)
         if damage is None:
-            found = folder
-            break
-        log.warning("Warning: the checkpoint %s is damaged (%s). Trying the one before.", folder, damage)
-        damaged.append(folder)
-    if damaged and found is None:
-        log.warning("Warning: no earlier checkpoint is left, so the run starts again.")
-    for folder in damaged:
+            return folder
+        log.warning("Warning: %s is damaged (%s). Going back a checkpoint, or to the start.", folder, damage)
         discard(folder)
-    return found
+    return None
 
 
 def _find_damage(folder: Path) -> str | None:

@@ -25,11 +25,7 @@ def save_episodes(episodes: Sequence[Trajectory], folder: Path, schedule: Schedu
         for episode in episodes[start : start + _EPISODES_PER_SHARD]:
             arrays = episode.arrays
             record = {name: getattr(episode, name) for name in _JSON_FIELDS}
-            record |= {
-                "replays": episode.usage.replays,
-                "images": len(episode.images),
-                "arrays": list(arrays),
-            }
+            record.update(replays=episode.usage.replays, images=len(episode.images), arrays=list(arrays))
             records.append(record)
             for name, array in arrays.items():
                 columns[name].append(array)

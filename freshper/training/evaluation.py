@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+import numpy as np
+
 from freshper.config.spec import RunSpec
 from freshper.envs.base import Split
 from freshper.rollout.collector import Task
@@ -20,7 +22,7 @@ def next_evaluation(spec: RunSpec, iteration: int) -> int:
 
 
 def evaluate(
-    spec: RunSpec, play: Play, *, is_last: bool, usable: UsableProblems = ALL_PROBLEMS
+    spec: RunSpec, play: Play, usable: UsableProblems, *, is_last: bool
 ) -> tuple[dict[str, float], list[Trajectory]]:
     """Return the figures and episodes of the setting's own split. A test set's figures are NAME/FIGURE."""
     episodes = play(tasks_for(spec, spec.eval_split, is_last, usable=usable))
@@ -42,12 +44,11 @@ def tasks_for(
     """Return the tasks of one evaluation. In one of a whole split, every problem comes equally often."""
     extent = spec.final_eval if is_last else "sample"
     problems = extent if isinstance(extent, int) else spec.eval_episodes
-    if spec.eval_samples > 1:  # no problem may come twice
-        available = usable.count(spec, split, test_set) or problems
-        problems = available if extent == "whole" else min(problems, available)
-    elif extent == "whole":
-        available = usable.count(spec, split, test_set) or problems
+    available = usable.count(spec, split, test_set) or problems
+    if extent == "whole":
         problems = math.ceil(problems / available) * available
+    if spec.eval_samples > 1:  # no problem may come twice
+        problems = min(problems, available)
     tasks = evaluation_tasks(split, problems, spec.seed, spec.eval_samples, usable, test_set)
     return [replace(task, temperature=spec.eval_temperature) for task in tasks]
 
@@ -76,10 +77,7 @@ def _pass_rates(spec: RunSpec, episodes: Sequence[Trajectory]) -> dict[str, floa
     samples = spec.eval_samples
     if samples == 1:
         return {}
-    successes = [
-        sum(episode.success for episode in episodes[start : start + samples])
-        for start in range(0, len(episodes), samples)
-    ]
+    successes = np.reshape([episode.success for episode in episodes], (-1, samples)).sum(axis=1).tolist()
     figures = {f"avg@{samples}": fmean(successes) / samples}
     for k in spec.pass_at or [samples]:
         figures[f"pass@{k}"] = fmean(pass_at(k, samples, count) for count in successes)

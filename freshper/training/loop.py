@@ -60,7 +60,7 @@ def training_loop(
             log.info("Found the checkpoint %s. Starting the engines, to resume from it.", folder.saved()[0])
         else:
             check_start_repeats(spec)
-            check_prompts(spec, source, fingerprints)
+            check_prompts(spec, source)
 
     with ExitStack() as stack:
         # Build, and resume if there is a checkpoint.
@@ -90,7 +90,7 @@ def training_loop(
 
         saver = checkpoints.Saver(trainer, folder)
         stop_requested = stack.enter_context(_catching_sigterm(trainer, folder, saver))
-        loggers = stack.enter_context(outputs.metrics_loggers(spec, folder, rows)) if is_main_process else []
+        loggers = outputs.metrics_loggers(spec, folder, rows, stack) if is_main_process else []
         remaining = range(trainer.iteration + 1, spec.iterations + 1)
         hide_progress = not (is_main_process and sys.stdout.isatty())
         for iteration in track(remaining, f"{spec.env} {spec.method}", disable=hide_progress, transient=True):

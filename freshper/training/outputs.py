@@ -3,8 +3,8 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
 
@@ -22,39 +22,36 @@ MetricsLogger = Callable[[MetricsRow], None]
 _SAMPLE_EPISODES = 8
 
 
-@contextmanager
 def metrics_loggers(
-    spec: RunSpec, folder: RunFolder, rows: list[MetricsRow]
-) -> Iterator[list[MetricsLogger]]:
-    """Yield a function that logs a row for metrics.jsonl, and one for each of the spec's trackers.
+    spec: RunSpec, folder: RunFolder, rows: list[MetricsRow], stack: ExitStack
+) -> list[MetricsLogger]:
+    """Return a function that logs a row to metrics.jsonl, and one for each tracker, which `stack` closes.
 
     The `rows` so far replace whatever a lost attempt logged after its last checkpoint.
     """
     folder.rewrite_metrics(rows)
-    with ExitStack() as stack:
-        trackers = [stack.enter_context(_TRACKERS[name](spec, folder)) for name in spec.trackers]
-        for log_row in trackers:
-            for row in rows:
-                log_row(row)
-        yield [folder.append_metrics, *trackers]
+    openers = {"tensorboard": _open_tensorboard, "wandb": _open_wandb}
+    trackers = [openers[name](spec, folder, stack) for name in spec.trackers]
+    for log_row in trackers:
+        for row in rows:
+            log_row(row)
+    return [folder.append_metrics, *trackers]
 
 
-@contextmanager
-def _tensorboard(spec: RunSpec, folder: RunFolder) -> Iterator[MetricsLogger]:
+def _open_tensorboard(spec: RunSpec, folder: RunFolder, stack: ExitStack) -> MetricsLogger:
     from torch.utils.tensorboard import SummaryWriter
 
     shutil.rmtree(folder.tensorboard, ignore_errors=True)
-    with SummaryWriter(folder.tensorboard) as writer:
+    writer = stack.enter_context(SummaryWriter(folder.tensorboard))
 
-        def log_row(row: MetricsRow) -> None:
-            for name, value in row.items():
-                writer.add_scalar(name, value, row["iteration"])
+    def log_row(row: MetricsRow) -> None:
+        for name, value in row.items():
+            writer.add_scalar(name, value, row["iteration"])
 
-        yield log_row
+    return log_row
 
 
-@contextmanager
-def _wandb(spec: RunSpec, folder: RunFolder) -> Iterator[MetricsLogger]:
+def _open_wandb(spec: RunSpec, folder: RunFolder, stack: ExitStack) -> MetricsLogger:
     import wandb
 
     # The id is the same at every attempt, and another if the folder is made anew.
@@ -70,16 +67,13 @@ def _wandb(spec: RunSpec, folder: RunFolder) -> Iterator[MetricsLogger]:
         )
     except wandb.Error as error:
         raise UserError(f"trackers: wandb: {error} Run `wandb login`, or set WANDB_MODE=offline.") from None
+    stack.enter_context(run)
 
     def log_row(row: MetricsRow) -> None:
         if row["iteration"] >= run.step:  # wandb cannot log an earlier step again
             run.log(row, step=int(row["iteration"]), commit=True)
 
-    with run:
-        yield log_row
-
-
-_TRACKERS = {"tensorboard": _tensorboard, "wandb": _wandb}
+    return log_row
 
 
 def save_samples(episodes: Sequence[Trajectory], chat: Chat, folder: Path, name: str) -> None:

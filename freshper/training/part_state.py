@@ -187,9 +187,8 @@ class _Decoder:
                 result = _find_class(class_path, initial, dict)()
                 self._decoded[number] = result  # its items may refer back to it
                 if isinstance(result, defaultdict):
-                    result.default_factory = getattr(initial, "default_factory", None) or _FACTORIES.get(
-                        factory
-                    )
+                    set_up_factory = getattr(initial, "default_factory", None)
+                    result.default_factory = set_up_factory or _FACTORIES.get(factory)
                 for key_node, item_node in pairs:
                     key = self.decode(key_node)
                     result[key] = self.decode(item_node, _initial_item(initial, key))
@@ -233,8 +232,5 @@ def _find_class(class_path: str, initial: Any, *bases: type) -> Any:
     for name in qualified_name.split("."):
         found = getattr(found, name, None)
     if not (isinstance(found, type) and issubclass(found, bases)):
-        raise UserError(
-            f"the checkpoint holds a {class_path}, which this run has not imported. "
-            "Define it at a module's top."
-        )
+        raise UserError(f"the checkpoint's {class_path} is not imported. Define it at a module's top.")
     return found

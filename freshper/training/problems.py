@@ -137,27 +137,15 @@ def has_rows(spec: RunSpec) -> bool:
     return False
 
 
-def check_prompts(spec: RunSpec, source: ModelSource, fingerprints: dict[str, str]) -> UsableProblems:
+def usable_problems(spec: RunSpec, source: ModelSource) -> UsableProblems:
+    """Return what `check_prompts` leaves of the data, without that pass if nothing may be left out."""
+    may_skip = any(rules.get("skip_unusable") for rules in (spec.rules, *spec.test_sets.values()))
+    return check_prompts(spec, source) if may_skip else ALL_PROBLEMS
+
+
+def check_prompts(spec: RunSpec, source: ModelSource) -> UsableProblems:
     """Refuse the problems that the model cannot be shown or, with `skip_unusable`, leave them out."""
     source.check_context(spec.context)
-    if _may_skip(spec):
-        return usable_problems(spec, source)
-    return _filter_problems(spec, source, fingerprints)
-
-
-def usable_problems(spec: RunSpec, source: ModelSource) -> UsableProblems:
-    """Return what `check_prompts` leaves of the data, in any process of the run."""
-    if not _may_skip(spec):
-        return ALL_PROBLEMS
-    fingerprints = [env_factory(spec, name)().prepare() for name in (None, *spec.test_sets)]
-    return _filter_problems(spec, source, fingerprints)
-
-
-def _may_skip(spec: RunSpec) -> bool:
-    return any(rules.get("skip_unusable") for rules in (spec.rules, *spec.test_sets.values()))
-
-
-def _filter_problems(spec: RunSpec, source: ModelSource, fingerprints: object) -> UsableProblems:
     if not has_rows(spec):
         return ALL_PROBLEMS
     # Tests come first, since the value of the key that skips their rows skips the others too.
@@ -174,6 +162,7 @@ def _filter_problems(spec: RunSpec, source: ModelSource, fingerprints: object) -
 
     # The runs of a setting share one pass over its data.
     files = [checksum(path) for path in sorted(source.folder.iterdir()) if path.suffix in COMPANION_SUFFIXES]
+    fingerprints = [env.prepare() for env in envs.values()]
     key = (spec.model_dump(include=_KEYS_OF_PROMPTS), splits, fingerprints, files)
     faults_by_split = json.loads((cached("prompt-faults", key, find_faults) / "faults.json").read_text())
 

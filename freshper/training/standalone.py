@@ -16,7 +16,7 @@ def check_data(spec: RunSpec) -> dict[str, str]:
     fingerprints = prepare_data(spec)
     if has_rows(spec):
         with untrained_model(spec) as source:
-            check_prompts(spec, source, fingerprints)
+            check_prompts(spec, source)
     return fingerprints
 
 
@@ -35,15 +35,9 @@ def score(spec: RunSpec) -> dict[str, object]:
     """Evaluate the spec's start weights as a run's last evaluation would, and say what was evaluated."""
     source = _prepare_to_play(spec)
     play = build_collector(spec, source).play
-    figures, _ = evaluate(spec, play, is_last=True, usable=usable_problems(spec, source))
-    return {
-        "env": spec.env,
-        "title": spec.label.title,
-        "scale": spec.scale,
-        "model": spec.model,
-        "split": spec.eval_split,
-        **figures,
-    }
+    figures, _ = evaluate(spec, play, usable_problems(spec, source), is_last=True)
+    setting = {"env": spec.env, "title": spec.label.title, "scale": spec.scale}
+    return {**setting, "model": spec.model, "split": spec.eval_split, **figures}
 
 
 def _prepare_to_play(spec: RunSpec) -> ModelSource:

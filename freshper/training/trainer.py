@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from freshper.learner.learner import Objective
 from freshper.objectives import Loss
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
-from freshper.rollout.collector import Task
 from freshper.runs.folder import MetricsRow
 from freshper.training.accounts import Accounts, Counts
 from freshper.training.evaluation import evaluate, summarise, tasks_for
@@ -89,7 +89,7 @@ class Trainer(methods.Trainer):
             self._has_proximal = False
             self.parts.method.iterate(self)
             if self._prefetched and not self.accounts.current.played:
-                raise self._prefetch_error("collected nothing")
+                raise self._prefetch_error()
             return
         while self.counts.episodes < self.iteration * self.spec.batch_size:
             played_before = self.counts.episodes
@@ -102,9 +102,8 @@ class Trainer(methods.Trainer):
         """Evaluate the present weights. Return the metrics, and the episodes of the setting's own split."""
         spec = self.spec
         with self.engines.meter("evaluate"):
-            play = self.pipeline.evaluation_player(self.updates) if self.pipeline else self.engines.play
-            is_last = self.iteration == spec.iterations
-            figures, episodes = evaluate(spec, play, is_last=is_last, usable=self.usable)
+            play = partial(self.pipeline.play, version=self.updates) if self.pipeline else self.engines.play
+            figures, episodes = evaluate(spec, play, self.usable, is_last=self.iteration == spec.iterations)
             row = {f"eval_{name}": value for name, value in figures.items()}
             if spec.keep_best:  # always on the same problems, which a last evaluation's may not be
                 figures = summarise(play(tasks_for(spec, "validation", is_last=False, usable=self.usable)))
@@ -130,10 +129,9 @@ class Trainer(methods.Trainer):
         return self.parts.loss
 
     def next_problems(self, count: int) -> list[int]:
-        problems = self.stream.take(
-            count, self.iteration, self.accounts.current.problems, self.counts.problems
-        )
-        self.accounts.current.problems += count
+        current = self.accounts.current
+        problems = self.stream.take(count, self.iteration, current.problems, self.counts.problems)
+        current.problems += count
         self.counts.problems += count
         return problems
 
@@ -146,9 +144,8 @@ class Trainer(methods.Trainer):
         if problems is None:
             problems = self.next_problems(spec.batch_size // max(1, group_size))
         if group_size < 1 or not all(isinstance(problem, int | np.integer) for problem in problems):
-            raise self._usage_error(
-                "collect", "give whole numbers, such as episode.problem, and a group_size of 1 or more"
-            )
+            cure = "give whole numbers, such as episode.problem, and a group_size of 1 or more"
+            raise self._usage_error("collect", cure)
         tasks = training_tasks(
             spec.seed, self.iteration, problems, group_size, len(current.played), current.groups
         )
@@ -157,7 +154,8 @@ class Trainer(methods.Trainer):
 
         prefetched = self._prefetched
         if prefetched:
-            self._check_prefetched(prefetched, tasks)
+            if tasks != prefetched.tasks or (current.updates and not spec.lag):
+                raise self._prefetch_error()  # the batch is not what playing the tasks now would give
             played, version, birth = prefetched.episodes, prefetched.version, prefetched.birth
         else:
             played, version, birth = self.engines.collect(tasks), self.updates, self.step
@@ -249,19 +247,9 @@ class Trainer(methods.Trainer):
     def _usage_error(self, call: str, cure: str) -> UserError:
         return UserError(f"{type(self.parts.method).__name__} called trainer.{call} wrongly: {cure}.")
 
-    def _check_prefetched(self, prefetched: PrefetchedBatch, tasks: list[Task]) -> None:
-        """Refuse to hand over a batch that is not what playing `tasks` now would have given."""
-        if self.accounts.current.played:
-            raise self._prefetch_error("collected twice")
-        if tasks != prefetched.tasks:
-            raise self._prefetch_error("asked for other episodes")
-        if self.accounts.current.updates and not self.spec.lag:
-            raise self._prefetch_error("updated before it collected")
-
-    def _prefetch_error(self, what_it_did: str) -> UserError:
+    def _prefetch_error(self) -> UserError:
         return UserError(
-            f"{type(self.parts.method).__name__} {what_it_did} in iteration {self.iteration}. With lag or "
-            "samplers, one batch of the stream is played ahead for each iteration, and the method must take "
-            "it with one plain trainer.collect(). Set lag=0 and samplers=0, and say "
-            "`chooses_problems = True` on the method."
+            f"{type(self.parts.method).__name__} collected in its own way in iteration {self.iteration}. "
+            "With lag or samplers a batch is played ahead, so each iteration must begin with its only, plain "
+            "trainer.collect(). Set lag=0 and samplers=0, and say `chooses_problems = True` on the method."
         )

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from freshper.config.spec import MINIATURE, RunSpec, WarmStart
+from freshper.config.spec import MINIATURE, RunSpec
 from freshper.data.cache import is_whole, seal
 from freshper.engines.build import build_collector, build_learner
 from freshper.envs import Env, Observation, Step, env_factory
@@ -74,11 +74,9 @@ def start_weights(spec: RunSpec, fingerprints: dict[str, str]) -> Path:
 
         log.info("Making the start weights for %s. Later runs reuse them.", spec.env)
         with untrained_model(spec) as source:
-            usable = check_prompts(spec, source, fingerprints)
+            usable = check_prompts(spec, source)
             learner = build_learner(spec, source, Ranks())
-            steps, figures = 0, dict[str, float]()
-            if spec.warm_start:
-                steps, figures = _imitate(spec, spec.warm_start, source, learner, usable)
+            steps, figures = _imitate(spec, source, learner, usable)
             save_model(learner, source.folder, folder / "model")
         seal(folder / "model")
         made_from = identity.without_text().model_dump(include={"fingerprints", "code"})
@@ -116,12 +114,15 @@ def untrained_model(spec: RunSpec) -> Iterator[ModelSource]:
 
 
 def _imitate(
-    spec: RunSpec, plan: WarmStart, source: ModelSource, learner: Learner, usable: UsableProblems
+    spec: RunSpec, source: ModelSource, learner: Learner, usable: UsableProblems
 ) -> tuple[int, dict[str, float]]:
     """Train on demonstrations until validation reaches the plan's level. Return the steps and the figures.
 
     It stops at a level and not at a count, since too few steps leave RL no signal, and too many no room.
     """
+    plan = spec.warm_start
+    if plan is None:  # a miniature that stays untrained
+        return 0, {}
     env = env_factory(spec)()
     collector = build_collector(spec, source)
     for step in range(plan.max_steps + 1):

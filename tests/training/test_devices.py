@@ -39,7 +39,7 @@ def test_an_old_driver_is_named_as_the_cause(monkeypatch, caplog):
 def test_widened_bfloat16_products_and_their_gradients_are_the_exact_ones_rounded():
     script = """
 import torch
-from freshper.policy.bfloat16 import multiply_in_float32
+from freshper.policy.kernels import multiply_in_float32
 multiply_in_float32()
 torch.manual_seed(0)
 narrow = [torch.randn(shape).bfloat16().requires_grad_() for shape in [(40, 64), (48, 64), (48,)]]

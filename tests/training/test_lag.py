@@ -110,17 +110,17 @@ def test_a_run_resumes_and_is_extended_with_batches_in_flight(text_model, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("deed", "iterate"),
+    "iterate",
     [
-        ("collected twice", lambda trainer: trainer.collect() + trainer.collect()),
-        ("asked for other episodes", lambda trainer: trainer.collect([7, 8], 2)),
-        ("collected nothing", lambda trainer: None),
+        lambda trainer: trainer.collect() + trainer.collect(),
+        lambda trainer: trainer.collect([7, 8], 2),
+        lambda trainer: None,
     ],
 )
-def test_a_method_that_collects_otherwise_is_told(text_model, monkeypatch, deed, iterate):
+def test_a_method_that_collects_otherwise_is_told(text_model, monkeypatch, iterate):
     mine = type("Mine", (Method,), {"iterate": lambda _, trainer: iterate(trainer)})
     monkeypatch.setitem(METHODS.local, "mine:Mine", mine)
-    with pytest.raises(UserError, match=f"Mine {deed} in iteration 1.*chooses_problems"):
+    with pytest.raises(UserError, match=r"Mine collected in its own way in iteration 1.*chooses_problems"):
         trainer_for(text_model, method="mine:Mine", lag=1, **FAST).iterate()
 
 
