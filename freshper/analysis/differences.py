@@ -9,16 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from freshper.analysis.measures import (
-    Cost,
-    at_budget,
-    gain_over_baseline,
-    paired_difference,
-    sets_of_settings,
-    shared_seeds,
-)
+from freshper.analysis.measures import Cost, at_budget, main_gains, paired_difference, sets_of_settings
 from freshper.analysis.statistics import SEEDS_FOR_INTERVAL, mean_over_settings
-from freshper.analysis.study import Arm, LoadedStudy, Setting, Values, grouped, least_changed
+from freshper.analysis.study import Arm, LoadedStudy, Setting, Values, least_changed, titles
 from freshper.errors import UserError, choose, unknown
 from freshper.results.rows import Row
 from freshper.swept import short_key
@@ -39,19 +32,15 @@ def find_arm(study: LoadedStudy, typed: str) -> dict[Setting, Arm]:
     """
     name, wanted = parse_arm(typed)
     by_title = {arm.title.lower(): arm.method for arm in study.arms}
-    method = (
-        name if name in study.methods else by_title.get(name.lower()) or choose("arm", name, study.methods)
-    )
+    method = name if name in study.methods else by_title.get(name.lower())
+    method = method or choose("arm", name, study.methods)
 
     def matches(arm: Arm) -> bool:
         own = {short_key(key): _plain(value) for key, value in arm.swept.items()}
         return all(own.get(key) == _plain(value) for key, value in wanted.items())
 
-    found = {}
-    for setting in study.settings:
-        sweeps = grouped(filter(matches, setting.arms_of(method)), lambda arm: arm.swept_without("tau"))
-        if sweeps:
-            found[setting] = least_changed([setting.nearest_default_tau(arms) for arms in sweeps])
+    candidates = {setting: setting.at_default_tau(method, matches) for setting in study.settings}
+    found = {setting: least_changed(arms) for setting, arms in candidates.items() if arms}
     if not found:
         raise UserError(unknown("arm", typed, {arm.name for arm in study.arms if arm.method == method}))
     finished = {setting: arm for setting, arm in found.items() if arm.has_results}
@@ -75,17 +64,13 @@ class Pair(NamedTuple):
     other: Arm
 
     @property
-    def setting(self) -> Setting:
-        return self.arm.setting
-
-    @property
     def obstacle(self) -> str:
         """Why the two cannot be compared. It is empty if they can."""
         if not self.arm.is_comparable_with(self.other):
             return "they were evaluated at different temperatures, so set eval_temperature"
         if self.arm is self.other:
             return "both names mean the same arm, so add a value, as in 'freshper tau=10'"
-        if shared_seeds(self.arm, self.other).empty:
+        if self.arm.seeds_shared_with(self.other).empty:
             return "they have finished no seed in common"
         return ""
 
@@ -93,7 +78,8 @@ class Pair(NamedTuple):
         """Return where both arms are read. If the cost has a leaderboard, it is that table's budget."""
         cost.require(self)
         if cost.name in ("episodes", "compute", "total_compute"):
-            return cost.common_budget(arm for arm in self.setting.finished_arms if cost.is_recorded([arm]))
+            arms = self.arm.setting.finished_arms
+            return cost.common_budget(arm for arm in arms if cost.is_recorded([arm]))
         return cost.common_budget(self)
 
 
@@ -116,7 +102,7 @@ def difference(pairs: Sequence[Pair], cost: Cost) -> Difference:
     def name(arms: Sequence[Arm]) -> str:
         return arms[0].name if len({arm.name for arm in arms}) == 1 else arms[0].method
 
-    title, metric = pairs[0].setting.full_title, pairs[0].setting.metric
+    title, metric = pairs[0].arm.setting.full_title, pairs[0].arm.setting.metric
     if len(pairs) > 1:
         title, metric = f"Mean of {len(pairs)} settings", "success"
     samples = [paired_difference(*pair, at_budget, metric, cost, pair.budget(cost)) for pair in pairs]
@@ -138,8 +124,8 @@ def find_pairs(study: LoadedStudy, arm: str, other: str) -> list[Pair]:
 
 def differences(pairs: Sequence[Pair], cost: Cost) -> list[Difference]:
     """Return the difference in each setting and, last, over those that have enough seeds, if any has."""
-    usable = {pair.setting: pair for pair in pairs if not pair.obstacle}
-    seeded = [setting for setting, pair in usable.items() if len(shared_seeds(*pair)) >= SEEDS_FOR_INTERVAL]
+    usable = {pair.arm.setting: pair for pair in pairs if not pair.obstacle}
+    seeded = [one for one, (a, b) in usable.items() if len(a.seeds_shared_with(b)) >= SEEDS_FOR_INTERVAL]
     groups = [[setting] for setting in usable] + sets_of_settings([seeded or list(usable)])[::-1]
     return [difference([usable[setting] for setting in group], cost) for group in groups]
 
@@ -190,21 +176,11 @@ def _parts_in(setting: Setting) -> dict[str, Pair]:
     return pairs
 
 
-class Prediction(NamedTuple):
-    """Each method's gain over the baseline in two studies. `gain_beside` is that in the predictor."""
+def prediction(predictor: LoadedStudy, outcome: LoadedStudy) -> pd.DataFrame:
+    """Return each method's gain over the baseline in two studies. `gain_beside` is that in the predictor.
 
-    predictor: list[Setting]  # those of its settings that have all the methods
-    outcome: list[Setting]
-    gains: pd.DataFrame
-
-    def agreement(self) -> tuple[list[bool], list[bool]]:
-        """Return for each method if its two gains have one sign, and for each pair if it has one order."""
-        means = self.gains[["gain_beside", "gain"]].round(8).to_numpy()
-        gaps = [one - other for one, other in combinations(means, 2)]
-        return [np.sign(x) == np.sign(y) for x, y in means], [np.sign(x) == np.sign(y) for x, y in gaps]
-
-
-def predict(predictor: LoadedStudy, outcome: LoadedStudy) -> Prediction:
+    Each study's gains are the mean over those of its settings that have all the methods.
+    """
     if predictor.folder.resolve() == outcome.folder.resolve():
         raise UserError(f"{outcome.folder} cannot be set beside itself. Name another study after --beside.")
     if predictor.baseline != outcome.baseline:
@@ -212,30 +188,33 @@ def predict(predictor: LoadedStudy, outcome: LoadedStudy) -> Prediction:
             f"{predictor.folder} measures gains against {predictor.baseline}, and {outcome.folder} against "
             f"{outcome.baseline}. Give both studies the same `baseline`."
         )
-
-    def has_gain(setting: Setting, method: str) -> bool:
-        return method in setting.main_arms and not gain_over_baseline(setting.main_arms[method]).empty
-
+    gains = {study: {one: main_gains(one) for one in study.settings} for study in (predictor, outcome)}
     methods = predictor.methods
-    for study in (predictor, outcome):
-        methods = [method for method in methods if any(has_gain(one, method) for one in study.settings)]
+    for by_setting in gains.values():
+        methods = [method for method in methods if any(method in own for own in by_setting.values())]
     if not methods:
         raise UserError(
             f"{predictor.folder} and {outcome.folder} have no method in common that finished beside "
             f"{outcome.baseline}. Run {outcome.baseline} and one other method in both."
         )
 
-    sides = []
     rows: list[Row] = [{"method": method, "name": outcome.title_of(method)} for method in methods]
-    for column, study in (("gain_beside", predictor), ("gain", outcome)):
-        settings = [one for one in study.settings if all(has_gain(one, method) for method in methods)]
-        if not settings:
+    for study, suffix in ((predictor, "_beside"), (outcome, "")):
+        complete = {setting: own for setting, own in gains[study].items() if own.keys() >= set(methods)}
+        if not complete:
             raise UserError(
                 f"{study.folder}: no one setting has finished runs of {study.baseline} and all of "
                 f"{', '.join(methods)}, so their gains cannot be compared. Finish one."
             )
-        sides.append(settings)
         for row in rows:
-            gains = [gain_over_baseline(setting.main_arms[row["method"]]) for setting in settings]
-            row |= mean_over_settings(gains).columns(column)
-    return Prediction(sides[0], sides[1], pd.DataFrame(rows))
+            samples = [own[row["method"]] for own in complete.values()]
+            row |= mean_over_settings(samples).columns(f"gain{suffix}")
+            row |= {f"settings{suffix}": titles(complete), f"seeds{suffix}": min(map(len, samples))}
+    return pd.DataFrame(rows)
+
+
+def agreement(gains: pd.DataFrame) -> tuple[list[bool], list[bool]]:
+    """Return for each method if its two gains have one sign, and for each pair if it has one order."""
+    means = gains[["gain_beside", "gain"]].round(8).to_numpy()
+    gaps = [one - other for one, other in combinations(means, 2)]
+    return [np.sign(x) == np.sign(y) for x, y in means], [np.sign(x) == np.sign(y) for x, y in gaps]

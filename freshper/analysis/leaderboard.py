@@ -4,20 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import mode
-from typing import NamedTuple
 
 import pandas as pd
 
+from freshper.analysis import statistics
 from freshper.analysis.differences import find_arm, parse_arm
 from freshper.analysis.measures import COSTS, Cost, at_budget, cost_named, sets_of_settings
-from freshper.analysis.statistics import (
-    SEEDS_FOR_INTERVAL,
-    beats,
-    mean_over_settings,
-    rank_ranges,
-    tie_letters,
-)
-from freshper.analysis.study import Arm, LoadedStudy, Setting, with_values
+from freshper.analysis.study import Arm, LoadedStudy, Setting, titles, with_values
 from freshper.errors import UserError
 from freshper.results.looks import distinct_styles
 from freshper.results.rows import Row
@@ -30,12 +23,10 @@ def own_label(arm: Arm) -> str:
     """Return an arm's title with the values that tell it from the other arms of its method."""
     if arm not in arm.setting.arms:  # it is a copy that the user has named
         return arm.title
-    if arm.is_second_search:
-        return with_values(arm.title, arm.changes)
     siblings = [other for other in arm.setting.arms_of(arm.method) if not other.is_second_search]
-    if len(siblings) == 1:
+    if siblings == [arm]:
         return arm.title
-    if len({other.tau for other in siblings}) == 1:
+    if arm.is_second_search or len({other.tau for other in siblings}) == 1:
         return with_values(arm.title, arm.changes)
     return arm.full_title
 
@@ -66,9 +57,8 @@ def chosen_arms(study: LoadedStudy, choices: Sequence[str]) -> NamedArms:
                     "as in 'freshper as Ours'."
                 )
         found[name] = arms
-    styles = distinct_styles(
-        {name: next(iter(found[name].values())).style._replace(title=name) for name in found}
-    )
+    usual = {name: next(iter(arms.values())).style._replace(title=name) for name, arms in found.items()}
+    styles = distinct_styles(usual)
     return {
         name: {setting: replace(arm, style=styles[name]) for setting, arm in arms.items()}
         for name, arms in found.items()
@@ -77,30 +67,19 @@ def chosen_arms(study: LoadedStudy, choices: Sequence[str]) -> NamedArms:
 
 @dataclass
 class Ranking:
-    """The arms that ran in all of some settings. `table` has a row for each, the highest mean first."""
+    """The arms that ran in all of some settings. `table` has a row for each by name, the highest first."""
 
     settings: list[Setting]
-    metric: str
     cost: Cost
-    budgets: list[float]  # one for each setting
     arms: dict[str, list[Arm]]  # by name, one for each setting
     table: pd.DataFrame
 
-    @property
-    def is_overall(self) -> bool:
-        return len(self.settings) > 1
-
-    @property
-    def title(self) -> str:
-        return f"Mean of {len(self.settings)} settings" if self.is_overall else self.settings[0].full_title
-
-    @property
-    def metric_name(self) -> str:
-        return f"{self.settings[0].run['eval_split']} {self.metric}"
-
-    @property
-    def is_ranked(self) -> bool:
-        return bool(self.table.best_rank.notna().any())
+    def __post_init__(self) -> None:
+        self.is_overall = len(self.settings) > 1
+        self.is_ranked = bool(self.table.best_rank.notna().any())
+        self.title = f"Mean of {len(self.settings)} settings" if self.is_overall else titles(self.settings)
+        self.metric: str = self.table.metric.iloc[0]
+        self.metric_name = f"{self.settings[0].run['eval_split']} {self.metric}"
 
     @property
     def leader(self) -> pd.Series | None:
@@ -113,13 +92,8 @@ class Ranking:
         return self.table.loc[[name for name in names if name in self.arms]] if names else self.table
 
 
-class Leaderboard(NamedTuple):
-    cost: Cost
-    rankings: list[Ranking]  # over settings, and then in each
-
-    @property
-    def title(self) -> str:
-        return f"at equal {self.cost.name.replace('_', ' ')}"
+Leaderboard = list[Ranking]
+"""The rankings at one kind of budget: those over several settings, and then that in each."""
 
 
 def leaderboards(study: LoadedStudy, named: NamedArms) -> list[Leaderboard]:
@@ -135,57 +109,52 @@ def leaderboard(study: LoadedStudy, named: NamedArms, cost: Cost) -> Leaderboard
     sets = sets_of_settings(list(by_setting) for by_setting in named.values())
     overall = [_ranking(settings, named, cost) for settings in sets]
     ran = [setting for setting in study.settings if any(setting in arms for arms in named.values())]
-    single = [_ranking([setting], named, cost) for setting in ran]
-    return Leaderboard(cost, [ranking for ranking in overall if len(ranking.arms) > 1] + single)
+    return [one for one in overall if len(one.arms) > 1] + [_ranking([one], named, cost) for one in ran]
 
 
 def _ranking(settings: list[Setting], named: NamedArms, cost: Cost) -> Ranking:
-    is_overall = len(settings) > 1
-    metric = "success" if is_overall else settings[0].metric  # only success has one scale in all settings
+    first, is_overall = settings[0], len(settings) > 1
+    metric = "success" if is_overall else first.metric  # only success has one scale in all settings
     budgets, temperatures = {}, {}
     for setting in settings:
         present = [by_setting[setting] for by_setting in named.values() if setting in by_setting]
-        budgets[setting], temperatures[setting] = cost.common_budget(present), _usual_temperature(present)
+        known = [arm.eval_temperature for arm in present if arm.eval_temperature is not None]
+        budgets[setting], temperatures[setting] = cost.common_budget(present), mode(known) if known else None
 
     rows: list[Row] = []
     common, samples = {}, {}
     for name, by_setting in named.items():
-        if not all(setting in by_setting for setting in settings):
+        if not by_setting.keys() >= set(settings):
             continue
         arms = common[name] = [by_setting[setting] for setting in settings]
         samples[name] = [at_budget(arm, metric, cost, budgets[arm.setting]).to_numpy() for arm in arms]
         labels = {own_label(arm) for arm in arms}
         is_comparable = all(arm.eval_temperature in (None, temperatures[arm.setting]) for arm in arms)
+        seeds = min(len(arm.seeds) for arm in arms)
         row = {
-            "settings": "; ".join(setting.full_title for setting in settings),
-            "env": None if is_overall else settings[0].env,
+            "settings": titles(settings),
+            "env": None if is_overall else first.env,
             "name": name,
             "label": labels.pop() if len(labels) == 1 else name,
             "method": arms[0].method,
             "arm": None if is_overall else arms[0].name,
             "equal": cost.name,
-            "budget": None if is_overall else budgets[settings[0]],
+            "budget": None if is_overall else budgets[first],
             "metric": metric,
-            "seeds": min(len(arm.seeds) for arm in arms),
-            **mean_over_settings(samples[name]).columns("value"),
+            "seeds": seeds,
+            "planned_seeds": max((len(arm.runs) for arm in arms if arm.lacks_seeds), default=seeds),
+            **statistics.mean_over_settings(samples[name]).columns("value"),
             "competes": is_comparable and not any(arm.is_second_search for arm in arms),
         }
         rows.append(row | {"best_rank": None, "worst_rank": None, "ties": "", "tied_with_leader": False})
-    usual_order = [arm.name for arm in settings[0].arms]
+    usual_order = [arm.name for arm in first.arms]
     rows.sort(key=lambda row: (-round(row["value"], 9), usual_order.index(common[row["name"]][0].name)))
 
-    rivals = [row for row in rows if row["competes"] and row["seeds"] >= SEEDS_FOR_INTERVAL]
-    if len(rivals) > 1 and not settings[0].study.is_rehearsal:
-        wins = beats([samples[row["name"]] for row in rivals])
-        ranks, letters = rank_ranges(wins), tie_letters(wins)
+    rivals = [row for row in rows if row["competes"] and row["seeds"] >= statistics.SEEDS_FOR_INTERVAL]
+    if len(rivals) > 1 and not first.study.is_rehearsal:
+        wins = statistics.beats([samples[row["name"]] for row in rivals])
+        ranks, letters = statistics.rank_ranges(wins), statistics.tie_letters(wins)
         for place, row in enumerate(rivals):
             row["best_rank"], row["worst_rank"] = ranks[place]
-            row["ties"] = letters[place]
-            row["tied_with_leader"] = place > 0 and not wins[0, place]
-    table = pd.DataFrame(rows, index=[row["name"] for row in rows])
-    return Ranking(settings, metric, cost, list(budgets.values()), common, table)
-
-
-def _usual_temperature(arms: list[Arm]) -> float | None:
-    known = [arm.eval_temperature for arm in arms if arm.eval_temperature is not None]
-    return mode(known) if known else None
+            row |= {"ties": letters[place], "tied_with_leader": place > 0 and not wins[0, place]}
+    return Ranking(settings, cost, common, pd.DataFrame(rows, index=[row["name"] for row in rows]))

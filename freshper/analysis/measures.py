@@ -16,20 +16,14 @@ from freshper.errors import UserError, choose
 Measure = Callable[..., pd.Series]
 
 
-def paired_difference(arm: Arm, other: Arm, measure: Measure, *arguments: object) -> pd.Series:
-    """Return `measure(arm, *arguments)` minus the same of `other`, for each seed that both have finished."""
+def paired_difference(arm: Arm, other: Arm | None, measure: Measure, *arguments: object) -> pd.Series:
+    """Return `measure(arm, *arguments)` minus the same of `other`, if any, for the seeds that both have."""
+    if other is None:
+        return pd.Series(dtype=float)
     ours, theirs = measure(arm, *arguments), measure(other, *arguments)
     if not ours.index.equals(theirs.index):
         ours, theirs = ours.align(theirs, join="inner")
     return ours - theirs
-
-
-def shared_seeds(arm: Arm, other: Arm) -> pd.Index:
-    return arm.seeds.intersection(other.seeds)
-
-
-def start(arm: Arm, column: str = "success") -> pd.Series:
-    return pd.Series(arm.values(column)[:, 0], arm.seeds)
 
 
 def final(arm: Arm, column: str = "success") -> pd.Series:
@@ -61,11 +55,10 @@ def log_surprisal(arm: Arm) -> pd.Series:
     return np.log(final(arm, "surprisal").clip(1e-9))
 
 
-def gain_over_baseline(arm: Arm) -> pd.Series:
-    """Return the paired gain in final success. It is empty for an arm that is the baseline, or has none."""
-    if arm.is_baseline or not arm.baseline:
-        return pd.Series(dtype=float)
-    return paired_difference(arm, arm.baseline, final)
+def main_gains(setting: Setting) -> dict[str, pd.Series]:
+    """Return the gains in final success of each method that has finished a seed beside its baseline."""
+    gains = {name: paired_difference(arm, arm.baseline, final) for name, arm in setting.main_arms.items()}
+    return {method: own for method, own in gains.items() if len(own)}
 
 
 class Cost(NamedTuple):
@@ -75,6 +68,10 @@ class Cost(NamedTuple):
     label: str
     weights: dict[str, float]
     caption: str = ""
+
+    @property
+    def title(self) -> str:
+        return f"at equal {self.name.replace('_', ' ')}"
 
     def spent(self, arm: Arm) -> np.ndarray:
         """Return the total by each evaluation, shaped (seeds, evaluations)."""
@@ -118,9 +115,7 @@ _COSTS = [
         f"sampled tokens, not prompts or observations. {MU} is Arnal et al.'s figure for Qwen2.5-7B, and "
         "a third is a forward pass's share of an update; neither is measured here.",
     ),
-    Cost(
-        "seconds", "Seconds", {"train_seconds": 1}, "Seconds are measured on the clock, without evaluation."
-    ),
+    Cost("seconds", "Seconds", {"train_seconds": 1}, "Seconds are on the clock, without evaluation."),
 ]
 COSTS = {cost.name: cost for cost in _COSTS}
 

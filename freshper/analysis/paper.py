@@ -5,9 +5,8 @@ from typing import NamedTuple
 import pandas as pd
 
 from freshper.analysis.measures import final, peak
-from freshper.analysis.statistics import Estimate, estimate
 from freshper.analysis.study import Setting
-from freshper.analysis.summaries import relative_peak_gain
+from freshper.analysis.summaries import estimates, relative_peak_gain
 from freshper.results.looks import is_users_own
 from freshper.results.rows import Row, swept_columns
 
@@ -23,11 +22,6 @@ class Reported(NamedTuple):
     iterations: int
     measure: str  # the column of curves.csv that measures the same
     peaks: tuple[float, float, float]  # of METHODS, each from one seed
-
-    @property
-    def relative_gain(self) -> float | None:
-        on_policy, _, freshper = self.peaks
-        return freshper / on_policy - 1 if on_policy > 0 else None
 
 
 REPORTED = {
@@ -47,56 +41,52 @@ DIFFERENCE_IN_SCALE = (
 )
 
 
-def peaks(settings: list[Setting], methods: list[str]) -> pd.DataFrame:
-    """Return a row for each setting, with each method's peak in the paper's measure if the runs have it."""
-    rows = []
-    for setting in settings:
-        arms = {method: arm for method, arm in setting.main_arms.items() if method in methods}
-        reported = REPORTED.get(setting.env)
-        measure = setting.metric
-        if reported and all(arm.has_recorded(reported.measure) for arm in arms.values()):
-            measure = reported.measure
-        freshper, on_policy = arms.get("freshper"), arms.get("on_policy")
-        row: Row = {
-            "env": setting.env,
-            "title": setting.title,
-            "measure": measure,
-            "scale": setting.run["scale"],
-            "tau": freshper.tau if freshper else None,
-            "age_unit": setting.age_unit,
-            "seeds": min(len(arm.seeds) for arm in arms.values()),
-            "most_seeds": max(len(arm.seeds) for arm in arms.values()),
-        }
-        for method in methods:
-            row |= (estimate(peak(arms[method], measure)) if method in arms else Estimate()).columns(method)
-        row["relative_peak_gain"] = None
-        if freshper and on_policy and freshper.partner("on_policy") is on_policy:
-            row["relative_peak_gain"] = relative_peak_gain(freshper, on_policy, measure)
-        for place, method in enumerate(METHODS):
-            row[f"paper_{method}"] = reported.peaks[place] if reported else None
-        row["paper_relative_peak_gain"] = reported.relative_gain if reported else None
-        rows.append(row | swept_columns(setting.swept))
-    return pd.DataFrame(rows)
+def peaks(setting: Setting, methods: list[str]) -> Row:
+    """Return each method's peak beside the paper's, in the paper's measure if the runs have it."""
+    arms = {method: arm for method, arm in setting.main_arms.items() if method in methods}
+    reported, measure = REPORTED.get(setting.env), setting.metric
+    if reported and all(arm.has_recorded(reported.measure) for arm in arms.values()):
+        measure = reported.measure
+    freshper, on_policy = arms.get("freshper"), arms.get("on_policy")
+    seeds = [len(arm.seeds) for arm in arms.values()]
+
+    row: Row = {"env": setting.env, "title": setting.title, "measure": measure, "scale": setting.run["scale"]}
+    row |= {"tau": freshper.tau if freshper else None, "age_unit": setting.age_unit}
+    row |= {"seeds": min(seeds), "most_seeds": max(seeds)}
+    row |= estimates({method: peak(arms[method], measure) if method in arms else [] for method in methods})
+    row["relative_peak_gain"] = None
+    if freshper and on_policy and freshper.partner("on_policy") is on_policy:
+        row["relative_peak_gain"] = relative_peak_gain(freshper, on_policy, measure)
+    references = reference_peaks(setting.env)
+    row |= {f"paper_{column}": references.get(column) for column in (*METHODS, "relative_peak_gain")}
+    return row | swept_columns(setting.swept)
+
+
+def reference_peaks(env: str) -> Row:
+    """Return the paper's peak by method, and FreshPER's relative gain, or nothing if it lacks the setting."""
+    if env not in REPORTED:
+        return {}
+    row = dict(zip(METHODS, REPORTED[env].peaks, strict=True))
+    gain = row["freshper"] / row["on_policy"] - 1 if row["on_policy"] > 0 else None
+    return row | {"relative_peak_gain": gain}
+
+
+def references(envs: set[str]) -> pd.DataFrame:
+    """Return the paper's own rows for those of these settings that it has, in the shape of `peaks`."""
+    rows = {env: {"name": one.title, "measure": one.measure} for env, one in REPORTED.items() if env in envs}
+    frame = pd.DataFrame([row | reference_peaks(env) for env, row in rows.items()])
+    return frame.assign(seeds=1, most_seeds=1)
 
 
 def beside_the_paper(setting: Setting) -> pd.DataFrame:
     """Return a row for each of the paper's methods and the user's own, in a setting that the paper has."""
-    reported = REPORTED[setting.env]
-    references = dict(zip(METHODS, reported.peaks, strict=True))
-    rows = []
+    reported, rows = REPORTED[setting.env], []
     for method in [*METHODS, *filter(is_users_own, setting.main_arms)]:
         arm = setting.main_arms.get(method)
-        row = {
-            "env": setting.env,
-            "method": method,
-            "name": arm.full_title if arm else setting.study.title_of(method),
-            "measure": reported.measure,
-            "paper_peak": references.get(method),
-            "paper_model": reported.model,
-            "scale": setting.run["scale"],
-            "seeds": len(arm.seeds) if arm else 0,
-        }
-        for measure in (peak, final):
-            row |= (estimate(measure(arm, reported.measure)) if arm else Estimate()).columns(measure.__name__)
+        row: Row = {"env": setting.env, "method": method, "measure": reported.measure}
+        row["name"] = arm.full_title if arm else setting.study.title_of(method)
+        row |= {"paper_peak": reference_peaks(setting.env).get(method), "paper_model": reported.model}
+        row |= {"scale": setting.run["scale"], "seeds": len(arm.seeds) if arm else 0}
+        row |= estimates({one.__name__: one(arm, reported.measure) if arm else [] for one in (peak, final)})
         rows.append(row | swept_columns(setting.swept))
     return pd.DataFrame(rows)

@@ -1,17 +1,16 @@
 """How stale replayed episodes were, and the conditions in which a study sets decay against none."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from freshper.analysis.measures import final, paired_difference, shared_seeds
+from freshper.analysis.measures import final, paired_difference
 from freshper.analysis.statistics import Estimate, estimate
-from freshper.analysis.study import Arm, Setting, Values
-from freshper.results.rows import swept_columns
+from freshper.analysis.study import Arm, Setting, Values, grouped
+from freshper.results.rows import Row, swept_columns
 
 FEWEST_DRAWS = 16  # below that, a bin's ESS/n is mostly its own upward bias
 LARGEST_KL_FOR_ESS = 0.5  # beyond it, a few hundred draws overestimate ESS badly
@@ -86,21 +85,18 @@ class Condition(NamedTuple):
 
 def conditions_by_task(settings: Iterable[Setting]) -> list[list[Condition]]:
     """Return each task's conditions, which differ only in `AGE_KEYS`, from the youngest data up."""
-    tasks = defaultdict(list)
-    for setting in settings:
-        for arm in setting.arms_of("freshper"):
-            if arm.tau == math.inf and len(arm.staleness):
-                condition = _condition(arm)
-                if condition.decaying:
-                    tasks[setting.env, repr(condition.task_values)].append(condition)
-    return [sorted(own, key=lambda condition: mean_age(condition.undecayed)) for own in tasks.values()]
+    arms = [arm for setting in settings for arm in setting.arms_of("freshper")]
+    conditions = [_condition(arm) for arm in arms if arm.tau == math.inf and len(arm.staleness)]
+    conditions = [condition for condition in conditions if condition.decaying]
+    tasks = grouped(conditions, lambda condition: (condition.undecayed.setting.env, condition.task_values))
+    return [sorted(task, key=lambda condition: mean_age(condition.undecayed)) for task in tasks]
 
 
 def _condition(undecayed: Arm) -> Condition:
     setting = undecayed.setting
     similar = [arm for arm in setting.arms if arm.changes == undecayed.changes and arm is not undecayed]
     planned = [arm for arm in similar if arm.method == "freshper"]
-    finished = [arm for arm in similar if not shared_seeds(arm, undecayed).empty]
+    finished = [arm for arm in similar if not arm.seeds_shared_with(undecayed).empty]
     fixed = [arm for arm in planned if arm in finished]
     automatic = next((arm for arm in finished if arm.method == "freshper_auto"), None)
     default = setting.nearest_default_tau(planned) if planned else None
@@ -114,19 +110,14 @@ def decay_gains(condition: Condition) -> pd.DataFrame:
     if automatic:
         pairs["Automatic τ − no decay"] = automatic, undecayed
         best = max(fixed, key=lambda arm: condition.gain(arm).mean, default=None)
-        if best and not shared_seeds(automatic, best).empty:
+        if best and not automatic.seeds_shared_with(best).empty:
             pairs[f"Automatic τ − best fixed τ ({best.tau_text})"] = automatic, best
 
     rows = []
     for name, (arm, other) in pairs.items():
         gains = paired_difference(arm, other, final)
-        row = {
-            "env": arm.setting.env,
-            "name": name,
-            "arm": arm.name,
-            "other": other.name,
-            "seeds": len(gains),
-        }
-        ages = {"age": mean_age(undecayed), "arm_age": mean_age(arm)}
-        rows.append(row | estimate(gains).columns("gain") | ages | swept_columns(condition.values))
+        row: Row = {"env": arm.setting.env, "name": name, "arm": arm.name, "other": other.name}
+        row |= {"seeds": len(gains), **estimate(gains).columns("gain")}
+        row |= {"age": mean_age(undecayed), "arm_age": mean_age(arm)}
+        rows.append(row | swept_columns(condition.values))
     return pd.DataFrame(rows)

@@ -79,25 +79,19 @@ def mean_over_settings(samples: Sequence[ArrayLike]) -> Estimate:
     return weighted_sum(samples, [1 / len(samples)] * len(samples))
 
 
-class MedianInterval(NamedTuple):
-    low: float = np.nan
-    high: float = np.nan
-    confidence: float = np.nan
-
-
-def median_interval(per_seed: np.ndarray) -> MedianInterval:
+def median_interval(per_seed: np.ndarray) -> tuple[float, float, float]:
     """Return the narrowest interval between two of the values that holds the median with 95% confidence.
 
-    It assumes nothing of their distribution, and they may be infinite. Under six seeds, even their whole
-    range has less confidence.
+    The third number is its confidence, which under six seeds is less even for their whole range. It assumes
+    nothing of their distribution, and they may be infinite.
     """
     seeds = len(per_seed)
     if seeds < SEEDS_FOR_INTERVAL:
-        return MedianInterval()
+        return np.nan, np.nan, np.nan
     confidences = 1 - 2 * bdtr(np.arange(seeds // 2), seeds, 0.5)  # of leaving out 0, 1, ... at each end
     cut = max(0, int((confidences >= 0.95).sum()) - 1)
     ordered = np.sort(per_seed)
-    return MedianInterval(float(ordered[cut]), float(ordered[-1 - cut]), float(confidences[cut]))
+    return float(ordered[cut]), float(ordered[-1 - cut]), float(confidences[cut])
 
 
 # Across settings, after Agarwal et al. (arXiv 2108.13264), with intervals fit for few seeds.
@@ -127,6 +121,8 @@ def bootstrapped(statistic: Callable[[Strata], np.ndarray], strata: Strata) -> E
     Percentiles of so few seeds are too narrow. So the margin is the deviation of the redrawn statistic,
     widened as Student's interval is. If no redraw moves it, the margin is unknown, not 0.
     """
+    if not strata:
+        return Estimate()
     value = float(statistic(strata))
     sizes = [stratum.shape[-1] for stratum in strata]
     fewest = min(sizes)

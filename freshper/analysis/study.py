@@ -7,19 +7,21 @@ amount to tuning on the test split.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from freshper.results.loading import load_files
 from freshper.results.looks import MethodStyle, method_order, tau_distance, usual_style, value_order
-from freshper.results.rows import TRIALS, Row, arm_values, column_of, setting_values, swept_columns
+from freshper.results.rows import TRIALS, Row, arm_values, column_of, setting_key, setting_values
 from freshper.swept import short_key
 
+Item = TypeVar("Item")
 Values = dict[str, str]
 EARLIER, LAST = slice(-1), slice(-1, None)  # of a run's evaluations
 
@@ -55,67 +57,32 @@ class Arm:
         finished = [run for run in self.runs if run["state"] == "complete"]
         self.run = (finished or self.runs)[0]  # for the columns that all its runs share
         self.seeds = pd.Index([run["seed"] for run in finished], dtype=int)
+        self.has_results = bool(finished)
+        self.lacks_seeds = len(finished) < len(self.runs)
         self.name: str = self.run["arm"]
         self.method: str = self.run["method"]
+        self.is_baseline = self.method == self.setting.study.baseline
+
         self.tau: float | None = self.run["tau"]
-        self.title = self.style.title
-        self.swept = ({"tau": str(self.tau)} if self.tau else {}) | arm_values(self.run)
+        self.age_unit: str = self.run["age_unit"] or "updates"
+        tau = {"tau": str(self.tau)} if self.tau else {}
+        self.swept = tau | arm_values(self.run)
         # Those of its swept values in which it differs from the study's unswept run.
         self.changes = {key: self.swept[key] for key in self.swept if key in self.run["changed"].split()}
+        self.title = self.style.title
+        self.full_title = with_values(self.title, tau | self.changes)
+        self.tau_text = shown(tau.get("tau", ""))
 
-    def __repr__(self) -> str:
-        return f"<{self.full_title} on {self.setting.full_title}>"
-
-    @property
-    def tau_text(self) -> str:
-        return shown(self.swept.get("tau", ""))
-
-    @property
-    def full_title(self) -> str:
-        return with_values(self.title, ({"tau": self.swept["tau"]} if self.tau else {}) | self.changes)
-
-    @property
-    def names(self) -> Row:
-        """The columns that name the arm in a table."""
-        names = {column: self.run[column] for column in ("env", "arm", "method", "tau")}
-        return (
-            names | {"name": self.full_title} | swept_columns(self.setting.swept | self.swept_without("tau"))
-        )
-
-    @property
-    def age_unit(self) -> str:
-        return self.run["age_unit"] or "updates"
-
-    @property
-    def has_results(self) -> bool:
-        return len(self.seeds) > 0
-
-    @property
-    def lacks_seeds(self) -> bool:
-        return len(self.seeds) < len(self.runs)
-
-    @property
-    def seeds_text(self) -> str:
-        """`5`, or `3/5` while some runs are unfinished."""
-        return f"{len(self.seeds)}/{len(self.runs)}" if self.lacks_seeds else str(len(self.seeds))
-
-    @property
-    def is_baseline(self) -> bool:
-        return self.method == self.setting.study.baseline
-
-    @property
-    def is_second_search(self) -> bool:
-        """Whether it was tuned with more trials than the others, to show if theirs were enough."""
-        return self.setting.study.is_tuned and TRIALS in self.swept
-
-    @property
-    def eval_temperature(self) -> float | None:
-        """The temperature that it was evaluated at, if its runs recorded one."""
-        own = self.run["eval_temperature"]
-        return self.run["temperature"] if own is None else own
+        # A second search has more trials of tuning than the other arms, to show if theirs were enough.
+        self.is_second_search = self.setting.study.is_tuned and TRIALS in self.swept
+        temperature = self.run["eval_temperature"]
+        self.eval_temperature: float | None = self.run["temperature"] if temperature is None else temperature
 
     def is_comparable_with(self, other: "Arm") -> bool:
         return len({self.eval_temperature, other.eval_temperature} - {None}) < 2
+
+    def seeds_shared_with(self, other: "Arm") -> pd.Index:
+        return self.seeds.intersection(other.seeds)
 
     def swept_without(self, *keys: str) -> Values:
         return {key: value for key, value in self.swept.items() if key not in keys}
@@ -147,14 +114,13 @@ class Arm:
             if same_backbone and other.is_comparable_with(self) and not other.is_second_search:
                 shared = other.changes.items() & self.changes.items()
                 fits[other] = (len(shared) == len(other.changes), len(shared))
-        if not fits:
-            return None
-        return least_changed([other for other in fits if fits[other] == max(fits.values())])
+        best = [other for other in fits if fits[other] == max(fits.values())]
+        return least_changed(best) if best else None
 
     @cached_property
     def baseline(self) -> "Arm | None":
-        """The arm of the study's baseline method that gains are measured against."""
-        return self.partner(self.setting.study.baseline)
+        """The arm of the study's baseline method that gains are measured against, unless this is one."""
+        return None if self.is_baseline else self.partner(self.setting.study.baseline)
 
 
 def least_changed(arms: Sequence[Arm]) -> Arm:
@@ -170,10 +136,10 @@ def main_sweep(sweeps: Sequence[list[Arm]]) -> list[Arm]:
     return by_first_arm[least_changed(list(by_first_arm))] if sweeps else []
 
 
-def grouped(arms: Iterable[Arm], key: Callable[[Arm], object]) -> list[list[Arm]]:
+def grouped(items: Iterable[Item], key: Callable[[Item], object]) -> list[list[Item]]:
     groups = defaultdict(list)
-    for arm in arms:
-        groups[repr(key(arm))].append(arm)
+    for item in items:
+        groups[repr(key(item))].append(item)
     return list(groups.values())
 
 
@@ -184,6 +150,18 @@ def values_of(arms: Iterable[Arm], key: str) -> list[str]:
 def varied_keys(arms: Sequence[Arm]) -> list[str]:
     """Return the swept keys in which some arms of one method differ."""
     return [key for key in arms[0].swept if len(values_of(arms, key)) > 1] if arms else []
+
+
+def distinctions(arms: Sequence[Arm], ignored: str = "") -> tuple[dict[Arm, Values], list[str]]:
+    """Return the values that tell each arm from others of its title, and notes of those that they share."""
+    values: dict[Arm, Values] = {}
+    notes = []
+    for own in grouped(arms, lambda arm: arm.title):
+        varied = [key for key in varied_keys(own) if key != ignored]
+        values |= {arm: {key: arm.swept[key] for key in varied if key in arm.swept} for arm in own}
+        if own[0].swept_without("tau", *varied):
+            notes.append(f"{own[0].title} at {spelled(own[0].swept_without('tau', *varied))}")
+    return values, notes
 
 
 def with_baselines(arms: Sequence[Arm]) -> list[Arm]:
@@ -197,15 +175,12 @@ def measure_column(test_set: str, measure: str) -> str:
     return column_of(f"{test_set}/{measure}" if test_set else measure)
 
 
-@dataclass(eq=False, repr=False)
 class Setting:
     """One task, with the arms that ran on it, in the order of the tables."""
 
-    study: "LoadedStudy"
-    run: Row  # any of its runs, for the columns that they all share
-    arms: list[Arm] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
+    def __init__(self, study: "LoadedStudy", run: Row) -> None:
+        self.study, self.run = study, run  # any of its runs, for the columns that they all share
+        self.arms: list[Arm] = []
         self.env: str = self.run["env"]
         self.metric: str = self.run["metric"]
         self.swept = setting_values(self.run)  # what sets it apart from the other settings of its `env`
@@ -215,9 +190,6 @@ class Setting:
         self.is_control = self.run["figure"] == "controls"  # one of the paper's easy tasks
         self.eval_samples = int(self.run["eval_samples"] or 1)
         self.test_sets = ["", *(self.run["test_sets"] or "").split()]
-
-    def __repr__(self) -> str:
-        return f"<{self.full_title}>"
 
     @property
     def age_unit(self) -> str:
@@ -240,24 +212,26 @@ class Setting:
     def nearest_default_tau(self, arms: Iterable[Arm]) -> Arm:
         return min(arms, key=lambda arm: tau_distance(arm.tau, self.run["default_tau"]))
 
-    def at_default_tau(self, method: str) -> list[Arm]:
+    def at_default_tau(self, method: str, where: Callable[[Arm], bool] | None = None) -> list[Arm]:
         """Return one arm of a method for each combination of its other swept values."""
-        sweeps = grouped(self.arms_of(method), lambda arm: arm.swept_without("tau"))
+        sweeps = grouped(filter(where, self.arms_of(method)), lambda arm: arm.swept_without("tau"))
         return [self.nearest_default_tau(arms) for arms in sweeps]
 
-    def sweeps(self, method: str, key: str) -> list[list[Arm]]:
-        """Return the sets of a method's arms that differ in `key` alone."""
-        arms = self.arms_of(method) if key == "tau" else self.at_default_tau(method)
-        groups = grouped(
-            (arm for arm in arms if not arm.is_second_search), lambda arm: arm.swept_without(key)
-        )
+    def sweeps(self, key: str, *methods: str) -> list[list[Arm]]:
+        """Return the sets of arms that differ in `key` alone, of some methods or else of all."""
+        arms = []
+        for method in methods or self.main_arms:
+            arms += self.arms_of(method) if key == "tau" else self.at_default_tau(method)
+        arms = [arm for arm in arms if not arm.is_second_search]
+        groups = grouped(arms, lambda arm: (arm.method, arm.swept_without(key)))
         return [arms for arms in groups if len(arms) > 1]
 
     def weight_pairs(self) -> dict[Arm, Arm]:
         """Return FreshPER with importance weights for each arm without them, where the two share their τ."""
-        pairs = [(one, other) for one in self.arms_of("freshper") for other in self.arms_of("freshper_is")]
         pairs = [
-            (one, other) for one, other in pairs if one.tau == other.tau and one.is_comparable_with(other)
+            (one, other)
+            for one, other in product(self.arms_of("freshper"), self.arms_of("freshper_is"))
+            if one.tau == other.tau and one.is_comparable_with(other)
         ]
         matching = {one: other for one, other in pairs if one.changes == other.changes}
         # Each method may have values of its own, such as a learning rate.
@@ -274,23 +248,22 @@ class Setting:
         return [unweighted, pairs[unweighted]]
 
     def fewest(self, count: str, evaluations: slice = slice(None), test_set: str = "") -> int | None:
-        """Return the fewest problems or episodes that any of those evaluations used, if there was one."""
-        counts = [arm.values(measure_column(test_set, count))[:, evaluations].ravel() for arm in self.arms]
-        known = [value for value in np.concatenate(counts) if not np.isnan(value)]
-        return int(min(known)) if known else None
+        """Return the least value of a count, such as `problems`, in those evaluations, if any has it."""
+        column = measure_column(test_set, count)
+        counts = np.concatenate([arm.values(column)[:, evaluations].ravel() for arm in self.arms])
+        return None if np.isnan(counts).all() else int(np.nanmin(counts))
 
     def ends_on_other_problems(self, test_set: str = "") -> bool:
         return self.fewest("problems", EARLIER, test_set) != self.fewest("problems", LAST, test_set)
 
     def pass_at(self, test_set: str = "") -> list[int]:
         """Return each k for which some run ended with a pass@k."""
-        prefix, found = measure_column(test_set, "pass@"), set()
-        for arm in self.arms:
-            for column in arm.curves.columns:
-                k = column.removeprefix(prefix)
-                if k != column and k.isdecimal() and not np.isnan(arm.values(column)[:, -1]).all():
-                    found.add(int(k))
-        return sorted(found)
+        ks = {int(k) for k in re.findall(r"pass@(\d+)", " ".join(self.arms[0].curves.columns))}
+        return sorted(k for k in ks if self.fewest(f"pass@{k}", LAST, test_set) is not None)
+
+
+def titles(settings: Iterable[Setting]) -> str:
+    return "; ".join(setting.full_title for setting in settings)
 
 
 class LoadedStudy:
@@ -305,14 +278,11 @@ class LoadedStudy:
         self.is_tuned = any((folder / name).exists() for name in ("tuning.json", "trials"))
 
         curves, staleness = _numbers_by_arm(results.curves), _numbers_by_arm(results.staleness)
-        runs_by_arm = defaultdict(list)
-        for run in results.runs.astype(object).where(results.runs.notna(), None).to_dict("records"):
-            runs_by_arm[run["env"], run["arm"]].append(run)
-
+        planned = results.runs.astype(object).where(results.runs.notna(), None).to_dict("records")
         settings: dict[object, Setting] = {}
-        for name, runs in runs_by_arm.items():
-            run = runs[0]
-            setting = settings.setdefault((run["env"], *setting_values(run).items()), Setting(self, run))
+        for runs in grouped(planned, lambda run: (run["env"], run["arm"])):
+            run, name = runs[0], (runs[0]["env"], runs[0]["arm"])
+            setting = settings.setdefault(setting_key(run), Setting(self, run))
             style = MethodStyle(run["method_title"], run["method_colour"], run["method_marker"])
             setting.arms.append(Arm(setting, style, runs, curves[name], staleness[name]))
         self.settings = list(settings.values())
@@ -321,12 +291,10 @@ class LoadedStudy:
 
     def title_of(self, method: str) -> str:
         """Return a method's title, whether or not the study has runs of it."""
-        return (
-            next((arm.title for arm in self.arms if arm.method == method), None) or usual_style(method).title
-        )
+        return next((arm.title for arm in self.arms if arm.method == method), usual_style(method).title)
 
 
-def _numbers_by_arm(frame: pd.DataFrame) -> dict[Any, pd.DataFrame]:
+def _numbers_by_arm(frame: pd.DataFrame) -> dict[object, pd.DataFrame]:
     """Split a frame's numeric columns by `env` and `arm`. An arm without rows gets an empty frame."""
     text = [column for column in frame if column in ("env", "arm", "method") or column.startswith("swept.")]
     numbers = frame.drop(columns=text).astype(float)

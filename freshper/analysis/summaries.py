@@ -1,156 +1,120 @@
-"""The numbers of a report's tables. Each function returns a frame whose columns are those of a CSV file."""
+"""The numbers of a report's tables. Most functions sum up one arm, and `by_arm` makes a frame of them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from freshper.analysis.measures import (
-    COSTS,
-    MU,
-    cost_named,
-    final,
-    mean,
-    paired_difference,
-    peak,
-    shared_seeds,
-    start,
-)
-from freshper.analysis.statistics import (
-    Estimate,
-    bootstrapped,
-    estimate,
-    interquartile_mean,
-    median_interval,
-    probability_of_improvement,
-)
-from freshper.analysis.study import LAST, Arm, Setting, least_changed, measure_column
+from freshper.analysis import measures, statistics
+from freshper.analysis.measures import COSTS, final, paired_difference
+from freshper.analysis.statistics import bootstrapped, estimate, interquartile_mean
+from freshper.analysis.study import LAST, Arm, Setting, least_changed, measure_column, titles
 from freshper.results.looks import ON_POLICY
-from freshper.results.rows import Row, is_measure
+from freshper.results.rows import Row, is_measure, swept_columns
 
 CUT_SHORT = ("cut_replies", "cut_episodes")
 TIMEOUTS = "grading_timeouts"
+_DESCRIPTION = ("env", "arm", "method", "tau", "metric", "eval_split", "scale", "iterations")
+_MEASURES = {"final": final, "peak": measures.peak, "mean": measures.mean}
 
 
-def results(arms: Sequence[Arm], unweighted: Mapping[Arm, Arm] | None = None) -> pd.DataFrame:
-    """Sum up the curves of some arms of one setting, and their gains over the baseline.
-
-    `unweighted` gives, for an arm with importance weights, the same arm without them.
-    """
-    setting = arms[0].setting
-    shared = {column: setting.run[column] for column in ("metric", "eval_split", "scale", "iterations")}
-    shared |= {"problems": setting.fewest("problems"), "final_problems": setting.fewest("problems", LAST)}
-    rows = []
+def by_arm(arms: Iterable[Arm], summary: Callable[..., Row | None], *arguments: object) -> pd.DataFrame:
+    """Return `summary(arm, *arguments)` after columns that describe the arm, for each arm that has one."""
+    rows = {}
     for arm in arms:
-        row = arm.names | {"title": setting.title, **shared, "age_unit": arm.age_unit}
-        row |= {"seeds": len(arm.seeds), "planned_seeds": len(arm.runs)}
-        for measure in (start, final, peak, mean):
-            row |= estimate(measure(arm, setting.metric)).columns(measure.__name__)
-
-        baseline = None if arm.is_baseline else arm.baseline
-        row["paired_seeds"] = len(shared_seeds(arm, baseline)) if baseline else None
-        row |= _gains("gain", arm, baseline)
-        row["relative_peak_gain"] = relative_peak_gain(arm, baseline, setting.metric) if baseline else None
-        if unweighted:
-            row |= _gains("weights_effect", arm, unweighted.get(arm))
-
-        for column in dict.fromkeys(["success", "score", *filter(is_measure, arm.curves.columns)]):
-            value = estimate(arm.values(column)[:, -1])
-            if column in ("success", "score") or not math.isnan(value.mean):
-                row |= value.columns(f"final_{column}")
-        rows.append(row)
-    return pd.DataFrame(rows)
+        values = summary(arm, *arguments)
+        if values is not None:
+            row = {column: arm.run[column] for column in _DESCRIPTION}
+            row |= swept_columns(arm.setting.swept | arm.swept_without("tau"))
+            row |= {"name": arm.full_title, "title": arm.setting.title, "age_unit": arm.age_unit}
+            row |= {"seeds": len(arm.seeds), "planned_seeds": len(arm.runs)}
+            row["paired_seeds"] = len(arm.seeds_shared_with(arm.baseline)) if arm.baseline else None
+            rows[arm] = row | values
+    return pd.DataFrame(rows.values(), index=list(rows))
 
 
-def _gains(prefix: str, arm: Arm, other: Arm | None) -> Row:
-    columns: Row = {}
-    for measure in (final, peak, mean):
-        gain = estimate(paired_difference(arm, other, measure, arm.setting.metric)) if other else Estimate()
-        columns |= gain.columns(f"{prefix}_{measure.__name__}")
-    return columns
+def estimates(per_seed: Mapping[str, ArrayLike]) -> Row:
+    """Return the columns `NAME` and `NAME_ci95` for each name's values."""
+    row: Row = {}
+    for name, values in per_seed.items():
+        row |= estimate(values).columns(name)
+    return row
 
 
-def relative_peak_gain(arm: Arm, baseline: Arm, column: str) -> float:
+def results(arm: Arm) -> Row:
+    """Sum up an arm's curves, and its gains over the baseline."""
+    setting, metric = arm.setting, arm.setting.metric
+    values = {"start": arm.values(metric)[:, 0]}
+    values |= {name: measure(arm, metric) for name, measure in _MEASURES.items()}
+    values |= _gains("gain", arm, arm.baseline)
+    values |= {f"final_{name}": arm.values(name)[:, -1] for name in filter(is_measure, arm.curves.columns)}
+    row = {"problems": setting.fewest("problems"), "final_problems": setting.fewest("problems", LAST)}
+    return row | estimates(values) | {"relative_peak_gain": relative_peak_gain(arm, arm.baseline, metric)}
+
+
+def results_with_weights(arm: Arm, unweighted: Mapping[Arm, Arm]) -> Row:
+    """Add to `results` what an arm gains over its twin without importance weights, if it has one."""
+    effects = _gains("weights_effect", arm, unweighted.get(arm))
+    return results(arm) | estimates(effects) | {"weights_effect_seeds": len(effects["weights_effect_final"])}
+
+
+def _gains(prefix: str, arm: Arm, other: Arm | None) -> dict[str, pd.Series]:
+    metric = arm.setting.metric
+    return {f"{prefix}_{name}": paired_difference(arm, other, one, metric) for name, one in _MEASURES.items()}
+
+
+def relative_peak_gain(arm: Arm, baseline: Arm | None, column: str) -> float:
     """Return the paired gain in peak over the baseline's peak, which says nothing unless that is positive."""
-    gains = paired_difference(arm, baseline, peak, column)
-    baseline_peak = peak(baseline, column).loc[gains.index].mean()
+    gains = paired_difference(arm, baseline, measures.peak, column)
+    baseline_peak = measures.peak(baseline, column).loc[gains.index].mean() if baseline else 0
     # Peaks that cancel, such as 0.1, 0.2 and −0.3, leave a rounding error and not a positive baseline.
     return gains.mean() / baseline_peak if baseline_peak > 1e-9 else math.nan
 
 
-def evaluation(setting: Setting, test_set: str, measures: Sequence[str]) -> pd.DataFrame:
-    """Return each arm's last evaluation on a test set, with its gains over the baseline in `measures`."""
-    rows = []
-    for arm in setting.arms:
-        baseline = None if arm.is_baseline else arm.baseline
-        row = arm.names | {
-            "title": setting.title,
-            "test_set": test_set,
-            "eval_split": setting.run["eval_split"],
-            "problems": setting.fewest("problems", LAST, test_set),
-            "eval_samples": setting.eval_samples,
-            "eval_temperature": arm.eval_temperature,
-            "seeds": len(arm.seeds),
-            "planned_seeds": len(arm.runs),
-            "paired_seeds": len(shared_seeds(arm, baseline)) if baseline else None,
-        }
-        for name in (*measures, "score", "valid", *CUT_SHORT, TIMEOUTS):
-            row |= estimate(final(arm, measure_column(test_set, name))).columns(name)
-        for name in (*measures, "score"):
-            gains = (
-                paired_difference(arm, baseline, final, measure_column(test_set, name)) if baseline else []
-            )
-            row |= estimate(gains).columns(f"gain_{name}")
-        rows.append(row)
-    return pd.DataFrame(rows)
+def evaluation(arm: Arm, test_set: str, rates: Sequence[str]) -> Row:
+    """Return an arm's last evaluation on a test set, in `rates` and the usual measures, with its gains."""
+    row: Row = {"test_set": test_set, "problems": arm.setting.fewest("problems", LAST, test_set)}
+    row |= {"eval_samples": arm.setting.eval_samples, "eval_temperature": arm.eval_temperature}
+    for name in (*rates, "score", "valid", *CUT_SHORT, TIMEOUTS):
+        column = measure_column(test_set, name)
+        gains = paired_difference(arm, arm.baseline, final, column)
+        row |= estimates({name: final(arm, column), f"gain_{name}": gains})
+    return row
 
 
-def cut_short(setting: Setting) -> pd.DataFrame:
+def cut_short(arm: Arm) -> Row:
     """Return the shares of replies and episodes that hit a length limit, where seeds recorded them."""
-    rows = []
-    for arm in setting.arms:
-        columns = [f"{moment}_{name}" for name in CUT_SHORT for moment in ("start", "final")]
-        shares = np.hstack([arm.values(name)[:, [0, -1]] for name in CUT_SHORT])
-        shares = shares[~np.isnan(shares).any(axis=1)]
-        means = {column: estimate(values).mean for column, values in zip(columns, shares.T, strict=True)}
-        rows.append(arm.names | {"seeds": len(shares)} | means)
-    return pd.DataFrame(rows)
+    columns = [f"{moment}_{name}" for name in CUT_SHORT for moment in ("start", "final")]
+    shares = pd.DataFrame(np.hstack([arm.values(name)[:, [0, -1]] for name in CUT_SHORT]), columns=columns)
+    return {"seeds": len(shares.dropna()), **shares.dropna().mean()}
 
 
-def accounts(setting: Setting) -> pd.DataFrame:
-    """Return what each finished arm had spent at its last evaluation, in the mean over seeds."""
-    rows = []
-    for arm in setting.finished_arms:
-        replayed = arm.values("episodes_replayed")[:, -1]
-        row = arm.names | {"seeds": len(arm.seeds)}
-        row["replaying_seeds"] = math.nan if np.isnan(replayed).any() else np.count_nonzero(replayed)
-        for column in ("episodes", "episodes_replayed", "tokens", "tokens_trained", "tokens_scored"):
-            row[column] = arm.values(column)[:, -1].mean()
-        row["total_compute"] = COSTS["total_compute"].spent(arm)[:, -1].mean()
-        rows.append(row)
-    return pd.DataFrame(rows)
+def accounts(arm: Arm) -> Row:
+    """Return what a finished arm had spent at its last evaluation, in the mean over seeds."""
+    totals = ("episodes", "episodes_replayed", "tokens", "tokens_trained", "tokens_scored")
+    row = {column: arm.values(column)[:, -1].mean() for column in totals}
+    row["replaying_seeds"] = np.sign(arm.values("episodes_replayed")[:, -1]).sum()
+    return row | {"total_compute": COSTS["total_compute"].spent(arm)[:, -1].mean()}
 
 
-def reaching(setting: Setting) -> pd.DataFrame:
-    """Return the median episodes and compute that each arm needed to reach its baseline's final value."""
-    costs = {name: cost_named(setting.study, name) for name in ("episodes", "compute")}
-    rows = []
-    for arm in setting.finished_arms:
-        if not (arm.baseline and arm.baseline.has_results):
-            continue
-        target = final(arm.baseline, setting.metric).mean()
-        has_reached = arm.values(setting.metric) >= target - 1e-9
-        row = arm.names | {"metric": setting.metric, "target": target, "seeds": len(arm.seeds)}
-        row["reached"] = has_reached.any(axis=1).sum()
-        for name, cost in costs.items():
-            needed = np.where(has_reached, cost.spent(arm), np.inf).min(axis=1)
-            if not cost.is_recorded([arm]):
-                needed = np.full(len(needed), np.nan)
-            low, high, row["confidence"] = median_interval(needed)
-            row |= {name: np.median(needed), f"{name}_low": low, f"{name}_high": high}
-        rows.append(row)
-    return pd.DataFrame(rows)
+def reaching(arm: Arm) -> Row | None:
+    """Return the median episodes and compute that an arm needed to reach its baseline's final value."""
+    baseline, metric = arm.partner(arm.setting.study.baseline), arm.setting.metric
+    if not (baseline and baseline.has_results):
+        return None
+    target = final(baseline, metric).mean()
+    has_reached = arm.values(metric) >= target - 1e-9
+    row = {"target": target, "reached": has_reached.any(axis=1).sum()}
+    for name in ("episodes", "compute"):
+        cost = measures.cost_named(arm.setting.study, name)
+        needed = np.where(has_reached, cost.spent(arm), np.inf).min(axis=1)
+        if not cost.is_recorded([arm]):
+            needed = np.full(len(needed), np.nan)
+        low, high, row["confidence"] = statistics.median_interval(needed)
+        row |= {name: np.median(needed), f"{name}_low": low, f"{name}_high": high}
+    return row
 
 
 def across(settings: Sequence[Setting]) -> pd.DataFrame:
@@ -160,43 +124,29 @@ def across(settings: Sequence[Setting]) -> pd.DataFrame:
         arms = [setting.main_arms[method] for setting in settings if method in setting.main_arms]
         if sum(arm.has_results for arm in arms) < len(settings):
             continue
-        row = {"settings": "; ".join(setting.full_title for setting in settings), "method": method}
-        values = {"iqm_success": bootstrapped(interquartile_mean, [final(arm).to_numpy() for arm in arms])}
-
-        values["iqm_gain"] = Estimate()
-        pairs = _pairs_with(study.baseline, arms)
-        if pairs:
-            gains = [paired_difference(arm, other, final).to_numpy() for arm, other in pairs]
-            values["iqm_gain"] = bootstrapped(interquartile_mean, gains)
-
+        row: Row = {"settings": titles(settings), "method": method, "name": arms[0].title}
+        row["runs"] = sum(len(arm.seeds) for arm in arms)
+        finals = [final(arm).to_numpy() for arm in arms]
+        row |= bootstrapped(interquartile_mean, finals).columns("iqm_success")
+        gains = [ours - theirs for ours, theirs in _paired_finals(arms, study.baseline, "success")]
+        row |= bootstrapped(interquartile_mean, gains).columns("iqm_gain")
         for rival in (study.baseline, "epochs"):
-            strata = []
-            for pair in _pairs_with(rival, arms):
-                seeds = shared_seeds(*pair)
-                strata.append(np.array([final(arm, arm.setting.metric).loc[seeds] for arm in pair]))
-            values[f"beats_{rival}"] = (
-                bootstrapped(probability_of_improvement, strata) if strata else Estimate()
-            )
-
-        columns: Row = {"name": arms[0].title, "runs": sum(len(arm.seeds) for arm in arms)}
-        for name, value in values.items():
-            columns |= value.columns(name)
-        rows.append(row | columns)
+            chance = bootstrapped(statistics.probability_of_improvement, _paired_finals(arms, rival))
+            row |= chance.columns(f"beats_{rival}")
+        rows.append(row)
     return pd.DataFrame(rows)
 
 
-def _pairs_with(method: str, arms: list[Arm]) -> list[tuple[Arm, Arm]]:
-    """Return each arm with its partner of another method, or nothing if one of them has none."""
-    pairs = []
+def _paired_finals(arms: list[Arm], method: str, metric: str = "") -> list[np.ndarray]:
+    """Return the final values of each arm and its partner of `method`, or nothing if one arm has none."""
+    strata = []
     for arm in arms:
         other = arm.partner(method)
-        if other is None or other is arm or shared_seeds(arm, other).empty:
+        if other is None or other is arm or arm.seeds_shared_with(other).empty:
             return []
-        pairs.append((arm, other))
-    return pairs
-
-
-# Asynchronous runs, in which some devices only generate.
+        seeds = arm.seeds_shared_with(other)
+        strata.append(np.array([final(one, metric or arm.setting.metric).loc[seeds] for one in (arm, other)]))
+    return strata
 
 
 def device_seconds(arm: Arm) -> np.ndarray:
@@ -211,33 +161,29 @@ def synchronous_arm(setting: Setting) -> Arm | None:
     return least_changed(arms) if arms and COSTS["seconds"].is_recorded(arms) else None
 
 
-def async_costs(setting: Setting) -> pd.DataFrame:
-    """Return what an update cost each asynchronous arm, measured and by Arnal et al.'s formula, by arm."""
+def async_costs(arm: Arm) -> Row | None:
+    """Return what an update cost an arm whose samplers only generate, measured and by Arnal's formula."""
+    if not (arm.run["samplers"] and arm.has_recorded("time_learner_idle")):
+        return None
 
-    def seconds_per_update(arm: Arm) -> np.ndarray:
-        return device_seconds(arm)[:, -1] / arm.values("updates")[:, -1]
+    def seconds_per_update(one: Arm) -> np.ndarray:
+        return device_seconds(one)[:, -1] / one.values("updates")[:, -1]
 
-    synchronous = synchronous_arm(setting)
+    synchronous = synchronous_arm(arm.setting)
     unit = seconds_per_update(synchronous).mean() if synchronous else math.nan
-    rows = {}
-    for arm in setting.finished_arms:
-        if not (arm.run["samplers"] and arm.has_recorded("time_learner_idle")):
-            continue
-        samplers, ranks = int(arm.run["samplers"]), int(arm.run["ranks"] or 1)
-        total = arm.curves[arm.curves.iteration == arm.curves.iteration.max()].sum(skipna=False)
-        generating = samplers * total.time_sampler_busy / total.episodes
-        training = ranks * (total.train_seconds - total.time_learner_idle) / total.episodes_trained
-        mu = generating / training
-        rows[arm] = arm.names | {
-            "samplers": samplers,
-            "ranks": ranks,
-            "replay_ratio": total.episodes_trained / total.episodes,
-            "sampler_idle": 1 - min(1, total.time_sampler_busy / total.train_seconds),
-            "learner_idle": total.time_learner_idle / total.train_seconds,
-            "mu": mu,
-            "formula": (1 + samplers / ranks) / (1 + mu),
-            "reference": (1 + samplers / ranks) / (1 + MU),
-            **estimate(seconds_per_update(arm) / unit).columns("cost"),
-            "synchronous_seconds": unit,
-        }
-    return pd.DataFrame(rows.values(), index=list(rows))
+    samplers, ranks = int(arm.run["samplers"]), int(arm.run["ranks"] or 1)
+    total = arm.curves[arm.curves.iteration == arm.curves.iteration.max()].sum(skipna=False)
+    generating = samplers * total.time_sampler_busy / total.episodes
+    training = ranks * (total.train_seconds - total.time_learner_idle) / total.episodes_trained
+    return {
+        "samplers": samplers,
+        "ranks": ranks,
+        "replay_ratio": total.episodes_trained / total.episodes,
+        "sampler_idle": 1 - min(1, total.time_sampler_busy / total.train_seconds),
+        "learner_idle": total.time_learner_idle / total.train_seconds,
+        "mu": generating / training,
+        "formula": (1 + samplers / ranks) / (1 + generating / training),
+        "reference": (1 + samplers / ranks) / (1 + measures.MU),
+        **estimate(seconds_per_update(arm) / unit).columns("cost"),
+        "synchronous_seconds": unit,
+    }

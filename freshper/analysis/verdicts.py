@@ -1,6 +1,6 @@
 """How a claim is judged: its effects are pooled over settings, and their intervals give the verdict."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 from math import inf, isnan, nan
 from typing import NamedTuple
@@ -8,8 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from freshper.analysis.statistics import SEEDS_FOR_INTERVAL, weighted_sum
-from freshper.analysis.study import LoadedStudy, Setting
-from freshper.results.rows import Row
+from freshper.analysis.study import LoadedStudy, Setting, titles
 
 
 class Verdict(StrEnum):
@@ -41,14 +40,9 @@ class Finding(NamedTuple):
     high: float = nan
 
 
-class Evidence(NamedTuple):
-    overall: Finding = Finding()
-    by_setting: Sequence[Finding] = ()
-
-
-EffectIn = Callable[[Setting], Effect | None]
-Among = Callable[[Setting], bool]
-Gather = Callable[[Sequence[Setting]], Evidence]
+Among = Callable[[Setting], bool | None]
+Gather = Callable[[list[Setting]], list[Finding]]
+"""Returns the finding over a study's settings and then any in single settings, or none if it is untested."""
 
 
 def finding(added: Sequence[Effect], subtracted: Sequence[Effect] = (), looks: int = 1) -> Finding:
@@ -61,41 +55,40 @@ def finding(added: Sequence[Effect], subtracted: Sequence[Effect] = (), looks: i
     return Finding([one.setting for one in effects], arms, seeds, total.mean, total.low, total.high)
 
 
-def measured(effects: Sequence[Effect | None]) -> list[Effect]:
+def measured(effects: Iterable[Effect | None]) -> list[Effect]:
     """Return the effects that have a value for some seed, with only those seeds."""
     cleaned = [one._replace(per_seed=one.per_seed.dropna()) for one in effects if one]
     return [one for one in cleaned if len(one.per_seed)]
 
 
-def _with_enough_seeds(effects: list[Effect]) -> list[Effect]:
+def with_enough_seeds(effects: list[Effect]) -> list[Effect]:
     """Return those that have an interval or, failing any, all: they still give an effect."""
     return [one for one in effects if len(one.per_seed) >= SEEDS_FOR_INTERVAL] or effects
 
 
-def evidence(counted: list[Effect], effects: list[Effect]) -> Evidence:
+def findings(counted: list[Effect], effects: list[Effect]) -> list[Finding]:
     """Return the mean of the effects that count, and each effect by itself."""
-    if not counted:
-        return Evidence()
-    return Evidence(finding(_with_enough_seeds(counted)), [finding([one]) for one in effects])
+    return [finding(with_enough_seeds(counted)), *(finding([one]) for one in effects)] if counted else []
 
 
-def pooled(effect_in: EffectIn, among: Among = lambda setting: True) -> Gather:
-    """Gather the mean effect over settings. Control settings count only where there are no others."""
+def pooled(effect_in: Callable[..., Effect | None], *arguments: object, among: Among | None = None) -> Gather:
+    """Gather the mean of `effect_in(setting, *arguments)`. Control settings count only if all are such."""
 
-    def gather(settings: Sequence[Setting]) -> Evidence:
-        effects = measured([effect_in(setting) for setting in settings if among(setting)])
-        return evidence([one for one in effects if not one.setting.is_control] or effects, effects)
+    def gather(settings: list[Setting]) -> list[Finding]:
+        effects = measured(effect_in(setting, *arguments) for setting in filter(among, settings))
+        return findings([one for one in effects if not one.setting.is_control] or effects, effects)
 
     return gather
 
 
-def contrasted(effect_in: EffectIn, among: Among, others: Among) -> Gather:
-    """Gather the mean effect over some settings, minus that over others."""
+def contrasted(effect_in: Callable[..., Effect | None], *arguments: object, side: Among) -> Gather:
+    """Gather the mean effect over the settings whose `side` is True, minus that where it is False."""
 
-    def gather(settings: Sequence[Setting]) -> Evidence:
-        first = _with_enough_seeds(measured([effect_in(one) for one in settings if among(one)]))
-        second = _with_enough_seeds(measured([effect_in(one) for one in settings if others(one)]))
-        return Evidence(finding(first, second)) if first and second else Evidence()
+    def gather(settings: list[Setting]) -> list[Finding]:
+        effects = measured(effect_in(setting, *arguments) for setting in settings)
+        first = with_enough_seeds([one for one in effects if side(one.setting) is True])
+        second = with_enough_seeds([one for one in effects if side(one.setting) is False])
+        return [finding(first, second)] if first and second else []
 
     return gather
 
@@ -120,12 +113,6 @@ class Allowed(NamedTuple):
         return Verdict.INCONCLUSIVE
 
 
-class ClaimPart(NamedTuple):
-    measure: str
-    allowed: Allowed
-    gather: Gather
-
-
 class Assessment(NamedTuple):
     """A claim's verdict, with a row for each of its parts over all settings, and for each in each setting."""
 
@@ -137,37 +124,27 @@ class Assessment(NamedTuple):
 
 class Claim(NamedTuple):
     key: str
-    source: str
     statement: str
     needs: str  # the runs that test it
-    parts: list[ClaimPart]
-    reported: str = ""  # what its source measured
+    parts: dict[str, tuple[Allowed, Gather]]  # by what each measures
 
     def assess(self, study: LoadedStudy) -> Assessment:
         # Where nothing ever succeeds, every method would seem to match every other.
         settings = [one for one in study.settings if any(arm.values("success").any() for arm in one.arms)]
         overall, by_setting = [], []
-        for part in self.parts:
-            found = part.gather(settings)
-            overall.append(self._row(part, found.overall))
-            by_setting += [self._row(part, one) for one in found.by_setting]
+        for measure, (allowed, gather) in self.parts.items():
+            rows = []
+            for found in gather(settings) or [Finding()]:
+                row = {"claim": self.key, "statement": self.statement, "measure": measure, **found._asdict()}
+                row |= {"settings": titles(found.settings), "setting_count": len(found.settings)}
+                row |= {"claimed_low": allowed.low, "claimed_high": allowed.high}
+                rows.append(row | {"verdict": allowed.verdict(found)})
+            overall.append(rows[0])
+            by_setting += rows[1:]
 
         verdicts = {row["verdict"] for row in overall}
         verdict = next(verdict for verdict in Verdict if verdict in verdicts)
         if verdicts == {Verdict.SUPPORTED, Verdict.NOT_TESTED}:
             verdict = Verdict.INCONCLUSIVE
-        overall = [row | {"claim_verdict": verdict} for row in overall]
-        return Assessment(self, verdict, pd.DataFrame(overall), pd.DataFrame(by_setting))
-
-    def _row(self, part: ClaimPart, found: Finding) -> Row:
-        return {
-            "claim": self.key,
-            "statement": self.statement,
-            "measure": part.measure,
-            **found._asdict(),
-            "settings": "; ".join(setting.full_title for setting in found.settings),
-            "setting_count": len(found.settings),
-            "claimed_low": part.allowed.low,
-            "claimed_high": part.allowed.high,
-            "verdict": part.allowed.verdict(found),
-        }
+        parts = pd.DataFrame(overall).assign(claim_verdict=verdict)
+        return Assessment(self, verdict, parts, pd.DataFrame(by_setting))

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from freshper.config.study import FIGURES, RESULTS, results_folder
 from freshper.errors import UserError, choose
 from freshper.io import locked
-from freshper.report import collect, draw, page_file
+from freshper.report import collect
 from freshper.results.origins import unpack_specs
 
 AXES = ("iterations", "episodes", "updates", "tokens", "compute", "total_compute", "seconds")
@@ -31,21 +31,17 @@ def report(
 ) -> None:
     """Draw a study's tables, figures and report.html from the runs that have finished."""
     if published and (arm or beside):
+        flag = "--arm" if arm else "--beside"
         raise UserError(
-            f"{'--arm' if arm else '--beside'} needs one study. "
-            "Leave out --published, and name one, such as published/mini."
+            f"{flag} needs one study. Leave out --published, and name one, such as published/mini."
         )
     if beside and (arm or against != "iterations"):
         raise UserError("--beside compares the final values of all methods. Leave out --arm and --against.")
     gc.set_threshold(50_000)  # figures are made of many small objects, which are slow to sweep so often
-    if beside:
-        print(_beside(collected(study), collected(beside)))
-    elif arm:
-        print(_chosen(collected(study), arm, against))
-    elif published:
+    if published:
         print(redraw_published(against))
     else:
-        print(_drawn(collected(study), against))
+        print(_drawn(collected(study), against, arm, collected(beside) if beside else None))
 
 
 def collected(name_or_folder: str) -> Path:
@@ -68,39 +64,28 @@ def redraw_published(against: str = "iterations") -> str:
     folders = [path.parent for path in curves]
     drawn = [_drawn(folder, against) for folder in folders]
     if {_PRETRAINED, _MINIATURE} <= set(folders):
-        drawn.append(_beside(_PRETRAINED, _MINIATURE))
+        drawn.append(_drawn(_PRETRAINED, "iterations", beside=_MINIATURE))
     return "\n\n".join(drawn)
 
 
-def _drawn(folder: Path, against: str) -> str:
-    figures = _figures_folder(folder)
-    against = choose("axis", against, AXES)
-    if against != "iterations":
-        figures /= f"against_{against}"
-    figures.mkdir(parents=True, exist_ok=True)
+def _drawn(folder: Path, against: str, arms: list[str] | None = None, beside: Path | None = None) -> str:
+    """Write one kind of report, and return its table and where its files are."""
+    from freshper.report import drawing  # `freshper --help` does not wait for pandas
+
+    figures, against = _figures_folder(folder), choose("axis", against, AXES)
     with locked(folder):
+        if beside:
+            figures /= f"beside_{beside.resolve().name}"
+            return f"{drawing.draw_beside(folder, beside, figures)}\n\nTable and figure: {figures}"
+        if arms:
+            figures /= "chosen"
+            return f"{drawing.draw_chosen(folder, figures, arms, against)}\n\nTables and figures: {figures}"
+        if against != "iterations":
+            figures /= f"against_{against}"
+        figures.mkdir(parents=True, exist_ok=True)
         unpack_specs(folder)
-    table = draw(folder, figures, against)
-    places = f"Report:  {page_file(folder, against)}\nTables:  {folder / 'tables'}\nFigures: {figures}"
-    return f"{table}\n\n{places}"
-
-
-def _chosen(folder: Path, arms: list[str], against: str) -> str:
-    from freshper.report.drawing import draw_chosen  # `freshper --help` does not wait for pandas
-
-    target = _figures_folder(folder) / "chosen"
-    with locked(folder):
-        table = draw_chosen(folder, target, arms, against)
-    return f"{table}\n\nTables and figures: {target}"
-
-
-def _beside(folder: Path, other: Path) -> str:
-    from freshper.report.drawing import draw_beside
-
-    target = _figures_folder(folder) / f"beside_{other.resolve().name}"
-    with locked(folder):
-        table = draw_beside(folder, other, target)
-    return f"{table}\n\nTable and figure: {target}"
+        table, page = drawing.draw_study(folder, figures, against), drawing.page_file(folder, against)
+    return f"{table}\n\nReport:  {page}\nTables:  {folder / 'tables'}\nFigures: {figures}"
 
 
 def _figures_folder(folder: Path) -> Path:

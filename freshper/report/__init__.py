@@ -21,10 +21,6 @@ def load(study: str | Path) -> "Results":
 
     `study` is a study's folder, or its name under `results/` or `results/published/`. If the folder holds the
     runs themselves, they are read as they are now, and `metrics` has every metric that they logged.
-
-    Example:
-        results = load("mini")
-        print(results.curves.groupby(["env", "arm", "iteration"]).success.mean())
     """
     from freshper.results.loading import load_files, load_runs, study_folder
 
@@ -52,9 +48,6 @@ def draw(study_folder: Path, figures_folder: Path, against: str = "iterations") 
     and the page go to `study_folder`, and figures to `figures_folder`. Learning curves are drawn `against`
     iterations, episodes, updates, tokens, compute, total_compute or seconds. Damaged files, and runs that
     cannot be compared, raise `UserError`.
-
-    Example:
-        print(draw(Path("results/quick"), Path("paper_figures/quick"), against="episodes"))
     """
     from freshper.report.drawing import draw_study
 
@@ -69,10 +62,6 @@ def compare(study_folder: Path, arm: str, other: str, equal: str = "episodes") -
     they have spent `equal` episodes, or any other axis of `draw`. Each result is a named tuple of `setting`,
     `metric`, `arm`, `other`, `seeds`, `mean`, and the ends `low` and `high` of its 95% interval, which are
     None below three seeds. It reads the files that `collect` wrote. An unknown arm raises `UserError`.
-
-    Example:
-        overall = compare(Path("results/published/mini"), "freshper", "epochs")[-1]
-        print(overall.mean, overall.low, overall.high)
     """
     from freshper.analysis.differences import differences, find_pairs
     from freshper.analysis.measures import cost_named
@@ -81,7 +70,3 @@ def compare(study_folder: Path, arm: str, other: str, equal: str = "episodes") -
     with locked(Path(study_folder)):
         study = LoadedStudy(Path(study_folder))
     return differences(find_pairs(study, arm, other), cost_named(study, equal, "budget"))
-
-
-def page_file(study_folder: Path, against: str) -> Path:
-    return study_folder / ("report.html" if against == "iterations" else f"report_against_{against}.html")

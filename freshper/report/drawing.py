@@ -1,57 +1,58 @@
 """What each kind of report consists of: a whole study's, that of chosen arms, and that of two studies."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from freshper.analysis.claims import CLAIMS
-from freshper.analysis.differences import predict
+from freshper.analysis.differences import prediction
 from freshper.analysis.leaderboard import Leaderboard, chosen_arms, every_arm, leaderboards
 from freshper.analysis.measures import COSTS, cost_named
 from freshper.analysis.study import LoadedStudy
 from freshper.analysis.verdicts import Assessment
 from freshper.errors import UserError, choose
 from freshper.io import write_text
-from freshper.report import page_file
 from freshper.report.figures import curves, intervals, maps
-from freshper.report.figures.plot import Plots, write_plots
-from freshper.report.page.writing import write_page
-from freshper.report.tables import comparisons, latex, leaderboard, notes, results, spending
+from freshper.report.figures.plot import write_plots
+from freshper.report.page.writing import page_html
+from freshper.report.tables import comparisons, latex, notes, results
+from freshper.report.tables.leaderboard import leaderboard_table, tuning_table
 from freshper.report.tables.markup import Table, as_markdown, as_text
 from freshper.results.csv_files import write_csv
 
 TABLE_FORMAT = 1
+Tables = dict[str, Table]
 
 
-def study_tables(
-    study: LoadedStudy, boards: list[Leaderboard], assessments: Sequence[Assessment]
-) -> dict[str, Table | None]:
-    """Return every table that a study may have, by the name of its files. None has nothing to show."""
-    unequal, warnings = notes.unequal_episodes(study), notes.warnings(study.arms)
-
-    def at_equal_iterations(table: Table | None) -> Table | None:
-        return table.noting(*unequal) if table else None
-
-    return {
-        **leaderboard.leaderboard_tables(boards, warnings),
-        "peaks": at_equal_iterations(results.peaks_table(study)),
-        "main": at_equal_iterations(results.main_table(study, warnings)),
-        "tau": at_equal_iterations(results.tau_table(study)),
-        "importance_weights": at_equal_iterations(results.importance_weights_table(study)),
-        "sweep": at_equal_iterations(results.sweep_table(study)),
+def study_tables(study: LoadedStudy, boards: list[Leaderboard], verdicts: list[Assessment]) -> Tables:
+    """Return every table that a study may have, by the name of its files. Some may have no sections."""
+    caveats, warnings = list(notes.caveats(study)), notes.warnings(study.arms)
+    return _leaderboard_tables(boards, warnings) | {
+        "main": results.main_table(study, warnings).noting(*caveats),
+        "across": comparisons.across_table(study).noting(*caveats),
+        "peaks": results.peaks_table(study).noting(*caveats),
+        "tau": results.tau_table(study).noting(*caveats),
+        "importance_weights": results.importance_weights_table(study).noting(*caveats),
+        "sweep": results.sweep_table(study).noting(*caveats),
         "decomposition": comparisons.decomposition_table(study),
         "decay": comparisons.decay_table(study),
-        "evaluation": at_equal_iterations(results.evaluation_table(study)),
-        "across": at_equal_iterations(comparisons.across_table(study)),
-        "reaching": spending.reaching_table(study),
-        "accounts": spending.accounts_table(study),
-        "async": spending.async_table(study),
-        "paper": results.paper_table(study),
-        "cut_short": spending.cut_short_table(study),
-        "claims": comparisons.claims_table(assessments),
-        "claims_by_setting": comparisons.claims_by_setting_table(assessments),
-        "tuning": leaderboard.tuning_table(study.folder),
+        "evaluation": results.evaluation_table(study).noting(*caveats),
+        "reaching": results.reaching_table(study),
+        "accounts": results.accounts_table(study),
+        "async": results.async_table(study),
+        "paper": results.paper_table(study).noting(*caveats),
+        "cut_short": results.cut_short_table(study),
+        "claims": comparisons.claims_table(verdicts),
+        "claims_by_setting": comparisons.claims_by_setting_table(verdicts),
+        "tuning": tuning_table(study.folder),
     }
+
+
+def _leaderboard_tables(boards: list[Leaderboard], warnings: list[str], order: Sequence[str] = ()) -> Tables:
+    tables = dict.fromkeys(["leaderboard", "leaderboard_compute"], Table("", [], [], [], []))
+    for name, board in zip(list(tables), boards, strict=False):
+        tables[name] = leaderboard_table(board, warnings, order)
+    return tables
 
 
 def draw_study(study_folder: Path, figures_folder: Path, against: str) -> str:
@@ -62,79 +63,67 @@ def draw_study(study_folder: Path, figures_folder: Path, against: str) -> str:
     boards = leaderboards(study, every_arm(study))
     assessments = [claim.assess(study) for claim in CLAIMS]
 
-    def plots() -> Plots:
-        yield from intervals.ranks(boards)
-        yield from curves.learning_curves(study, axis)
-        yield from maps.heat_maps(study)
-        yield from intervals.gains(study)
-        yield from curves.staleness(study)
-        yield from maps.decay(study)
-        yield from intervals.trials(study)
-
-    figures = write_plots(plots(), figures_folder)
-    tables = write_tables(
-        study_tables(study, boards, assessments), study_folder / "tables", study.is_rehearsal
-    )
-    page = page_file(study_folder, choose("axis", against, COSTS))
-    write_page(page, study, assessments, boards, tables, figures, axis)
+    plots = chain(intervals.ranks(boards), curves.learning_curves(study, axis), maps.heat_maps(study))
+    plots = chain(plots, intervals.gains(study), maps.decay(study), curves.staleness(study))
+    figures = write_plots(plots, figures_folder)
+    tables = study_tables(study, boards, assessments)
+    tables = write_tables(tables, study_folder / "tables", study.is_rehearsal)
+    page = page_html(study, boards, axis, assessments=assessments, tables=tables, figures=figures)
+    write_text(page_file(study_folder, choose("axis", against, COSTS)), page)
     return as_text(tables["main"])
+
+
+def page_file(study_folder: Path, against: str) -> Path:
+    return study_folder / ("report.html" if against == "iterations" else f"report_against_{against}.html")
 
 
 def draw_chosen(study_folder: Path, folder: Path, choices: Sequence[str], against: str) -> str:
     """Write the leaderboards and curves of the arms that a user chose, and return the first as text."""
     study = LoadedStudy(study_folder)
-    axis = cost_named(study, against)
-    chosen = chosen_arms(study, choices)
+    axis, chosen = cost_named(study, against), chosen_arms(study, choices)
     arms = [arm for by_setting in chosen.values() for arm in by_setting.values()]
     axis.require(arms)
     boards = leaderboards(study, chosen)
     if not boards:
-        raise UserError(
-            "choose two or more arms that ran in one setting, as in --arm on_policy --arm freshper."
-        )
+        raise UserError("choose two or more arms that ran in one setting, as in --arm per --arm freshper.")
 
-    tables = leaderboard.leaderboard_tables(boards, notes.warnings(arms), order=list(chosen))
+    write_plots(chain(intervals.ranks(boards, list(chosen)), curves.chosen_curves(study, arms, axis)), folder)
+    tables = _leaderboard_tables(boards, notes.warnings(arms), list(chosen))
     count = len(every_arm(study))
     if len(chosen) < count:  # a reader must know that there were others
         note = f"These are {len(chosen)} of the study's {count} arms, ranked among themselves."
-        tables = {name: table.noting(note) if table else None for name, table in tables.items()}
-
-    def plots() -> Plots:
-        yield from intervals.ranks(boards, order=list(chosen))
-        yield from curves.chosen_curves(study, arms, axis)
-
-    write_plots(plots(), folder)
+        tables = {name: table.noting(note) for name, table in tables.items()}
     return as_text(write_tables(tables, folder, study.is_rehearsal)["leaderboard"])
 
 
 def draw_beside(study_folder: Path, other_folder: Path, folder: Path) -> str:
     """Write how another study's gains predict this one's, and return the table as text."""
     predictor, outcome = LoadedStudy(other_folder), LoadedStudy(study_folder)
-    prediction = predict(predictor, outcome)
-    write_plots(intervals.prediction(prediction), folder)
-    tables = {"gains": comparisons.prediction_table(prediction)}
+    gains = prediction(predictor, outcome)
+    write_plots(intervals.prediction(predictor, outcome, gains), folder)
+    tables = {"gains": comparisons.prediction_table(predictor, outcome, gains)}
     return as_text(write_tables(tables, folder, predictor.is_rehearsal or outcome.is_rehearsal)["gains"])
 
 
-def write_tables(tables: Mapping[str, Table | None], folder: Path, is_rehearsal: bool) -> dict[str, Table]:
+def write_tables(tables: Tables, folder: Path, is_rehearsal: bool) -> Tables:
     """Write the tables that have something to show as Markdown, CSV and LaTeX, and return them by name."""
     written = {}
     for name, table in tables.items():
         if (folder / f"{name}.md").exists():  # without it, a paper.tex, say, is the user's own
             for ending in (".csv", ".tex", "_long.tex", ".md"):
                 (folder / f"{name}{ending}").unlink(missing_ok=True)
-        if not table:
+        if not table.sections:
             continue
         if is_rehearsal:
             records = [record | {"rehearsal": True} for record in table.records]
             caption = f"{table.caption} (rehearsal, no verdict)"
-            table = replace(table.noting(notes.REHEARSAL), caption=caption, records=records)
+            table = table.noting(notes.REHEARSAL)._replace(caption=caption, records=records)
 
         write_text(folder / f"{name}.md", as_markdown(table))
         write_csv(folder / f"{name}.csv", [{"format": TABLE_FORMAT} | record for record in table.records])
-        if table.summary:
-            write_text(folder / f"{name}.tex", latex.page_table(table.caption, table.summary, name))
-        long_name = f"{name}_long" if table.summary else name
+        if table.gist:
+            write_text(folder / f"{name}.tex", latex.page_table(table.caption, table.gist, name))
+        long_name = f"{name}_long" if table.gist else name
         write_text(folder / f"{long_name}.tex", latex.long_table(table, long_name))
         written[name] = table
     return written

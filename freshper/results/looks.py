@@ -24,17 +24,13 @@ class MethodStyle(NamedTuple):
 
 
 ON_POLICY = "on_policy"
-_METHODS_IN_ORDER = [
-    *("on_policy", "per", "freshper", "freshper_is", "epochs"),
-    *("uniform", "recency", "fifo", "rtpg", "freshper_auto"),
-]
+_METHODS_IN_ORDER = ["on_policy", "per", "freshper", "freshper_is", "epochs"]
+_METHODS_IN_ORDER += ["uniform", "recency", "fifo", "rtpg", "freshper_auto"]
+_SETTINGS_IN_ORDER = ["nq_search", "aime", "sokoban_simple", "sokoban_hard", "frozenlake"]
+_SETTINGS_IN_ORDER += ["frozenlake_vlm", "geoqa", "gsm8k", "cliffwalking"]
+_VALUES_IN_ORDER = ["reinforce", "grpo", "ppo", "reward", "advantage", "td", "adaptive", "fixed", "naive"]
 FILLED_MARKERS, LINE_MARKERS = "hpdH8osD^vPX<>*.", "x+1234|_"
 _SPARE_COLOURS = ("#CC3311", "#117733", "#AA4499", "#999933", "#44AA99", "#661100")
-_SETTINGS_IN_ORDER = [
-    *("nq_search", "aime", "sokoban_simple", "sokoban_hard", "frozenlake"),
-    *("frozenlake_vlm", "geoqa", "gsm8k", "cliffwalking"),
-]
-_VALUES_IN_ORDER = ["reinforce", "grpo", "ppo", "reward", "advantage", "td", "adaptive", "fixed", "naive"]
 
 
 def _place(name: str, order: list[str]) -> int:

@@ -121,6 +121,11 @@ class SampleRow(BaseModel):
     is_cut: bool = False
 
 
+MODELS: dict[str, type[BaseModel]] = {"runs": RunRow, "curves": CurveRow}
+MODELS |= {"staleness": StalenessRow, "samples": SampleRow}
+_NAME_COLUMNS = set(RunName.model_fields)
+
+
 class StudyRows(NamedTuple):
     """The rows of a study's four files."""
 
@@ -158,6 +163,15 @@ def run_name(row: Mapping[str, Any]) -> str:
     return f"{row['env']} {row['arm']} seed={row['seed']}"
 
 
+def is_name(column: str) -> bool:
+    """Return whether a column says which run a row belongs to."""
+    return column in _NAME_COLUMNS or column.startswith(SWEPT)
+
+
+def setting_key(row: Mapping[str, Any]) -> tuple[object, ...]:
+    return row["env"], *setting_values(row).items()
+
+
 def swept_columns(swept: Mapping[str, str]) -> dict[str, str]:
     return {SWEPT + key: value for key, value in swept.items()}
 
@@ -186,6 +200,4 @@ def column_of(measure: str) -> str:
 
 def is_measure(column: str) -> bool:
     """Return whether a column of `curves.csv` holds what an evaluation measured, and not a name or total."""
-    if column in ("success", "score"):
-        return True
-    return not (column in RunName.model_fields or column in CurveRow.model_fields or column.startswith(SWEPT))
+    return column in ("success", "score") or not (is_name(column) or column in CurveRow.model_fields)

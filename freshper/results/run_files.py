@@ -1,8 +1,11 @@
 """Reads what the trainer left in each run's folder."""
 
+import base64
 import hashlib
+import io
 import json
 import math
+import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -10,40 +13,27 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from PIL import Image
+
 from freshper.alarms import read_warnings
 from freshper.errors import UserError, check_format
 from freshper.io import RETRAIN, json_rows, read_json
-from freshper.results.rows import (
-    TRIALS,
-    CurveRow,
-    Row,
-    RunName,
-    RunRow,
-    SampleRow,
-    StalenessRow,
-    checked,
-    column_of,
-    name_columns,
-    run_name,
-)
-from freshper.results.samples import EPISODES, runs_to_show, shortened
+from freshper.results import rows
+from freshper.results.looks import ON_POLICY, method_order, tau_distance
+from freshper.results.rows import TRIALS, CurveRow, Row, checked, run_name
 from freshper.runs.identity import MODEL_FILES, Identity
 from freshper.runs.migrations import read_identity, read_spec_values
 from freshper.swept import value_at, value_text
 
 FORMAT = 1  # of result.json, staleness.json and the episodes
 LONGEST_REASON = 500
+METHODS_SHOWN, EPISODES, TURNS, LETTERS, PIXELS = 2, 2, 12, 1000, 160  # of the samples that a study keeps
 
 # Where a spec has the columns of runs.csv that do not have its own name.
 _SPEC_KEYS = {name: f"label.{name}" for name in ("title", "metric", "figure", "default_tau", "rehearsal")}
 _SPEC_KEYS |= {f"method_{name}": f"look.{name}" for name in ("title", "colour", "marker")}
 # The same for metrics.jsonl and curves.csv.
-_METRIC_KEYS = {
-    "seconds": "time_total",
-    "success": "eval_success",
-    "score": "eval_score",
-    "problems": "eval_problems",
-}
+_METRIC_KEYS = {"seconds": "time_total"} | {name: f"eval_{name}" for name in ("success", "score", "problems")}
 # metrics.jsonl has each iteration's seconds, and curves.csv their running totals.
 _STOPWATCHES = ("time_learner_idle", "time_sampler_idle", "time_sampler_busy")
 
@@ -88,8 +78,19 @@ def read_runs(study_folder: Path) -> dict[Path, StoredRun]:
 def _read_run(folder: Path) -> StoredRun:
     spec = read_spec_values(folder / "spec.yaml")
     stored = StoredRun(spec, Identity(keys=spec), planned_run(spec, folder / "spec.yaml"))
-    if (folder / "provenance.json").exists():
-        _add_provenance(stored, folder / "provenance.json")
+    path = folder / "provenance.json"
+    if path.exists():
+        provenance = read_json(path, RETRAIN)
+        stored.identity = read_identity(provenance, spec, path, RETRAIN)
+        last_start = provenance["starts"][-1]
+        ranks = value_at(last_start, "hardware.ranks")
+        stored.run |= {
+            "inputs": inputs_digest(stored.identity),
+            "commit": last_start["commit"],
+            "ranks": None if ranks == 1 else ranks,
+            "warnings": "\n".join(read_warnings(folder)) or None,
+            "accepted_changes": "\n".join(_one_line(one.reason) for one in stored.identity.accepted) or None,
+        }
     if (folder / "result.json").exists():
         _read_document(folder / "result.json")
         stored.run["state"] = "complete"
@@ -116,8 +117,8 @@ def planned_run(spec: dict[str, Any], path: Path) -> Row:
         # These come from its provenance, even if a user's method has a key of the same name.
         **dict.fromkeys(["inputs", "commit", "accepted_changes", "warnings", "ranks"]),
     }
-    names = name_columns(checked(RunName, spec | {"arm": ""}, str(path), RETRAIN), swept)
-    return names | checked(RunRow, values, str(path), RETRAIN, _SPEC_KEYS)
+    names = rows.name_columns(checked(rows.RunName, spec | {"arm": ""}, str(path), RETRAIN), swept)
+    return names | checked(rows.RunRow, values, str(path), RETRAIN, _SPEC_KEYS)
 
 
 def values_in_spec(spec: dict[str, Any], keys: Iterable[str]) -> dict[str, str]:
@@ -140,36 +141,14 @@ def inputs_digest(identity: Identity) -> str:
     return _digest({name: digest for name, digest in identity.fingerprints.items() if name != MODEL_FILES})
 
 
-def _add_provenance(stored: StoredRun, path: Path) -> None:
-    provenance = read_json(path, RETRAIN)
-    stored.identity = read_identity(provenance, stored.spec, path, RETRAIN)
-    last_start = provenance["starts"][-1]
-    ranks = value_at(last_start, "hardware.ranks")
-    stored.run |= {
-        "inputs": inputs_digest(stored.identity),
-        "commit": last_start["commit"],
-        "ranks": None if ranks == 1 else ranks,
-        "warnings": "\n".join(read_warnings(path.parent)) or None,
-        "accepted_changes": "\n".join(_one_line(one.reason) for one in stored.identity.accepted) or None,
-    }
-
-
 def _one_line(reason: str) -> str:
     """Return a short line without the characters that a terminal would obey."""
-    line = " ".join("".join(letter if letter.isprintable() else " " for letter in reason).split())
-    if len(line) > LONGEST_REASON:
-        return f"{line[:LONGEST_REASON]}…"
-    return line or "no reason given"
-
-
-def read_metrics(folder: Path) -> list[Row]:
-    """Return all that a run has logged so far, with a row for each iteration."""
-    path = folder / "metrics.jsonl"
-    return [row for _, row in _json_lines(path)] if path.exists() else []
+    printable = "".join(letter if letter.isprintable() else " " for letter in reason)
+    return textwrap.shorten(printable, LONGEST_REASON, placeholder="…") or "no reason given"
 
 
 def _read_curve(path: Path, iterations: int) -> list[Row]:
-    lines = list(_json_lines(path))
+    lines = list(json_lines(path))
     last = lines[-1][1].get("iteration") if lines else None
     if last != iterations:
         raise UserError(
@@ -188,7 +167,7 @@ def _read_curve(path: Path, iterations: int) -> list[Row]:
             continue
 
         keys = {column: _METRIC_KEYS.get(column, column) for column in CurveRow.model_fields}
-        keys |= {column_of(key.removeprefix("eval_")): key for key in evaluated}
+        keys |= {rows.column_of(key.removeprefix("eval_")): key for key in evaluated}
         values = {column: row[key] for column, key in keys.items() if key in row}
         values |= {name: round(total, 3) for name, total in stopwatches.items()}
 
@@ -217,22 +196,56 @@ def _read_staleness(path: Path) -> list[Row]:
     bins = _read_document(path).get("bins")
     if not (isinstance(bins, list) and all(isinstance(values, dict) for values in bins)):
         raise UserError(f"{path}: bins should be a list of mappings. {RETRAIN}")
-    rows = []
-    for number, values in enumerate(bins, 1):
-        row = checked(StalenessRow, values, f"{path}, bin {number}", RETRAIN)
-        rows.append(row | {name: _six_digits(row[name]) for name in ("age", "kl", "ess", "clipped")})
-    return rows
+    found = [checked(rows.StalenessRow, one, f"{path}, bin {n}", RETRAIN) for n, one in enumerate(bins, 1)]
+    return [row | {name: _six_digits(row[name]) for name in ("age", "kl", "ess", "clipped")} for row in found]
+
+
+def runs_to_show(runs: list[Row]) -> set[str]:
+    """Return the names of one run of each of two methods in each setting, chosen blind to their results."""
+
+    def preference(run: Row) -> tuple[object, ...]:
+        method = run["method"] not in (ON_POLICY, "freshper"), method_order(run["method"])
+        distance = tau_distance(run["tau"], run["default_tau"])
+        return method, len(rows.swept_values(run)), distance, run["seed"], run_name(run)
+
+    by_setting: dict[object, dict[str, str]] = {}
+    for run in sorted(runs, key=preference):
+        by_method = by_setting.setdefault(rows.setting_key(run), {})
+        if run["state"] == "complete" and len(by_method) < METHODS_SHOWN:
+            by_method.setdefault(run["method"], run_name(run))
+    return {name for by_method in by_setting.values() for name in by_method.values()}
 
 
 def _read_samples(folder: Path) -> Iterator[Row]:
+    """Yield the first turns of a run's first episodes, with small copies of their pictures."""
     for moment in ("start", "final"):
-        for number, (place, row) in enumerate(islice(_json_lines(folder / f"{moment}.jsonl"), EPISODES)):
+        for number, (place, row) in enumerate(islice(json_lines(folder / f"{moment}.jsonl"), EPISODES)):
             check_format(place, row.get("format"), FORMAT, RETRAIN)
-            sample = checked(SampleRow, row | {"moment": moment, "number": number}, place, RETRAIN)
-            yield shortened(sample, folder)
+            sample = checked(rows.SampleRow, row | {"moment": moment, "number": number}, place, RETRAIN)
+            turns = [turn | {"text": _without_middle(turn["text"])} for turn in sample["turns"][:TURNS]]
+            images = [_thumbnail(folder / Path(name).name) for name in sample["images"][: TURNS // 2]]
+            is_cut = turns != sample["turns"] or len(images) < len(sample["images"])
+            yield sample | {"turns": turns, "images": images, "is_cut": is_cut}
 
 
-def _json_lines(path: Path) -> Iterator[tuple[str, Row]]:
+def _without_middle(text: str) -> str:
+    # A prompt ends with its question, and a reply with its answer.
+    return text if len(text) <= LETTERS else f"{text[: LETTERS // 2]} […] {text[-LETTERS // 2 :]}"
+
+
+def _thumbnail(path: Path) -> str:
+    try:
+        with Image.open(path) as stored:
+            picture = stored.convert("RGB")
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error}. {RETRAIN}") from None
+    picture.thumbnail((PIXELS, PIXELS))
+    png = io.BytesIO()
+    picture.quantize(64).save(png, "PNG", optimize=True)
+    return base64.b64encode(png.getvalue()).decode()
+
+
+def json_lines(path: Path) -> Iterator[tuple[str, Row]]:
     try:
         lines = path.read_bytes().splitlines(keepends=True)
     except OSError as error:

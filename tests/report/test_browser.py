@@ -63,7 +63,7 @@ def test_the_leaderboard_sorts_and_its_curves_switch(study, figures, browser):
     browser.post("/url", url=(study.folder / "report.html").as_uri())
 
     def rows():
-        return browser.texts(".view:not([hidden]) tbody td:first-child")
+        return browser.texts(".view:not([hidden]) > :first-child tbody td:first-child")
 
     def curves():
         return browser.texts("#charts polyline")
@@ -75,6 +75,7 @@ def test_the_leaderboard_sorts_and_its_curves_switch(study, figures, browser):
     browser.click("GSM8K")
     assert rows() == [MARKUP, "PER", "On-policy", "Epochs"] and curves() == [MARKUP, "On-policy", "Epochs"]
     browser.click("Value")
+    browser.click("Value")
     assert rows() == ["Epochs", "On-policy", "PER", MARKUP]
     browser.click("Rank")
     assert rows() == ["PER", "On-policy", "Epochs", MARKUP]
@@ -84,7 +85,7 @@ def test_the_leaderboard_sorts_and_its_curves_switch(study, figures, browser):
     assert curves() == []
     browser.click("Show all")
     browser.click("Episodes played")
-    assert len(curves()) == 4 and {"Episodes played", "Test success", "30"} <= set(
+    assert len(curves()) == 4 and {"Episodes played", "test success", "30"} <= set(
         browser.texts("#charts text")
     )
     assert browser.post("/se/log", type="browser") == []  # no error, and nothing that it tried to fetch

@@ -42,7 +42,7 @@ def test_the_map_has_each_paired_gain_under_its_condition_and_tau(study, figures
         ("auto", "4 / 64"): (f"−0.100\n±{wide:.3f}", "normal"),
         ("100", "8 / 5000"): (f"−0.190\n±{narrow:.3f}", "bold"),
     }
-    assert "Where decay helps" in study.text("report.html").partition('id="staleness"')[2]
+    assert "Where decay helps" in study.text("report.html").partition('id="figures"')[2]
 
 
 def test_ess_is_that_without_decay_weighted_by_draws(study, figures):

@@ -43,15 +43,17 @@ def test_each_test_set_has_a_section_with_intervals_and_paired_gains(study):
     own, named = table.sections
     assert table.header == ["Method", "Seeds", "avg@4", "Δ avg@4", "pass@2", "Δ pass@2"]
     assert (own.title, named.title) == ("GSM8K, test split", "GSM8K, test set aime-24")
-    assert named.details == "12 problems, 4 samples per problem, temperature 0.6"
+    assert named.details.endswith(
+        "12 distinct problems, 4 samples per problem, temperature 0.6, 48 samples in all"
+    )
     # With 3 seeds the margin is 4.303/√3 = 2.484 standard deviations.
-    assert own.rows[0] == ["On-policy", "3", "0.400±0.497", "", "0.500±0.497", ""]
+    assert own.rows[0] == ["On-policy", "3", "0.400±0.497", "–", "0.500±0.497", "–"]
     assert named.rows[1][1:] == ["3/4", "0.300±0.373", "+0.100±0.124", "0.350±0.373", "+0.100±0.124"]
     assert "replies on GSM8K, test set aime-24" in table.notes[0]
     record = study.rows("tables/evaluation.csv")[-1]
     assert [record[key] for key in ("test_set", "pass@2", "gain_pass@2")] == ["aime-24", "0.35", "0.1"]
     assert study.rows("curves.csv")[0]["aime-24/pass@2"].startswith("0.15")
-    assert not any(word in " ".join(written["main"].notes) for word in ("@", "aime", "timeouts", "code"))
+    assert not any(word in " ".join(written["main"].notes) for word in ("@", "Final", "timeouts", "code"))
 
 
 def test_only_a_study_that_sets_an_evaluation_key_gets_the_table(study):
@@ -61,7 +63,9 @@ def test_only_a_study_that_sets_an_evaluation_key_gets_the_table(study):
     written = study.tables()
     assert [one.details.endswith("problems, greedy") for one in written["main"].sections] == [True, False]
     assert written["evaluation"].header[2:] == ["Success", "Δ Success"]
-    assert written["evaluation"].sections[0].details == "30 problems, 64 samples in all, greedy"
+    assert (
+        written["evaluation"].sections[0].details.endswith("30 distinct problems, greedy, 64 samples in all")
+    )
 
 
 def test_even_a_rare_grading_timeout_is_mentioned(study):

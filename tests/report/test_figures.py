@@ -21,8 +21,8 @@ def band_at(axes, iteration):
 @pytest.mark.parametrize(
     ("finals", "band", "caption"),
     [
-        ([0.3, 0.5], (0.3, 0.5), "mean of 2 seeds. Bands: range of the two seeds."),
-        ([0.3, 0.4, 0.5], (0.151586, 0.648414), "mean of 3 seeds. Bands: Student-t 95% interval."),
+        ([0.3, 0.5], (0.3, 0.5), "of two seeds, their range."),
+        ([0.3, 0.4, 0.5], (0.151586, 0.648414), "Seeds: 3. Lines: the mean over seeds. Bands: Student-t"),
         ([0.2, 0.4, 0.6], (0, 0.896828), "Scale: mini."),
     ],
 )
@@ -64,7 +64,10 @@ def test_each_figure_shows_its_arms_and_goes_when_they_do(study, figures):
         "controls": [0.4],
         "importance_weights": [0.4, 0.1, 0.7],
     }
-    assert legend_labels(figures["tau"].legends[0]) == ["On-policy", "τ=10", "τ=100", "τ=∞"]
+    assert legend_labels(figures["tau"].legends[0]) == [
+        "On-policy",
+        *(f"FreshPER (τ={tau})" for tau in (10, 100, "∞")),
+    ]
     assert "τ in updates: FreshPER 100, FreshPER+IS 10" in figure_text(figures["gains"])
     text, weights, tau = (
         [to_rgb(line.get_color()) for line in lines[name]] for name in ("text", "importance_weights", "tau")
@@ -105,15 +108,16 @@ def test_gains_are_paired_by_seed_and_drawn_with_their_interval(study, figures):
     assert "3/4 seeds: PER" in figure_text(figures["gains"])
 
 
-def test_settings_with_different_taus_get_a_legend_each(study, figures):
+def test_settings_with_different_taus_share_a_legend_and_its_shades(study, figures):
     for env, taus in {"aime": (10, 20), "gsm8k": (20, 40)}.items():
         for tau in taus:
             study.add("freshper", CURVE, env=env, tau=tau)
     study.report()
-    assert [legend_labels(axes.get_legend()) for axes in figures["tau"].axes] == [
-        ["τ=10", "τ=20"],
-        ["τ=20", "τ=40"],
-    ]
+    [legend] = figures["tau"].legends
+    assert legend_labels(legend) == [f"FreshPER (τ={tau})" for tau in (10, 20, 40)]
+    light, middle, dark = (line.get_color() for line in legend.legend_handles)
+    shades = [[line.get_color() for line in axes.lines] for axes in figures["tau"].axes]
+    assert shades == [[light, middle], [middle, dark]] and sum(light) > sum(middle) > sum(dark)
 
 
 @pytest.mark.filterwarnings("error")

@@ -121,7 +121,7 @@ def test_a_winner_is_declared_only_if_there_is_one(study, lead, fewest, most):
             for setting, arm in arms.items():
                 success = random.normal(0.5 + lead * (arm.method == "mine:M7"), 0.03, len(arm.curves))
                 arms[setting] = replace(arm, curves=arm.curves.assign(success=success))
-        verdicts.append([verdict(one) for one in leaderboard(analysis, named, COSTS["episodes"]).rankings])
+        verdicts.append([verdict(one) for one in leaderboard(analysis, named, COSTS["episodes"])])
     for said in zip(*verdicts, strict=True):  # over both settings, and in each
         assert fewest <= np.mean([one.endswith("mine:M7 wins." if lead else "wins.") for one in said]) <= most
 

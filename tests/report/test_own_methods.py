@@ -52,14 +52,12 @@ def test_a_users_method_is_in_every_table_and_beside_the_built_in_arms(study, fi
     assert study.rows("tables/peaks.csv")[1]["my.pkg:Mine"] == "0.5"
 
 
-def test_the_papers_figure_keeps_to_its_three_arms_and_says_where_the_users_is(study, figures):
+def test_the_papers_figure_keeps_to_its_three_arms_and_another_has_the_users(study, figures):
     for method in ("on_policy", "per", "freshper"):
         study.add(method, [0.1, 0.1, 0.2], env="aime")
     add(study, "mine:Mine", 0.5)
     study.report()
     assert list(legend(figures["text"])) == ["On-policy", "PER", "FreshPER"]
-    caption = figures["text"].texts[0].get_text().replace("\n", " ")
-    assert "For mine:Mine, see the figure other_methods" in caption
     assert list(legend(figures["other_methods"])) == ["On-policy", "FreshPER", "mine:Mine"]
 
 

@@ -50,8 +50,10 @@ def test_the_papers_figures_hold_its_arms_and_every_other_method_has_a_place(stu
         "text": ["aime: on_policy, per, freshper 1000", "frozenlake: on_policy, per, freshper 1000"],
         "tau": ["frozenlake: on_policy, freshper 500, freshper 1000, freshper 1500"],
         "importance_weights": ["frozenlake: on_policy, freshper 500, freshper_is 500"],
-        "control_methods": ["frozenlake: on_policy, freshper 1000, epochs, uniform, recency 1000"],
-        "other_methods": ["frozenlake: on_policy, freshper 1000, rtpg"],
+        "other_methods": [
+            "frozenlake: on_policy, freshper 1000, freshper_is 1000, epochs, uniform",
+            "frozenlake: on_policy, freshper 1000, recency 1000, rtpg",
+        ],
     }
 
 
@@ -81,7 +83,9 @@ def test_curves_that_hide_each_other_are_named_and_a_flat_rate_keeps_its_scale(s
         study.add(method, curve)
         study.add(method, [0, 0, 0], env="aime")
     study.report()
-    assert "All curves coincide AIME Coinciding: On-policy, FreshPER GSM8K" in figure_text(figures["text"])
+    assert "On-policy, PER, FreshPER AIME Coinciding: On-policy, FreshPER GSM8K" in figure_text(
+        figures["text"]
+    )
     assert figures["text"].axes[0].get_ylim() == (-0.05, 1.05)
 
 
@@ -119,9 +123,9 @@ def test_what_was_cut_short_has_its_own_table_and_one_note_where_it_is_large(stu
         "tables/cut_short.md"
     )
     assert study.rows("tables/cut_short.csv")[1]["final_cut_replies"] == "0.3"
-    for name in ("main", "peaks"):
+    for name in ("main", "peaks", "paper"):
         assert study.text(f"tables/{name}.md").count("the end: replies on AIME; episodes on GSM8K.") == 1
-    assert "the end: replies on AIME." in study.text("tables/paper.md") and "Final cut" not in text
+    assert "Final cut" not in text
 
 
 def test_a_last_evaluation_on_the_whole_test_set_is_counted_apart(study, figures):
@@ -133,7 +137,7 @@ def test_a_last_evaluation_on_the_whole_test_set_is_counted_apart(study, figures
         )
     [row] = study.rows("tables/main.csv")
     assert (row["problems"], row["final_problems"]) == ("30", "1319")
-    assert "The last point is on other problems than the rest in GSM8K." in figure_text(figures["text"])
+    assert "The last point is on other problems GSM8K" in figure_text(figures["text"])
 
 
 def test_a_published_rehearsal_says_so_everywhere_and_has_no_verdict_despite_its_seeds(pretend, figures):

@@ -39,8 +39,8 @@ def test_each_method_is_drawn_at_its_two_gains(small, large, figures, capsys):
     np.testing.assert_allclose(upright, stats.t.interval(0.95, 2, 0.2, stats.sem(per)))
     printed = " ".join(capsys.readouterr().out.split())
     assert "same sign for 2 of 3 methods, and the same order for 2 of 3 pairs" in printed
-    assert "small: FROZENLAKE; GSM8K (m, untuned, 3 seeds)" in printed
-    assert "large: GSM8K (m, untuned, 3 to 4 seeds)" in printed
+    assert "small: FROZENLAKE; GSM8K (m, untuned, seeds: 3)" in printed
+    assert "large: GSM8K (m, untuned, seeds: 3 to 4)" in printed
     rows = large.rows("../../paper_figures/large/beside_small/gains.csv")
     assert [(row["method"], row["gain_beside"], row["gain"]) for row in rows][1] == ("freshper", "0.3", "0.1")
 

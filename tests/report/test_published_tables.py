@@ -13,7 +13,7 @@ from scipy import stats
 from support import ROOT
 
 from freshper.analysis.claims import CLAIMS
-from freshper.analysis.differences import predict
+from freshper.analysis.differences import prediction
 from freshper.analysis.leaderboard import every_arm, leaderboards
 from freshper.analysis.study import LoadedStudy
 from freshper.report import compare
@@ -35,7 +35,7 @@ def study(name):
 def tables(name):
     boards = leaderboards(study(name), every_arm(study(name)))
     found = study_tables(study(name), boards, [claim.assess(study(name)) for claim in CLAIMS])
-    return {key: table for key, table in found.items() if table}
+    return {key: table for key, table in found.items() if table.sections}
 
 
 def records(name, table):
@@ -60,7 +60,8 @@ def test_every_published_table_keeps_its_numbers(name):
 
 
 def test_the_published_prediction_keeps_its_numbers():
-    table = prediction_table(predict(study("leaderboard"), study("pretrained")))
+    studies = study("leaderboard"), study("pretrained")
+    table = prediction_table(*studies, prediction(*studies))
     assert_same(table, "paper_figures/published/pretrained/beside_leaderboard/gains.csv")
 
 

@@ -84,4 +84,4 @@ def test_the_medians_interval_has_the_sign_tests_ends_and_the_confidence_that_it
     samples = random.exponential(size=(2000, seeds))
     found = [median_interval(np.where(sample > 1, np.inf, sample)) for sample in samples]  # a third never end
     covered = np.mean([low <= np.log(2) <= high for low, high, _ in found])
-    assert covered == pytest.approx(found[0].confidence, abs=0.02)
+    assert covered == pytest.approx(found[0][2], abs=0.02)

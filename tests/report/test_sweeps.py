@@ -150,8 +150,8 @@ def test_any_other_key_gets_curves_that_go_when_its_runs_do(study, figures):
     last = study.add_swept("per", 0.6, alpha=1.0)
     study.report()
     assert [text.get_text() for text in figures["sweep_alpha"].legends[0].get_texts()] == [
-        "PER, alpha=0.25",
-        "PER, alpha=1",
+        "PER (alpha=0.25)",
+        "PER (alpha=1)",
     ]
     shutil.rmtree(last)
     study.report()

@@ -60,7 +60,7 @@ def test_a_study_without_a_finished_run_gets_only_the_main_table_and_untested_cl
     study.add("freshper", CURVE[:2], tau=10, finished=False)
     study.add("freshper", [], tau=100)
     study.add("freshper_is", [], tau=100)
-    assert cells(study.report(), "FreshPER") == ["FreshPER", "100", "0/1", *"–––––"]
+    assert cells(study.report(), "FreshPER") == ["FreshPER", "100", "0/1", *"–––––––"]
     assert {path.stem for path in study.folder.glob("tables/*")} == {"main", "claims"}
     assert not study.figures.exists()
 
@@ -126,7 +126,7 @@ def test_importance_weights_are_compared_at_equal_tau(study):
     rows = study.rows("tables/importance_weights.csv")
     assert [row["method"] + row["tau"] for row in rows] == ["on_policy", "freshper20", "freshper_is20"]
     assert numbers(rows[2], "gain_final", "weights_effect_final", "weights_effect_peak") == [0.3, 0.4, -0.1]
-    assert "| FreshPER+IS | 20 | 1 |  | +0.400 | −0.100 | +0.100 |" in study.text(
+    assert "| FreshPER+IS | 20 | 1 | – | +0.400 | −0.100 | +0.100 |" in study.text(
         "tables/importance_weights.md"
     )
 
@@ -152,7 +152,7 @@ def test_further_measures_the_split_and_the_unit_are_stated(study):
     assert (
         "GSM8K: validation success, mini scale, 4 iterations, 30 distinct problems, τ in iterations" in text
     )
-    assert "Final first attempt on GSM8K: Recency 0.150." in text
+    assert "Final first attempt on GSM8K: Recency (τ=5) 0.15." in text
     assert [row["final_first_attempt"] for row in study.rows("tables/main.csv")] == ["", "0.15"]
 
 

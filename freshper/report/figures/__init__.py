@@ -1,1 +1,1 @@
-"""The figures of a report. Each function yields the plots that have something to show."""
+"""The figures of a report. Each function yields plots, and those that show a finished run are written."""

@@ -1,5 +1,5 @@
 "use strict";
-// Sorts the leaderboard and draws its curves. Names reach the page only as text nodes.
+// Sorts the tables and draws the leaderboard's curves. Names reach the page only as text nodes.
 const data = JSON.parse(document.getElementById("curve-data").textContent);
 const byId = (id) => document.getElementById(id);
 const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [340, 250, 52, 14, 8, 40];
@@ -20,14 +20,16 @@ function html(tag, properties, ...children) {
   return node;
 }
 
+// By the number that a cell starts with, or else by its text. Dashes come last.
 function sortBy(heading) {
   const table = heading.closest("table");
-  const order = { ascending: "descending", descending: "ascending" }[heading.getAttribute("aria-sort")] ?? heading.dataset.first;
-  const key = (row) => JSON.parse(row.cells[heading.cellIndex].dataset.key);
+  const first = heading.textContent === "Value" ? "descending" : "ascending";
+  const order = { ascending: "descending", descending: "ascending" }[heading.getAttribute("aria-sort")] ?? first;
+  const number = (text) => parseFloat(text.replace("−", "-").replace("∞", "Infinity").replaceAll(",", ""));
   const rows = [...table.tBodies[0].rows].sort((one, other) => {
-    const [a, b] = [key(one), key(other)];
-    if (a === null || b === null) return (a === null) - (b === null);
-    const sign = typeof a === "string" ? a.localeCompare(b, "en", { numeric: true }) : a - b;
+    const [a, b] = [one, other].map((row) => row.cells[heading.cellIndex].textContent);
+    if (a === "–" || b === "–") return (a === "–") - (b === "–");
+    const sign = number(a) - number(b) || a.localeCompare(b, "en", { numeric: true });
     return order === "ascending" ? sign : -sign;
   });
   for (const other of table.querySelectorAll("[aria-sort]")) other.removeAttribute("aria-sort");
@@ -86,9 +88,8 @@ function drawCharts() {
 }
 
 function highlight(arm) {
-  for (const line of document.querySelectorAll("#charts polyline")) {
-    line.classList.toggle("faint", arm !== null && isShown(arm) && line.dataset.name !== arm.name);
-  }
+  const isFaint = (line) => arm !== null && isShown(arm) && line.dataset.name !== arm.name;
+  for (const line of document.querySelectorAll("#charts polyline")) line.classList.toggle("faint", isFaint(line));
 }
 
 function armSwitch(arm) {
@@ -115,7 +116,7 @@ function switchAll(shown) {
   showView();
 }
 
-for (const heading of document.querySelectorAll("th[data-first]")) heading.addEventListener("click", () => sortBy(heading));
+for (const heading of document.querySelectorAll("th")) heading.addEventListener("click", () => sortBy(heading));
 byId("axis").append(...data.axes.map((label) => new Option(label)));
 byId("axis").addEventListener("change", drawCharts);
 byId("view").addEventListener("change", showView);
@@ -124,3 +125,4 @@ byId("none").addEventListener("click", () => switchAll(false));
 for (const part of document.querySelectorAll(".controls, #explorer")) part.hidden = false;
 document.body.classList.add("scripted");
 showView();
+window.addEventListener("pageshow", showView); // after Back, the browser restores the menu only now

@@ -1,1 +1,1 @@
-"""The tables of a report. To add a column, add a line to the `cells` of its function."""
+"""The tables of a report, each made of frames, columns and notes as `cells.py` describes."""

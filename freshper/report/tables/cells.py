@@ -1,36 +1,70 @@
-"""Turns frames into tables: numbers into text, and the blocks of each setting into one `Table`."""
+"""Turns frames into tables. To add a column to a table, add a line to its `Columns`."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import pandas as pd
 
 from freshper.report.tables.markup import Section, Table
+from freshper.results.rows import Row
 
 ABSENT = "–"
+Column = str | Callable[[Row], str]
+Columns = Mapping[str, Column]
+"""What stands under each heading: a function of the row, or a column of the frame as `cell` takes it."""
 
 
 class Block(NamedTuple):
-    """One section of a table. `frame` goes to the CSV file, and `cells` has each column that people read."""
+    """The frame behind one section of a table."""
 
     title: str
     details: str
     frame: pd.DataFrame
-    cells: Mapping[str, Iterable[object]]
+    form: str = ".3f"  # of the numbers whose column names no format
+    csv: pd.DataFrame | None = None  # goes to the CSV file instead of `frame`
 
 
-def table_of(caption: str, blocks: Sequence[Block], notes: Iterable[str]) -> Table | None:
-    """Return the blocks as one table, or None if there are none. Empty notes are left out."""
+def table_of(caption: str, columns: Columns, blocks: Iterable[Block], notes: Iterable[str]) -> Table:
+    """Return the blocks that have rows as one table. Empty and repeated notes are left out."""
     sections, records = [], []
-    for title, details, frame, cells in blocks:
-        rows = [[str(cell) for cell in row] for row in zip(*cells.values(), strict=True)]
+    for title, details, frame, form, csv in blocks:
+        if frame.empty:
+            continue
+        rows = []
+        for row in _rows(frame):
+            rows.append([one(row) if callable(one) else cell(row, one, form) for one in columns.values()])
         sections.append(Section(title, details, rows))
-        for row in frame.to_numpy(object).tolist():
-            records.append(dict(zip(frame.columns.tolist(), map(_for_csv, row), strict=True)))
-    if not sections:
-        return None
-    return Table(caption, list(blocks[0].cells), sections, [note for note in notes if note], records)
+        for row in _rows(frame if csv is None else csv):
+            records.append({column: _for_csv(value) for column, value in row.items()})
+    return Table(caption, list(columns), sections, [note for note in dict.fromkeys(notes) if note], records)
+
+
+def _rows(frame: pd.DataFrame) -> list[Row]:
+    names = frame.columns.tolist()
+    return [dict(zip(names, row, strict=True)) for row in frame.to_numpy(object).tolist()]
+
+
+def cell(row: Row, column: str, usual_form: str = ".3f") -> str:
+    """Return a row's value in a column such as `final`, `gain +` or `episodes ,.0f`, which names its format.
+
+    A number comes with its margin if the row has `final_ci95`. `+` is the usual format with a sign.
+    """
+    name, _, form = column.partition(" ")
+    if isinstance(row.get(name), str):
+        return row[name] or ABSENT
+    if form in ("", "+"):
+        form += usual_form
+    return interval(row.get(name), row.get(f"{name}_ci95", math.nan), form)
+
+
+def seeds_cell(row: Row) -> str:
+    """Return `5`, or `3/5` while some runs are unfinished."""
+    return listed(map(str, (row["seeds"], row["planned_seeds"])), "/")
+
+
+def range_cell(row: Row) -> str:
+    return ABSENT if pd.isna(row["low"]) else f"{cell(row, 'low +')} to {cell(row, 'high +')}"
 
 
 def _for_csv(value: object) -> object:
@@ -51,25 +85,11 @@ def number(value: float | None, form: str) -> str:
     return format(value, f"{sign}z{form.removeprefix('+')}").replace("-", "−")
 
 
-def numbers(values: Iterable[float | None], form: str) -> list[str]:
-    return [number(value, form) for value in values]
-
-
-def interval(mean: float, margin: float, form: str) -> str:
+def interval(mean: float | None, margin: float, form: str) -> str:
     """Return `0.500±0.020`, or the mean alone if it has no interval."""
     if math.isnan(margin):
         return number(mean, form)
     return f"{number(mean, form)}±{number(margin, form.removeprefix('+'))}"
-
-
-def intervals(frame: pd.DataFrame, column: str, form: str) -> list[str]:
-    return [interval(*pair, form) for pair in zip(frame[column], frame[f"{column}_ci95"], strict=True)]
-
-
-def ranges(frame: pd.DataFrame) -> list[str]:
-    """Return each interval from the column `low` to `high`, or a dash if there is none."""
-    ends = zip(numbers(frame.low, "+.3f"), numbers(frame.high, "+.3f"), strict=True)
-    return [ABSENT if low == ABSENT else f"{low} to {high}" for low, high in ends]
 
 
 def form_for(values: Iterable[float]) -> str:
@@ -80,8 +100,8 @@ def form_for(values: Iterable[float]) -> str:
 
 def span(counts: Iterable[int]) -> str:
     """Return `5`, or `3 to 5`."""
-    ordered = sorted(set(counts))
-    return f"{ordered[0]} to {ordered[-1]}" if len(ordered) > 1 else str(ordered[0])
+    ordered = sorted(counts)
+    return listed(map(str, (ordered[0], ordered[-1])), " to ")
 
 
 def counted(count: int, noun: str) -> str:

@@ -3,9 +3,9 @@
 import math
 import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from freshper.report.tables.markup import Cell, Summary, Table
+from freshper.report.tables.markup import Table
 
 MOST_COLUMNS = 5  # of values with intervals, on a line of 5.5 inches
 HEADING_LETTERS = 14
@@ -28,59 +28,54 @@ def escaped(text: str) -> str:
 
 def long_table(table: Table, name: str) -> str:
     """Return every column and section of a table, on as many pages as it takes."""
-
-    def line(row: Sequence[str]) -> str:
-        return _line(map(escaped, row))
-
+    header = _line(map(escaped, table.header))
     columns = r"@{\extracolsep{\fill}}l" + "r" * (len(table.header) - 1) + "@{}"
     lines = [
         r"% Needs \usepackage{booktabs,longtable}.",
         r"\begingroup\scriptsize\setlength{\tabcolsep}{3pt}\setlength{\LTleft}{0pt}\setlength{\LTright}{0pt}",
         rf"\begin{{longtable}}{{{columns}}}",
         rf"\caption{{{escaped(table.caption)}}}{_label('tab', name)} \\",
-        rf"\toprule {line(table.header)} \endfirsthead",
-        rf"\toprule {line(table.header)} \endhead",
+        rf"\toprule {header} \endfirsthead \toprule {header} \endhead",
     ]
-    for section in table.sections:
-        heading = rf"\textbf{{{escaped(section.title)}}}: {escaped(section.details)}"
+    for title, details, rows in table.sections:
+        heading = rf"\textbf{{{escaped(title)}}}: {escaped(details)}"
         across = r"\rlap{\parbox[t]{\linewidth}{" + heading + r"\strut}} \\*"  # widens no column
-        lines += [r"\midrule", across, *map(line, section.rows)]
-    lines += [r"\bottomrule", r"\end{longtable}"]
-    lines += [rf"\noindent {escaped(note)}\par" for note in table.notes]
-    return "\n".join([*lines, r"\endgroup", ""])
+        lines += [r"\midrule", across, *(_line(map(escaped, row)) for row in rows)]
+    notes = [rf"\noindent {escaped(note)}\par" for note in table.notes]
+    return "\n".join([*lines, r"\bottomrule", r"\end{longtable}", *notes, r"\endgroup", ""])
 
 
-def page_table(title: str, summary: Summary, name: str) -> str:
+def page_table(title: str, gist: Table, name: str) -> str:
     """Return a float that fits a page. Too many columns go on in a block below, and the whole may shrink."""
-    headings = list(summary.columns)
-    width = math.ceil(len(headings) / math.ceil(len(headings) / MOST_COLUMNS))
-    lines = []
-    for first in range(0, len(headings), width):
-        block = headings[first:][:width]
-        titles, units = zip(*block, strict=True)
-        lines += [r"\midrule" if first else r"\toprule", _line(["Method", *map(_stacked, titles)])]
-        lines += [_line(["", *(rf"{{\scriptsize {escaped(unit)}}}" for unit in units)]), r"\midrule"]
-        for row in summary.rows:
-            cells = [summary.columns[heading].get(row) for heading in block]
-            if any(cells):
-                lines.append(_line([escaped(row), *map(_cell, cells)]))
-    return "\n".join(
-        [
-            r"% Needs \usepackage{booktabs,graphicx}.",
-            r"\begin{table}[tp]",
-            r"\centering",
-            rf"\caption[{{{escaped(title)}}}]{{{escaped(' '.join([f'{title}.', *summary.notes]))}}}",
-            _label("tab", name),
-            r"\smallskip\small\setlength{\tabcolsep}{4pt}",
-            f"{_NO_WIDER}{{{_NO_TALLER}{{%",
-            rf"\begin{{tabular}}{{@{{}}l{'c' * width}@{{}}}}",
-            *lines,
-            r"\bottomrule",
-            r"\end{tabular}}}",
-            r"\end{table}",
-            "",
-        ]
-    )
+    count = len(gist.header) - 1
+    width = math.ceil(count / math.ceil(count / MOST_COLUMNS))
+    lines = [rf"\begin{{tabular}}{{@{{}}l{'c' * width}@{{}}}}"]
+    for first in range(1, count + 1, width):
+        block = slice(first, first + width)
+        header = _line(["Method", *gist.header[block]])
+        lines += [r"\midrule" if first > 1 else r"\toprule", header, r"\midrule"]
+        lines += [_line([row[0], *row[block]]) for row in gist.sections[0].rows if set(row[block]) != {"--"}]
+    tabular = "\n".join(["%", *lines, r"\bottomrule", r"\end{tabular}"])
+    caption = escaped(" ".join([f"{title}.", *gist.notes]))
+    body = [rf"\caption[{{{escaped(title)}}}]{{{caption}}}", _label("tab", name)]
+    body += [r"\smallskip\small\setlength{\tabcolsep}{4pt}", _fitted(tabular)]
+    return _float("table", r"\usepackage{booktabs,graphicx}", body)
+
+
+def heading(title: str, unit: str) -> str:
+    lines = textwrap.wrap(title, HEADING_LETTERS, break_long_words=False, break_on_hyphens=False)
+    stack = [*(rf"\strut {escaped(line)}" for line in lines), rf"\strut\scriptsize {escaped(unit)}"]
+    return r"\shortstack{" + r"\\".join(stack) + "}"
+
+
+def value(text: str, is_best: bool, is_tied: bool) -> str:
+    """Return `0.500±0.020` with a small margin, and a mean that is bold if best and underlined if tied."""
+    mean, _, margin = map(escaped, text.partition("±"))
+    if is_best:
+        mean = rf"\textbf{{\boldmath {mean}}}"
+    elif is_tied:
+        mean = rf"\underline{{{mean}}}"
+    return rf"{mean}\,{{\scriptsize$\pm${margin}}}" if margin else mean
 
 
 def is_figure(text: str, name: str) -> bool:
@@ -90,37 +85,18 @@ def is_figure(text: str, name: str) -> bool:
 
 
 def figure(caption: str, name: str) -> str:
-    return "\n".join(
-        [
-            r"% Needs \usepackage{graphicx}, and this folder in \graphicspath.",
-            r"\begin{figure}[tp]",
-            r"\centering",
-            rf"{_NO_WIDER}{{{_NO_TALLER}{{\includegraphics{{{name}.pdf}}}}}}",
-            rf"\caption{{{escaped(caption)}}}",
-            _label("fig", name),
-            r"\end{figure}",
-            "",
-        ]
-    )
+    picture = _fitted(rf"\includegraphics{{{name}.pdf}}")
+    body = [picture, rf"\caption{{{escaped(caption)}}}", _label("fig", name)]
+    return _float("figure", r"\usepackage{graphicx}, and this folder in \graphicspath", body)
 
 
-def _stacked(heading: str) -> str:
-    lines = textwrap.wrap(heading, HEADING_LETTERS, break_long_words=False, break_on_hyphens=False)
-    return r"\shortstack{" + r"\\".join(rf"\strut {escaped(line)}" for line in lines) + "}"
+def _float(kind: str, needs: str, body: list[str]) -> str:
+    lines = [f"% Needs {needs}.", rf"\begin{{{kind}}}[tp]", r"\centering", *body, rf"\end{{{kind}}}"]
+    return "\n".join(lines) + "\n"
 
 
-def _cell(cell: Cell | None) -> str:
-    if cell is None:
-        return "--"
-    mean, _, margin = cell.text.partition("±")
-    text = escaped(mean)
-    if cell.is_best:
-        text = rf"\textbf{{\boldmath {text}}}"
-    elif cell.is_tied:
-        text = rf"\underline{{{text}}}"
-    if margin:
-        text += rf"\,{{\scriptsize$\pm${margin}}}"
-    return text
+def _fitted(content: str) -> str:
+    return f"{_NO_WIDER}{{{_NO_TALLER}{{{content}}}}}"
 
 
 def _line(cells: Iterable[str]) -> str:

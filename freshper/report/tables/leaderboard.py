@@ -1,80 +1,48 @@
 """The leaderboard at each budget, in full and as one grid for a paper, and the values that tuning chose."""
 
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import groupby
 from pathlib import Path
 
 import pandas as pd
 
 from freshper.analysis.leaderboard import Leaderboard, Ranking
 from freshper.analysis.statistics import ERROR_RATE, SEEDS_FOR_INTERVAL
-from freshper.analysis.study import Arm
-from freshper.report.tables.cells import (
-    ABSENT,
-    Block,
-    form_for,
-    intervals,
-    listed,
-    number,
-    numbers,
-    span,
-    table_of,
-)
-from freshper.report.tables.markup import Cell, Summary, Table
-from freshper.report.tables.notes import NO_INTERVALS
+from freshper.analysis.study import grouped, shown, titles
+from freshper.report.tables import cells, latex, notes
+from freshper.report.tables.cells import Block, Columns, cell, form_for, listed, table_of
+from freshper.report.tables.markup import Section, Table
 from freshper.results.loading import trials_frame
 from freshper.results.looks import method_order
+from freshper.results.rows import Row
 from freshper.tuning.records import SearchRecord, gather, unequal_starts
 from freshper.tuning.tune import ALWAYS_TUNED
 
-RANK = "Rank is the range of an arm's true rank."
 ALLOWANCE = (
-    "Ties allow for every pair in a ranking, so that it separates any truly equal arms at most "
-    f"{ERROR_RATE:.0%} of the time. A tie does not show that two arms are equal."
+    "Rank is the range of an arm's true rank. Ties allow for every pair in a ranking, so that it separates "
+    f"any truly equal arms at most {ERROR_RATE:.0%} of the time. A tie does not show that two arms are equal."
 )
 
 
-def leaderboard_tables(
-    boards: Sequence[Leaderboard], warnings: list[str], order: Sequence[str] = ()
-) -> dict[str, Table | None]:
-    """Return the table at each budget by name. With an `order` of names, rows follow that."""
-    tables: dict[str, Table | None] = {"leaderboard": None, "leaderboard_compute": None}
-    for name, board in zip(list(tables), boards, strict=False):
-        blocks = []
-        for ranking in board.rankings:
-            frame = ranking.in_order(order)
-            heading = f"{details(ranking)}. {verdict(ranking)}".strip()
-            blocks.append(Block(ranking.title, heading, frame, ranking_cells(ranking, frame)))
-        table = table_of(f"Leaderboard {board.title}", blocks, [*warnings, *leaderboard_notes([board])])
-        tables[name] = replace(table, summary=summary(board, [], order)) if table else None
-    return tables
+def rank_cell(row: Row) -> str:
+    return listed([cell(row, "best_rank .0f"), cell(row, "worst_rank .0f")], "–")
 
 
-def ranking_cells(ranking: Ranking, frame: pd.DataFrame) -> dict[str, list[str]]:
-    """Return the columns that people read, for some rows of a ranking's table."""
-    ranks = zip(numbers(frame.best_rank, ".0f"), numbers(frame.worst_rank, ".0f"), strict=True)
-    return {
-        "Method": list(frame.label),
-        "Seeds": [_seeds(ranking.arms[name]) for name in frame.index],
-        "Value": intervals(frame, "value", form_for(ranking.table.value)),
-        "Rank": [listed(ends, "–") for ends in ranks],
-        "Ties": [letters or ABSENT for letters in frame.ties],
-    }
+COLUMNS: Columns = {"Method": "label", "Seeds": cells.seeds_cell, "Value": "value", "Rank": rank_cell}
 
 
-def _seeds(arms: list[Arm]) -> str:
-    fewest = min(len(arm.seeds) for arm in arms)
-    planned = [len(arm.runs) for arm in arms if arm.lacks_seeds]
-    return f"{fewest}/{max(planned)}" if planned else str(fewest)
-
-
-def details(ranking: Ranking) -> str:
-    if ranking.is_overall:
-        return f"{ranking.metric_name} on {'; '.join(setting.full_title for setting in ranking.settings)}"
-    unit = "episodes" if ranking.cost.name == "episodes" else f"of {ranking.cost.name.replace('_', ' ')}"
-    return f"{ranking.metric_name} after {ranking.budgets[0]:,.0f} {unit}"
+def leaderboard_table(board: Leaderboard, warnings: list[str], order: Sequence[str] = ()) -> Table:
+    """Return the rankings at one kind of budget. With an `order` of names, rows follow that."""
+    blocks = []
+    for ranking in board:
+        details = f"{ranking.metric_name} on {titles(ranking.settings)}"
+        if not ranking.is_overall:
+            unit = ranking.cost.name.replace("_", " ")
+            details = f"{ranking.metric_name} after {ranking.table.budget.iloc[0]:,.0f} {unit}"
+        details, frame = f"{details}. {verdict(ranking)}".strip(), ranking.in_order(order)
+        blocks.append(Block(ranking.title, details, frame, form_for(frame.value)))
+    remarks = [*warnings, "Arms that share a letter are tied.", *_leaderboard_notes(board)]
+    table = table_of(f"Leaderboard {board[0].cost.title}", {**COLUMNS, "Ties": "ties"}, blocks, remarks)
+    return table._replace(gist=gist(board, order))
 
 
 def verdict(ranking: Ranking) -> str:
@@ -86,138 +54,96 @@ def verdict(ranking: Ranking) -> str:
     return f"{leader.label} wins."
 
 
-def leaderboard_notes(boards: Sequence[Leaderboard]) -> Iterator[str]:
-    if any(ranking.is_ranked for board in boards for ranking in board.rankings):
-        yield f"{RANK} Arms that share a letter are tied. {ALLOWANCE}"
-    yield from _how_values_are_read(boards)
-    yield from _who_is_unranked(boards[0])
-
-
-def _how_values_are_read(boards: Sequence[Leaderboard]) -> Iterator[str]:
-    rankings = [ranking for board in boards for ranking in board.rankings if not ranking.is_overall]
-    if any(ranking.table.value_ci95.notna().any() for ranking in rankings):
-        yield "Values are means over seeds, ± the 95% t-interval of that mean alone."
-    else:
-        yield NO_INTERVALS
-    if any(one.cost.spent(arm).max() > one.budgets[0] for one in rankings for [arm] in one.arms.values()):
+def _leaderboard_notes(board: Leaderboard) -> Iterator[str]:
+    single = [ranking for ranking in board if not ranking.is_overall]
+    rows = pd.concat([ranking.table for ranking in single])
+    arms = [ranking.arms[name][0] for ranking in single for name in ranking.table.index]
+    cost = board[0].cost
+    if any(ranking.is_ranked for ranking in board):
+        yield ALLOWANCE
+    yield f"Values are means. {notes.INTERVALS} An interval is that of its mean alone, not of a difference."
+    if any(cost.spent(arm).max() > budget for arm, budget in zip(arms, rows.budget, strict=True)):
         yield (
             "The budget is the least that any run of the setting spent. A run that went further is read "
             "between two of its evaluations, before its learning rate has finished its schedule."
         )
-        if any(ranking.settings[0].ends_on_other_problems() for ranking in rankings):
+        if any(ranking.settings[0].ends_on_other_problems() for ranking in single):
             yield "The last evaluation is on other problems than the earlier ones, which such a run uses."
-    yield from (board.cost.caption for board in boards if board.cost.caption)
-
-
-def _who_is_unranked(board: Leaderboard) -> Iterator[str]:
-    arms, second_searches, other_temperatures = [], [], []
-    for ranking in board.rankings:
-        for name, label, competes in zip(
-            ranking.table.index, ranking.table.label, ranking.table.competes, strict=True
-        ):
-            arms += ranking.arms[name]
-            if arms[-1].is_second_search:
-                second_searches.append(label)
-            elif not competes:
-                other_temperatures.append(label)
-    if any(len(arm.seeds) < SEEDS_FOR_INTERVAL for arm in arms):
+    if cost.caption:
+        yield cost.caption
+    if (rows.seeds < SEEDS_FOR_INTERVAL).any():
         yield f"An arm needs {SEEDS_FOR_INTERVAL} seeds to be ranked."
-    if second_searches:
-        yield f"Not ranked, since they had more trials of tuning than the others: {listed(second_searches)}."
-    if other_temperatures:
-        yield f"Not ranked, since they were evaluated at another temperature: {listed(other_temperatures)}."
-    if any(arm.lacks_seeds for arm in arms):
+    if (rows.seeds < rows.planned_seeds).any():
         yield "Unfinished runs are left out, which flatters an arm whose worst runs failed."
+    is_second_search = pd.Series([arm.is_second_search for arm in arms], rows.index)
+    for reason, labels in (
+        ("had more trials of tuning than the others", rows.label[is_second_search]),
+        ("were evaluated at another temperature", rows.label[~rows.competes & ~is_second_search]),
+    ):
+        if len(labels):
+            yield f"Not ranked, since they {reason}: {listed(labels)}."
 
 
-def summary(board: Leaderboard, first_notes: list[str], order: Sequence[str] = ()) -> Summary | None:
+def gist(board: Leaderboard, order: Sequence[str] = ()) -> Table:
     """Return a column for each setting, and one for the mean over them all if some arms ran in all."""
-    single = [ranking for ranking in board.rankings if not ranking.is_overall]
-    if not single:
-        return None
-    overall = [ranking for ranking in board.rankings[:1] if len(ranking.settings) == len(single) > 1]
-    columns = {(ranking.title, ranking.metric_name): _marked_values(ranking) for ranking in single}
-    columns |= {("Mean", ranking.metric_name): _marked_values(ranking) for ranking in overall}
+    single = [ranking for ranking in board if not ranking.is_overall]
+    overall = [ranking for ranking in board[:1] if len(ranking.settings) == len(single) > 1]
+    columns = {latex.heading(one.title, one.metric_name): _marked_values(one) for one in single + overall}
     lead = (overall or single)[0]
-    has_ranks = lead.is_ranked and len(lead.settings) == len(single)
-    if has_ranks:
-        ranks = ranking_cells(lead, lead.table)["Rank"]
-        columns["Rank", ""] = {name: Cell(rank) for name, rank in zip(lead.table.index, ranks, strict=True)}
+    if lead.is_ranked and len(lead.settings) == len(single):
+        columns[latex.heading("Rank", "")] = lead.table.apply(rank_cell, axis=1).map(latex.escaped)
 
-    rows = pd.concat([ranking.table[["label", "seeds"]] for ranking in single])
-    remarks = [*first_notes, f"Seeds: {span(rows.seeds)}.", *_how_values_are_read([board])]
+    rows = pd.concat([ranking.table for ranking in single])
+    names = list(dict.fromkeys([*order, *lead.table.index, *rows.index]))
+    grid = pd.DataFrame(columns, index=names).fillna("--").rename(index=latex.escaped).reset_index()
+    remarks = [f"Seeds: {cells.span(rows.seeds)}.", *_leaderboard_notes(board)]
     meant = listed(rows.label[rows.label != rows.index], "; ")
     if meant:
         remarks.append(f"A method's bare name means its main arm: {meant}.")
     if any(ranking.leader is not None for ranking in single):
-        remarks.append("Bold marks the highest mean.")
-    if any(ranking.is_ranked for ranking in single):
-        remarks += ["Underlined values are tied with it.", f"{RANK} {ALLOWANCE}" if has_ranks else ALLOWANCE]
-    names = list(dict.fromkeys([*order, *lead.table.index, *rows.index]))
-    return Summary(names, columns, [*remarks, *_who_is_unranked(board)])
+        remarks.append("Bold marks the highest mean, and underlined values are tied with it.")
+    return Table("", list(grid), [Section("", "", grid.to_numpy().tolist())], remarks, [])
 
 
-def _marked_values(ranking: Ranking) -> dict[str, Cell]:
-    table, leader = ranking.table, ranking.leader
-    highest = None if leader is None else round(leader.value, 8)
-    is_best = table.competes & (table.value.round(8) == highest)
-    cells = map(Cell, ranking_cells(ranking, table)["Value"], is_best, table.tied_with_leader)
-    return dict(zip(table.index, cells, strict=True))
+def _marked_values(ranking: Ranking) -> dict[str, str]:
+    table, leader, values = ranking.table, ranking.leader, {}
+    for row in table.to_dict("records"):
+        is_best = leader is not None and row["competes"] and round(row["value"] - leader.value, 8) == 0
+        text = cell(row, "value", form_for(table.value))
+        values[row["name"]] = latex.value(text, is_best, row["tied_with_leader"])
+    return values
 
 
-def searches_by_setting(study_folder: Path) -> list[list[SearchRecord]]:
-    searches = sorted(
-        gather(study_folder), key=lambda one: (one.env, method_order(one.method), len(one.trials))
-    )
-    return [list(own) for _, own in groupby(searches, key=lambda search: search.env)]
-
-
-def search_title(search: SearchRecord) -> str:
-    return f"{search.title}, {len(search.trials)} trials" if search.is_larger else search.title
-
-
-def tuning_table(study_folder: Path) -> Table | None:
+def tuning_table(study_folder: Path) -> Table:
     """Return the values that each search chose. The CSV file has a row for every run of every trial."""
+    searches = gather(study_folder)
+    searches.sort(key=lambda search: (search.env, method_order(search.method), len(search.trials)))
     remarks = [
         "Each arm runs with the values of its trial that ended highest on the validation split. "
-        "A winner's validation figure flatters it, so compare arms on the test split."
+        "A winner's validation figure flatters it, so compare arms on the test split.",
+        "* At an edge of the values tried, so a value beyond them might do better.",
     ]
-    settings = searches_by_setting(study_folder)
-    if any(search.edges for searches in settings for search in searches):
-        remarks.append("* At an edge of the values tried, so a value beyond them might do better.")
-
     blocks = []
-    for searches in settings:
-        chosen = [_chosen_values(search) for search in searches]
-        cells = {
-            "Arm": map(search_title, searches),
-            "Trials": map(_trials, searches),
-            "Validation": [number(one.best.score, ".3f") if one.winner else "unfinished" for one in searches],
-            **{key: [values.pop(key, ABSENT) for values in chosen] for key in ALWAYS_TUNED},
-            "Other keys": [" ".join(f"{key}={value}" for key, value in values.items()) for values in chosen],
-        }
-        first = searches[0]
+    for own in grouped(searches, lambda search: search.env):
+        first, frame = own[0], pd.DataFrame(map(_search_row, own))
         seeds = f"{'seeds' if len(first.seeds) > 1 else 'seed'} {', '.join(map(str, first.seeds))}"
-        heading = f"validation {first.metric} after {first.iterations} iterations, on {seeds}"
-        blocks.append(Block(first.setting_title, heading, trials_frame(searches), cells))
-        remarks += [f"{first.setting_title}: {note}" for note in unequal_starts(searches)]
-    return table_of("The values that tuning chose", blocks, remarks)
+        details = f"validation {first.metric} after {first.iterations} iterations, on {seeds}"
+        blocks.append(Block(first.setting_title, details, frame, csv=trials_frame(own)))
+        remarks += [f"{first.setting_title}: {note}" for note in unequal_starts(own)]
+    columns = {"Arm": "name", "Trials": "trials", "Validation": "score"}
+    columns |= {key: key for key in ALWAYS_TUNED} | {"Other keys": "others"}
+    return table_of("The values that tuning chose", columns, blocks, remarks)
 
 
-def _trials(search: SearchRecord) -> str:
-    diverged = sum(trial.score is None for trial in search.trials) if search.winner else 0
-    return f"{len(search.trials)} ({diverged} diverged)" if diverged else str(len(search.trials))
-
-
-def _chosen_values(search: SearchRecord) -> dict[str, str]:
-    values = search.best.values if search.winner else {}
-    return {key: f"{_short(text)}*" if key in search.edges else _short(text) for key, text in values.items()}
-
-
-def _short(text: str) -> str:
-    """Return 0.0005 as 5e-4, 20.0 as 20, and any text that is no number as it is."""
-    if not re.fullmatch(r"-?(\d+\.?\d*(e[-+]\d+)?|Infinity)", text):
-        return text
-    if 0 < abs(float(text)) < 0.01:
-        return re.sub(r"\.?0*e-0?", "e-", f"{float(text):e}")
-    return f"{float(text):.7g}".replace("inf", "∞")
+def _search_row(search: SearchRecord) -> Row:
+    trials = str(len(search.trials))
+    name = f"{search.title}, {trials} trials" if search.is_larger else search.title
+    if not search.winner:
+        return {"name": name, "trials": trials, "score": "unfinished"}
+    diverged = sum(trial.score is None for trial in search.trials)
+    if diverged:
+        trials += f" ({diverged} diverged)"
+    chosen = {key: shown(text).replace("Infinity", "∞") for key, text in search.best.values.items()}
+    chosen |= {key: f"{chosen[key]}*" for key in search.edges}
+    others = " ".join(f"{key}={text}" for key, text in chosen.items() if key not in ALWAYS_TUNED)
+    return chosen | {"name": name, "trials": trials, "score": search.best.score, "others": others}

@@ -3,46 +3,29 @@
 import re
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 TERMINAL_WIDTH = 110
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(NamedTuple):
     title: str
     details: str
     rows: list[list[str]]
 
 
-class Cell(NamedTuple):
-    text: str
-    is_best: bool = False
-    is_tied: bool = False  # with the best
-
-
-class Summary(NamedTuple):
-    """A table's gist for a paper: one value for each arm in each column."""
-
-    rows: list[str]
-    columns: dict[tuple[str, str], dict[str, Cell]]  # by the two lines of the heading, then by row
-    notes: list[str]  # for the caption
-
-
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     caption: str
     header: Sequence[str]  # the first column is set flush left, the others flush right
     sections: list[Section]
     notes: list[str]
     records: list[dict[str, object]]  # the rows of its CSV file
-    summary: Summary | None = None
+    gist: "Table | None" = None  # a shorter table for a paper, whose cells are LaTeX already
 
-    def noting(self, *notes: str) -> Self:
-        """Return the table with these notes before its others, in every form that it is shown in."""
-        summary = self.summary._replace(notes=[*notes, *self.summary.notes]) if self.summary else None
-        return replace(self, notes=[*notes, *self.notes], summary=summary)
+    def noting(self, *notes: str) -> "Table":
+        """Return the table, and its gist, with these notes before their others."""
+        gist = self.gist.noting(*notes) if self.gist else None
+        return self._replace(notes=[*notes, *self.notes], gist=gist)
 
 
 def as_text(table: Table) -> str:
