@@ -17,16 +17,16 @@ __all__ = ["collect", "compare", "draw", "load"]
 
 
 def load(study: str | Path) -> "Results":
-    """Return a study's results as the DataFrames `runs`, `curves`, `metrics`, `staleness` and `trials`.
+    """Return a study's results as DataFrames: runs, curves, metrics, staleness, samples and trials.
 
-    `study` is a study's folder, or its name under `results/` or `results/published/`. If the folder holds the
-    runs themselves, they are read as they are now, and `metrics` has every metric that they logged.
+    `study` is a study's folder, its name under `./results/` or `./results/published/`, or one run's folder.
+    Runs that are there are read as they are now, and `metrics` has every metric that they logged.
     """
-    from freshper.results.loading import load_files, load_runs, study_folder
+    from freshper.results.loading import load_folder, study_folder
 
     folder = study_folder(study)
     with locked(folder):
-        return load_runs(folder) if (folder / "runs").is_dir() else load_files(folder)
+        return load_folder(folder)
 
 
 def collect(study_folder: Path) -> None:

@@ -90,6 +90,8 @@ def write_study(folder: Path, rows: StudyRows) -> None:
 
 def read_study(folder: Path) -> StudyRows:
     """Read and check the rows of a study's files."""
+    if not any((folder / name).exists() for name in ("runs", "runs.csv", "curves.csv")):
+        raise UserError(f"{folder} has no runs.csv. Name the folder of a study, such as results/quick.")
     staleness, samples = folder / "staleness.csv", folder / "samples.jsonl"
     if not staleness.exists():
         staleness = compressed(staleness)

@@ -13,7 +13,7 @@ from freshper.results import collection, rows
 from freshper.results.csv_files import REBUILD
 from freshper.results.looks import method_styles, run_order
 from freshper.results.rows import CurveRow, Row, RunName, StudyRows, run_name
-from freshper.results.run_files import json_lines
+from freshper.results.run_files import StoredRun, json_lines, read_run
 from freshper.tuning.records import SearchRecord, gather
 
 # Runs that differ in one of these cannot share a mean, a gain or a heading.
@@ -41,14 +41,21 @@ def study_folder(study: str | Path) -> Path:
     return results_folder(str(study))
 
 
+def load_folder(folder: Path) -> Results:
+    """Load one run or a study. A study's runs, if they are there, are fresher than its collected files."""
+    if (folder / "spec.yaml").exists():
+        return _load_runs(folder, {folder: read_run(folder)})
+    if (folder / "runs").is_dir():
+        return _load_runs(folder, collection.runs_of_study(folder))
+    return load_files(folder)
+
+
 def load_files(folder: Path) -> Results:
     """Load the files that `collect` wrote into a study's folder."""
     return _as_frames(folder, collection.read_study(folder), metrics=[])
 
 
-def load_runs(folder: Path) -> Results:
-    """Load a study from the folders of its runs, as they are now."""
-    stored = collection.runs_of_study(folder)
+def _load_runs(folder: Path, stored: dict[Path, StoredRun]) -> Results:
     study, metrics = collection.rows_of(list(stored.values())), []
     for path, run in zip((one / "metrics.jsonl" for one in stored), study.runs, strict=True):
         names = {key: run[key] for key in run if rows.is_name(key)}

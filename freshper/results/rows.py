@@ -195,6 +195,7 @@ def arm_values(row: Mapping[str, Any]) -> dict[str, str]:
 def column_of(measure: str) -> str:
     """Return the column of `curves.csv` for `eval_MEASURE`. It keeps `eval_` if the bare name is taken."""
     taken = {*RunName.model_fields, *CurveRow.model_fields} - {"success", "score", "problems"}
+    taken.add("ci95")  # a table's `final_ci95` is the margin of `final`
     return f"eval_{measure}" if measure in taken or measure.startswith(SWEPT) else measure
 
 

@@ -66,7 +66,7 @@ def read_runs(study_folder: Path) -> dict[Path, StoredRun]:
             f"{study_folder} has no runs/ENV/ARM/seedN/spec.yaml. "
             "Name a study's folder, such as results/quick, once the study has been started."
         )
-    stored = {folder: _read_run(folder) for folder in folders}
+    stored = {folder: read_run(folder) for folder in folders}
     with_episodes = [folder for folder in folders if (folder / "episodes/final.jsonl").exists()]
     shown = runs_to_show([stored[folder].run for folder in with_episodes])
     for folder in with_episodes:
@@ -75,7 +75,8 @@ def read_runs(study_folder: Path) -> dict[Path, StoredRun]:
     return stored
 
 
-def _read_run(folder: Path) -> StoredRun:
+def read_run(folder: Path) -> StoredRun:
+    """Read one run, without its sample episodes."""
     spec = read_spec_values(folder / "spec.yaml")
     stored = StoredRun(spec, Identity(keys=spec), planned_run(spec, folder / "spec.yaml"))
     path = folder / "provenance.json"

@@ -90,7 +90,7 @@ def test_a_bad_csv_is_named_with_its_row(study, name, old, new, message):
 def test_a_folder_that_is_no_study_is_refused(study):
     with pytest.raises(UserError, match="has no runs/ENV/ARM"):
         collect(study.folder)
-    with pytest.raises(UserError, match=r"cannot read .*runs\.csv"):
+    with pytest.raises(UserError, match=r"has no runs\.csv\. Name the folder of a study"):
         draw(study.folder, study.figures)
 
 

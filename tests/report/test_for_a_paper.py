@@ -4,7 +4,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from drawn import legend_labels
+from drawn import figure_text, legend_labels
 from support import ROOT
 from typer.testing import CliRunner
 
@@ -44,6 +44,11 @@ def test_the_user_chooses_the_arms_their_names_and_their_order(four_arms, figure
     ]
     assert "3 of the study's 4 arms" in printed and "3 of the study's 4 arms" in latex
     assert not (four_arms.folder / "tables").exists()  # the study's own report is left alone
+
+
+def test_a_panel_gives_the_tau_of_each_arm_that_the_user_has_named(four_arms, figures):
+    report(four_arms, "freshper tau=10 as Fast", "freshper as Slow")
+    assert "τ in updates: Fast 10, Slow 100" in figure_text(figures["curves"])
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,32 @@ def test_a_studys_own_folder_gives_every_logged_metric_even_of_unfinished_runs(s
     assert not (study.folder / "curves.csv").exists()
 
 
+@pytest.mark.parametrize("finished", [True, False])
+def test_the_folder_of_a_single_run_loads_too(study, finished):
+    folder = study.add("mine:Mine", CURVE, finished=finished)
+    study.amend(folder, lambda row: {"my_metric": 10 * row["iteration"]})
+    results = load(folder)
+    assert list(results.metrics.my_metric) == [0, 10, 20, 30, 40]
+    assert list(results.curves.success) == (CURVE if finished else [])
+    with pytest.raises(UserError, match="Name the folder of a study"):
+        load(folder.parent)
+
+
+def test_a_measure_named_ci95_leaves_the_margin_of_final_alone(study):
+    study.add_arms({"on_policy": [0.1, 0.2, 0.3]}, row={"eval_ci95": 9})
+    study.tables()
+    assert float(study.rows("tables/main.csv")[0]["final_ci95"]) == pytest.approx(0.2484, abs=1e-4)
+
+
+def test_a_table_names_a_baseline_that_it_does_not_show(study):
+    study.add_swept("on_policy", 0.5)
+    study.add_swept("on_policy", 0.4, backbone="ppo")
+    study.add_swept("freshper", 0.6, backbone="ppo")
+    tables = study.tables()
+    note = "On GSM8K, FreshPER (τ=100, backbone=ppo) is compared with On-policy (backbone=ppo)."
+    assert note in tables["main"].notes and note not in tables["sweep"].notes
+
+
 def test_the_collected_files_give_the_same_frames_as_the_runs(study):
     study.add_swept("on_policy", 0.5)
     study.add_swept("freshper", 0.6, capacity=64, bins=[(2, 1, 20, 0.1, 0.9, 0)])

@@ -223,6 +223,6 @@ def _tau_note(arms: Sequence[Arm]) -> str:
     unit = listed((arm.age_unit for arm in decaying), " or ")
     if len({arm.tau for arm in decaying}) == 1:
         return f"τ = {decaying[0].tau_text} {unit}"
-    if len({arm.method for arm in decaying}) == 1:
+    if len({arm.title for arm in decaying}) == 1:
         return f"{decaying[0].title}, τ in {unit}"
     return f"τ in {unit}: " + listed(f"{arm.title} {arm.tau_text}" for arm in decaying)

@@ -66,8 +66,9 @@ def _notes(study: LoadedStudy, arms: list[Arm]) -> Iterator[str]:
         "Δ peak is relative, and needs a baseline above 0."
     )
     for arm in arms:
-        if arm.baseline and not arm.baseline.changes.items() <= arm.changes.items():
-            yield f"On {arm.setting.full_title}, {arm.full_title} is compared with {arm.baseline.full_title}."
+        baseline = arm.baseline
+        if baseline and (baseline not in arms or not baseline.changes.items() <= arm.changes.items()):
+            yield f"On {arm.setting.full_title}, {arm.full_title} is compared with {baseline.full_title}."
     yield notes.INTERVALS
     planned = sum(len(arm.runs) for arm in arms)
     unfinished = planned - sum(len(arm.seeds) for arm in arms)
