@@ -16,6 +16,7 @@ from freshper.io import checksum, new_folder
 
 SEAL = ".checksums"
 ALWAYS_READ_BYTES = 64_000_000
+"""A larger file is checked only when its size or time has changed."""
 
 logger = logging.getLogger(__name__)
 

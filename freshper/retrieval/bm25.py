@@ -1,4 +1,4 @@
-"""Keyword search, in the trainer's process."""
+"""Keyword search in the trainer's process, with no stemming and no list of stop words."""
 
 import re
 import sys
