@@ -1,6 +1,6 @@
 """Random histories, replayed on a list whose probabilities come from the definition, in decimals."""
 
-from decimal import Decimal
+from decimal import Context, Decimal, localcontext
 
 import numpy as np
 import pytest
@@ -16,12 +16,14 @@ def defined_probabilities(entries, step, alpha, tau):
     if alpha == 0:
         return np.full(len(entries), 1 / len(entries))
     any_positive = any(base for base, _ in entries)
-    logs = [
-        Decimal(alpha) * (Decimal(base if any_positive else 1).ln() - (step - birth) / Decimal(tau or "inf"))
-        for base, birth in entries
-    ]
-    largest = max(logs)
-    masses = np.exp([float(log - largest) for log in logs])
+    with localcontext(Context(prec=28)):  # reasoning-gym lowers the precision of the global context
+        logs = [
+            Decimal(alpha)
+            * (Decimal(base if any_positive else 1).ln() - (step - birth) / Decimal(tau or "inf"))
+            for base, birth in entries
+        ]
+        largest = max(logs)
+        masses = np.exp([float(log - largest) for log in logs])
     return masses / masses.sum()
 
 

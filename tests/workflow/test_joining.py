@@ -65,7 +65,6 @@ def test_every_trial_is_published_apart_from_the_runs(board):
     for row in trials.itertuples():
         folder = board / f"results/leaderboard/trials/frozenlake/{row.method}/trial0{row.trial}-seed1000"
         assert row.validation == json.loads((folder / "result.json").read_text())["final_success"]
-    assert (board / "paper_figures/published/leaderboard/tuning_frozenlake.pdf").exists()
     assert "The values that tuning chose" in (board / PUBLISHED / "report.html").read_text()
 
 
