@@ -13,6 +13,7 @@ dependencies:
       - --editable .[gpu]
       # The versions that CI tests. vLLM fixes torch's.
       - deepspeed==0.19.8
+      - peft==0.22.0
       - qwen-vl-utils==0.0.14
       - snakemake==9.27.2
       - snakemake-executor-plugin-slurm==2.6.1

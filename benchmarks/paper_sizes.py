@@ -5,11 +5,12 @@ import random
 from dataclasses import replace
 from pathlib import Path
 
+from freshper.engines.shapes import MODELS
 from freshper.envs import Step, make
 from freshper.envs.grid import MOVES
 from freshper.envs.sokoban import Sokoban
 from freshper.mini.model import build_tokenizer
-from freshper.preflight.random_models import MODELS, skeleton, write_model
+from freshper.preflight.random_models import skeleton, write_model
 from workloads import varied_reward
 
 _WORDS = "she buys sells each more than twice as many apples days hours how much does it cost in total"

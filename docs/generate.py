@@ -20,6 +20,7 @@ from freshper.analysis.measures import final
 from freshper.analysis.statistics import band, estimate
 from freshper.analysis.study import Arm, LoadedStudy
 from freshper.analysis.verdicts import Verdict
+from freshper.preflight.gpu_memory import memory_table
 
 ROOT = Path(__file__).resolve().parent.parent
 BLOCK = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -152,6 +153,7 @@ BLOCKS: dict[str, Callable[[], str]] = {
     "tuned differences": tuned_differences,
     "pretrained results": pretrained_results,
     "verdicts": verdicts,
+    "memory": memory_table,
     **key_tables.BLOCKS,
 }
 

@@ -9,3 +9,5 @@ scales:
     rules: {max_turns: 16}
     batch_size: 16
     warm_start: {batch_size: 8, check_every: 3, check_episodes: 64, reaches: 0.2}
+  gpu:
+    reply_tokens: 128  # for each move

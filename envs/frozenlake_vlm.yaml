@@ -16,6 +16,12 @@ scales:
   small:
     model: HuggingFaceTB/SmolVLM-256M-Instruct
     image_side: 512  # its own default would enlarge every picture to 17 tiles
+  gpu:
+    model: Qwen/Qwen2.5-VL-3B-Instruct
+    lora_rank: 32  # training all of it needs more than 80 GB
+    learning_rate: 3e-5
+    gradient_checkpointing: true
+    reply_tokens: 128  # for each move
   paper:
     model: Qwen/Qwen2.5-VL-3B-Instruct
     gradient_checkpointing: true

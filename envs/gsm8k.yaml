@@ -11,3 +11,8 @@ group_size: 4
 scales:
   mini:
     data: {generator: "freshper.mini.problems:word_problems"}
+  gpu:
+    max_turns: 1  # so that success is the accuracy that other papers report
+    prompt_template: "{question}\nReason step by step before you answer."
+    reply_tokens: 512
+    final_eval: whole

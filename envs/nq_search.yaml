@@ -25,6 +25,9 @@ scales:
     context: 2048
     reply_tokens: 512
     max_turns: 3
+  gpu:
+    corpus: {hub: PeterJinGo/wiki-18-corpus, file: wiki-18.jsonl.gz, first: 2000000}  # BM25's limit
+    reply_tokens: 512
   paper:
     model: Qwen/Qwen2.5-7B-Instruct
     zero_stage: 3

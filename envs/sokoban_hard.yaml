@@ -8,3 +8,5 @@ scales:
   mini:
     rules: {size: 6, max_turns: 7}
     warm_start: {learning_rate: 1e-3, reaches: 0.2, check_every: 20}
+  gpu:
+    reply_tokens: 128  # for each move

@@ -7,3 +7,5 @@ group_size: 2
 scales:
   mini:
     rules: {max_turns: 5}
+  gpu:
+    reply_tokens: 128  # for each move

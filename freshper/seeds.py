@@ -12,6 +12,7 @@ class Stream(IntEnum):
     EVALUATION = 4
     WARM_START = 5
     POOL = 6
+    ADAPTER = 7
 
 
 def seeds(stream: Stream, *key: int, count: int = 1) -> list[int]:

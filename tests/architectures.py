@@ -30,7 +30,9 @@ ARCHITECTURES = {
 
 def random_model(kind, tokenizer_folder, scratch, **sizes):
     folder = shutil.copytree(tokenizer_folder, scratch / "model")
-    config = transformers.AutoConfig.for_model(kind, vocab_size=512, **SIZES | ARCHITECTURES[kind] | sizes)
+    config = transformers.AutoConfig.for_model(
+        kind, vocab_size=512, **SIZES | ARCHITECTURES.get(kind, {}) | sizes
+    )
     torch.manual_seed(0)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     return folder

@@ -37,7 +37,14 @@ class Unsteady(Env):
         return Step(Observation("again"), float(won), terminated=won, success=won)
 
 
+def _overfill():
+    import torch
+
+    raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+
+
 _DEEDS = {
+    "overfill": _overfill,
     "die": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "freeze": lambda: os.kill(os.getpid(), signal.SIGSTOP),
     "hang": lambda: subprocess.run(["sleep", "600"]),

@@ -4,7 +4,8 @@ Counts decide that, never the clock, and a batch follows from those weights and 
 holds only the weights of the batches in flight, and needs nothing from a sampler.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,7 +50,9 @@ class Pipeline:
         self._engines = engines
         self._samplers = samplers
         self._tasks_of_batch = tasks_of_batch
-        self._frozen_learner = build_frozen_learner(engines.source, engines.learner) if spec.lag else None
+        self._frozen_learner = None
+        if spec.lag and not spec.lora_rank:
+            self._frozen_learner = build_frozen_learner(engines.source, engines.learner)
         self._snapshots: dict[int, Snapshot] = {}  # by the iteration that began with them
         self._newest: Snapshot | None = None
         self._requests: dict[int, Request] = {}  # by batch
@@ -66,20 +69,18 @@ class Pipeline:
 
         weights = self._snapshots[self._played_in(iteration)]
         tasks = self._tasks_of_batch(iteration)
-        if self._frozen_learner:
-            with engines.meter("sync"):
-                _load_weights(self._frozen_learner, weights)
-        if self._samplers:
-            with engines.meter("learner_idle"):
-                episodes = self._samplers.episodes(self._requests.pop(iteration), is_training_batch=True)
-        else:
-            engines.sync_weights(self._frozen_learner)
-            with engines.meter("collect"):
-                episodes = engines.play(tasks)
         outputs = []
-        if self._frozen_learner:
-            with engines.learner_phase("score"):
-                outputs = self._frozen_learner.score(episodes)
+        with self._learner_with(weights) as lagged:
+            if self._samplers:
+                with engines.meter("learner_idle"):
+                    episodes = self._samplers.episodes(self._requests.pop(iteration), is_training_batch=True)
+            else:
+                engines.sync_weights(lagged)
+                with engines.meter("collect"):
+                    episodes = engines.play(tasks)
+            if spec.lag:
+                with engines.learner_phase("score"):
+                    outputs = lagged.score(episodes)
 
         self._snapshots.pop(iteration - spec.lag, None)
         birth = weights.version if spec.age_unit == "updates" else self._played_in(iteration)
@@ -112,6 +113,21 @@ class Pipeline:
                 weights = load_file(path).items() if self._engines.ranks.is_main_process else ()
                 by_version[version] = Snapshot.of(self._engines.learner, version, weights)
             self._snapshots[iteration] = by_version[version]
+
+    @contextmanager
+    def _learner_with(self, snapshot: Snapshot) -> Iterator[Learner]:
+        """Yield a learner that has the snapshot's weights for the length of the block."""
+        learner = self._engines.learner
+        if not self._spec.lag:
+            yield learner
+        elif self._frozen_learner:
+            with self._engines.meter("sync"):
+                _load_weights(self._frozen_learner, snapshot)
+            yield self._frozen_learner
+        else:
+            adapter = learner.ranks.broadcast(snapshot)  # only the main process holds its values
+            with learner.using_adapter(dict(adapter.weights())):
+                yield learner
 
     def _played_in(self, batch: int) -> int:
         """Return the iteration whose first weights play this batch."""

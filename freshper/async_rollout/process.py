@@ -17,6 +17,7 @@ from typing import Any
 from freshper.alarms import FOLDER_VARIABLE, keeping_warnings, set_up_logging
 from freshper.async_rollout.connection import SAMPLER_LOST, SAMPLER_STARTED, Connection, Reply, open_store
 from freshper.engines.build import build_collector, start_process
+from freshper.engines.fitting import is_out_of_memory
 from freshper.engines.meter import peak_bytes
 from freshper.engines.requirements import claim_device
 from freshper.errors import UserError
@@ -42,7 +43,8 @@ def main(number: int, store_file: str | None) -> None:
     except UserError as error:
         store.set(SAMPLER_LOST.format(number), f"failed: {error}")
     except Exception as error:
-        traceback.print_exc()
+        if not is_out_of_memory(error):  # for that, the learner names the keys that help
+            traceback.print_exc()
         store.set(SAMPLER_LOST.format(number), f"failed: {type(error).__name__}: {error}")
     receiver.join()
 

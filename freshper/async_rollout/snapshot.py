@@ -29,18 +29,19 @@ class Snapshot:
 
     @classmethod
     def of(cls, learner: Learner, version: int, weights: Weights) -> Self:
-        """Copy weights that fit the learner's network. Every rank must call this."""
-        network = learner.engine.policy.network
+        """Copy weights that fit the learner's policy. Every rank must call this."""
+        policy = learner.engine.policy
         slot_by_id, size = {}, 0
-        for parameter in network.parameters():
+        for parameter in policy.parameters_by_name(remove_duplicate=True).values():
             shape = tuple(getattr(parameter, "ds_shape", parameter.shape))  # ZeRO-3 empties the parameter
             slot_by_id[id(parameter)] = Slot(size, shape)
             size += math.prod(shape)
-        named = network.named_parameters(remove_duplicate=False)
-        slots = {name: slot_by_id[id(parameter)] for name, parameter in named}
+        parameters = policy.parameters_by_name()
+        slots = {name: slot_by_id[id(parameter)] for name, parameter in parameters.items()}
+        dtype = next(iter(parameters.values())).dtype
 
         is_main_process = learner.ranks.is_main_process
-        snapshot = cls(version, slots, host_buffer(size if is_main_process else 0, network.dtype))
+        snapshot = cls(version, slots, host_buffer(size if is_main_process else 0, dtype))
         for name, weight in weights:  # all ranks iterate, since that gathers the shards
             if is_main_process:
                 snapshot._view(slots[name]).copy_(weight)

@@ -20,6 +20,8 @@ def evaluate(
     if words and "=" not in words[0] and not model:
         model = words.pop(0)
     spec = spec_for_playing(env, scale, seed, model, words)
+    from freshper.engines.fitting import explaining_out_of_memory
     from freshper.training.standalone import score
 
-    print(json.dumps(score(spec)))
+    with explaining_out_of_memory(spec):
+        print(json.dumps(score(spec)))

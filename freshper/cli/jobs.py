@@ -35,11 +35,13 @@ def fetch(
 
 def warm_start(spec_file: SpecFile) -> None:
     """Make a setting's start weights, and copy their record beside the spec as the rule's output."""
+    from freshper.engines.fitting import explaining_out_of_memory
     from freshper.training.standalone import make_start_weights
 
     with RunFolder(spec_file.parent).noting_errors(), keeping_warnings(spec_file.parent):
         spec = read_spec(spec_file)
-        make_start_weights(spec)
+        with explaining_out_of_memory(spec):
+            make_start_weights(spec)
         write_text(spec_file.with_name(RECORD), (setup_folder(spec) / RECORD).read_text())
 
 

@@ -16,6 +16,7 @@ from typer import Option
 
 from freshper.cli.options import Assignments, ScaleName, SettingName, spec_for_playing
 from freshper.config.spec import RunSpec
+from freshper.engines.fitting import explaining_out_of_memory
 from freshper.envs import env_factory
 
 _PREVIEW_WIDTH = 48
@@ -32,7 +33,8 @@ def play(
     keys = keys or []
     spec = spec_for_playing(env, scale, seed, model, keys)
     if model or any(key.startswith("model=") for key in keys):
-        _watch_policy(spec)
+        with explaining_out_of_memory(spec):
+            _watch_policy(spec)
     else:
         _play_by_hand(spec)
 

@@ -13,14 +13,19 @@ from freshper.config.study import Study, results_folder
 def doctor(
     words: Annotated[list[str] | None, Argument(metavar="[STUDY] [KEY=VALUE]...")] = None,
     study: Annotated[str, Option(help="A study's name or file.")] = "quick",
+    gpu_memory: Annotated[
+        str | None, Option(metavar="GB", help="Only say what fits on cards of this size, such as 24.")
+    ] = None,
 ) -> None:
-    """Check engines, GPUs, SLURM, models and data, and say what a study will cost."""
+    """Check GPU memory, engines, GPUs, SLURM, models and data, and say what a study will cost."""
     from freshper.preflight.doctor import examine
 
     words = words or []
     if words and "=" not in words[0]:
         study, *words = words
-    if not examine({"study": study} | parse_assignments(words), words):
+    if gpu_memory:
+        words.append(f"gpu_memory_gb={gpu_memory}")
+    if not examine({"study": study} | parse_assignments(words), words, only_memory=bool(gpu_memory)):
         raise typer.Exit(1)
 
 

@@ -13,15 +13,18 @@ from typer import Argument, Option
 
 from freshper.config.spec import RunSpec
 from freshper.config.study import FIGURES, RESULTS, results_folder
+from freshper.config.study_file import StudyFile
 from freshper.errors import UserError
-from freshper.io import replace_durably
+from freshper.io import replace_durably, write_text
 from freshper.report import draw
 from freshper.results.merging import Merged, merge
-from freshper.results.origins import read_origins
+from freshper.results.origins import SPECS, conditions, read_origins
+from freshper.results.privacy import public
 from freshper.runs import review
 from freshper.runs.folder import REASON, RunFolder
 from freshper.runs.identity import LOCATIONS, ComparedRun, Identity, Incomparable, conflicts, scope_of_arms
 from freshper.runs.migrations import read_spec
+from freshper.schema import validate
 from freshper.swept import value_text
 from freshper.tuning.published import merge_searches, ship_weights
 from freshper.tuning.records import FILE, read_records
@@ -29,11 +32,16 @@ from freshper.tuning.searches import as_tuned
 
 PUBLISHED = "published"
 COST_FILES = ("cost.md", "cost.csv")  # of a rehearsal
+MOST_BYTES = 10_000_000  # of a study's files in git, for a pull request
 _STAGE = ".publishing"  # beside published/, so on its disk and out of git's sight
 
 
 def publish(
     study: Annotated[str, Argument(help="A study's name or its results folder.")],
+    name: Annotated[
+        str | None,
+        Option("--as", help="Publish under this name, such as one_gpu-0.5b-rtx4090.", metavar="NAME"),
+    ] = None,
     episodes: Annotated[bool, Option(help="Include sample episodes, which quote the data.")] = True,
     compress: Annotated[
         bool, Option("--compress", help="From now on, keep this study's staleness.csv gzipped.")
@@ -44,16 +52,21 @@ def publish(
     ] = None,
 ) -> None:
     """Add a study's finished runs to results/published/, and redraw its tables and figures there."""
-    print(publish_study(study, episodes=episodes, compress=compress, accept=accept))
+    print(publish_study(study, name=name, episodes=episodes, compress=compress, accept=accept))
 
 
 def publish_study(
-    name_or_folder: str, *, episodes: bool = True, compress: bool = False, accept: str | None = None
+    name_or_folder: str,
+    *,
+    name: str | None = None,
+    episodes: bool = True,
+    compress: bool = False,
+    accept: str | None = None,
 ) -> str:
     study = results_folder(name_or_folder)
     if not RESULTS.is_dir():
         raise UserError(f"there is no {RESULTS}/ here. Run this at the top of the clone to publish in.")
-    name = study.resolve().name
+    name = validate(StudyFile, {"name": name}, "--as").name if name else study.resolve().name
     results, figures = RESULTS / PUBLISHED / name, FIGURES / PUBLISHED / name
     drafts = {folder: _staged(folder, "new") for folder in (results, figures)}
     with FileLock(RESULTS / f"{_STAGE}.lock"):
@@ -63,15 +76,17 @@ def publish_study(
             merge_searches(study, drafts[results])
             merging = partial(merge, study, drafts[results], episodes=episodes, compress=compress)
             merged = _accepting(merging, study, accept) if accept and accept != REASON else merging()
-            _check_arms(drafts[results])
+            check_arms(drafts[results])
             ship_weights(study, drafts[results])
             for file in COST_FILES:
                 if (study / file).exists():
-                    shutil.copy(study / file, drafts[results])
+                    write_text(drafts[results] / file, public((study / file).read_text(encoding="utf-8")))
             draw(drafts[results], drafts[figures])
             _swap_in(drafts)
         except UserError as error:
             reason = str(error).replace(str(drafts[results]), str(results))
+            if results.exists():
+                reason += f"\nTo publish beside {results}, and not into it, add --as NAME."
             raise UserError(f"nothing was published. {reason}") from None
         except OSError as error:
             raise UserError(
@@ -81,9 +96,25 @@ def publish_study(
         finally:
             for draft in drafts.values():
                 shutil.rmtree(draft, ignore_errors=True)
-    return (
+    lines = [
         f"Added {merged.added} finished runs. {name} now has {merged.finished}, "
-        f"and {merged.unfinished} marked as unfinished.\nCommit {results} and {figures}."
+        f"and {merged.unfinished} marked as unfinished.",
+        *conditions(results),
+        _advice_on_size(results),
+    ]
+    return "\n".join(lines)
+
+
+def _advice_on_size(results: Path) -> str:
+    redrawn = {results / SPECS, results / "tables", *results.glob("report*.html")}  # git ignores these
+    files = filter(Path.is_file, results.rglob("*"))
+    size = sum(path.stat().st_size for path in files if redrawn.isdisjoint([path, *path.parents]))
+    if size <= MOST_BYTES:
+        return f"Commit {results}, of which git keeps {size / 1e6:.2f} MB."
+    return (
+        f"{results} has {size / 1e6:.1f} MB to commit, and a pull request may add {MOST_BYTES / 1e6:g} MB. "
+        "Publish again with --compress and --no-episodes. If that is not enough, run each setting as a "
+        "study of its own (--config envs=SETTING name=NAME), or keep the folder in your fork."
     )
 
 
@@ -135,7 +166,7 @@ def _swap_in(drafts: dict[Path, Path]) -> None:
         shutil.rmtree(_staged(folder, "old"), ignore_errors=True)
 
 
-def _check_arms(published: Path) -> None:
+def check_arms(published: Path) -> None:
     """Refuse arms that differ in a key that both read. Unlike the merge, this needs the methods' classes."""
     searches = {search.name: search for search in read_records(published / FILE)}
     arms: dict[str, tuple[RunSpec, ComparedRun]] = {}

@@ -38,6 +38,7 @@ EXECUTION_KEYS = {
     "fast_kernels",
 }
 """The keys that decide where the work is done and how it is cut up. They alter a result by rounding."""
+LORA_KEYS = {"lora_rank", "lora_alpha", "lora_modules"}
 MOST_EVALUATED = 1_000_000
 _PASSES_OVER_THE_POOL = 3  # as in RePO's script
 _COUNT = TypeAdapter(PositiveInt)
@@ -121,6 +122,9 @@ class WarmStart(Config):
     """The number of episodes in a check."""
     mistake_rate: Fraction = 0.2
     """The chance that a demonstration guesses at a turn. A mistake is shown, but not imitated."""
+    lora: bool | None = omitted_if_default(None)
+    """Train an adapter of rank 16 in the run's `dtype` and merge it, in place of training all weights in
+    float32. By default a run with `lora_rank` does so, unless its model is a miniature."""
 
 
 class Parts(NamedTuple):
@@ -158,8 +162,14 @@ class RunSpec(Config):
     rules: dict[str, Any]
     """The environment's own keys, such as `max_turns`. Each may also stand by itself among the run keys."""
     model: str
-    """A Hugging Face name, a folder, or `miniature`. Naming another model than the scale's turns the
-    scale's warm start off, unless you also give a `warm_start` key."""
+    """The Hugging Face name or the folder of a model or a LoRA adapter, or `miniature`. Naming another model
+    than the scale's turns the scale's warm start off, unless you also give a `warm_start` key."""
+    lora_rank: Annotated[PositiveInt, at_most(1024)] | None = omitted_if_default(None)
+    """Freeze the model, and train a LoRA adapter of this rank. By default all weights train."""
+    lora_alpha: PositiveFloat | None = omitted_if_default(None)
+    """The adapter's output is scaled by `lora_alpha` / `lora_rank`. By default it equals the rank."""
+    lora_modules: Annotated[list[str], BeforeValidator(listed)] = omitted_if_default([])
+    """The linear layers of the decoder that get an adapter, such as `[q_proj, v_proj]`. By default all do."""
     image_side: PositiveInt | None = None
     """Pictures are scaled to this longest side in pixels or, for Qwen, to at most its square in area. By
     default the model decides."""
@@ -209,7 +219,7 @@ class RunSpec(Config):
     ratio_clip: PositiveFloat = 0.2
     """The clip of the losses `clip` and `decoupled`, which `replay_clipped` is also measured against."""
     kl_loss: NonNegativeFloat = 0.0
-    """The weight of a KL term that is added to any loss. Above 0, it loads a frozen reference model."""
+    """The weight of a KL term that is added to any loss. Above 0, it needs a frozen reference model."""
     entropy_bonus: NonNegativeFloat = 0.0
     """The weight of a bonus for the policy's entropy, which goes with any loss."""
     age_unit: Annotated[Literal["updates", "iterations"], AnyCase] = "updates"
@@ -307,6 +317,14 @@ class RunSpec(Config):
                 values[kind.key] = kind.name_of_key(values[kind.key])
         return values
 
+    @field_validator("warm_start")
+    @classmethod
+    def _warm_up_with_lora(cls, plan: WarmStart | None, info: ValidationInfo) -> WarmStart | None:
+        """A miniature starts from random weights, so an adapter would not do for it."""
+        if plan and plan.lora is None and info.data.get("lora_rank") and info.data.get("model") != MINIATURE:
+            return plan.model_copy(update={"lora": True})
+        return plan
+
     @field_validator("problem_pool", mode="before")
     @classmethod
     def _size_the_pool(cls, typed: Any, info: ValidationInfo) -> Any:
@@ -336,6 +354,9 @@ class RunSpec(Config):
         for key in ("temperature", "eval_temperature"):
             if self.sampler == "vllm" and (getattr(self, key) or 0) > 2:
                 raise ValueError(f"{key}: vLLM takes none above 2. Lower it, or set sampler=transformers.")
+        for key in ("lora_alpha", "lora_modules"):
+            if getattr(self, key) and not self.lora_rank:
+                raise ValueError(f"{key} needs lora_rank. Set it, or remove {key} to train all weights.")
         if self.cpu_offload and self.learner != "deepspeed":
             raise ValueError("cpu_offload needs learner=deepspeed.")
         if self.blas == "numpy" and self.threads != 1:

@@ -121,6 +121,7 @@ class Study:
                 arm = self.arm(env, method, values)
                 arms[run_path(arm)] = arm
         self.check_distinct(arms.values())
+        self._check_warm_starts(arms.values())
         for key in self.grid.sweep:
             if not any(key.partition(".")[0] in arm.keys_read() for arm in arms.values()):
                 log.warning("Warning: %s sweeps %s, which none of its methods reads.", self.source, key)
@@ -181,6 +182,17 @@ class Study:
                 swept.remove(key)
         resolved = spec.model_dump()
         return spec.model_copy(update={"swept": {key: value_at(resolved, key) for key in swept}})
+
+    def _check_warm_starts(self, arms: Iterable[RunSpec]) -> None:
+        uses_lora: dict[str, bool | None] = {}
+        for arm in arms:
+            if not arm.warm_start or "warm_start.lora" in arm.swept:
+                continue
+            if uses_lora.setdefault(arm.env, arm.warm_start.lora) != arm.warm_start.lora:
+                raise UserError(
+                    f"{self.source}: the runs of {arm.env} with and without lora_rank would have different "
+                    "warm starts. Set warm_start.lora to true or false for all of them."
+                )
 
     def check_size(self, runs: int) -> None:
         if runs > MOST_RUNS:

@@ -9,6 +9,7 @@ from freshper.errors import UserError
 from freshper.learner.engine import Engine, TorchEngine
 from freshper.learner.learner import Learner
 from freshper.policy.kernels import choose_blas, choose_kernels, multiply_in_float32
+from freshper.policy.lora import Lora
 from freshper.policy.network import Policy
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
@@ -37,8 +38,8 @@ def build_engines(
 ) -> tuple[Collector, Learner]:
     """Build a collector and a learner, which share one policy if both would hold the same weights."""
     memory = memory or plan_memory(spec, source, ranks)
-    is_plain_torch = (spec.learner, spec.sampler, spec.dtype) == ("torch", "transformers", "float32")
-    if is_plain_torch and not spec.lag:
+    is_plain_torch = (spec.learner, spec.sampler) == ("torch", "transformers")
+    if is_plain_torch and (spec.lora_rank or (spec.dtype == "float32" and not spec.lag)):
         learner = build_learner(spec, source, ranks, memory)
         return build_collector(spec, source, learner.engine.policy), learner
     return build_collector(spec, source), build_learner(spec, source, ranks, memory)
@@ -51,14 +52,17 @@ def build_learner(
     memory = memory or plan_memory(spec, source, ranks)
     dtype = getattr(torch, spec.dtype)
     kernels = choose_kernels(spec, source.config)
+    lora = Lora.of(spec)
     engine: Engine
     if spec.learner == "deepspeed":
         from freshper.learner.deepspeed_engine import DeepSpeedEngine
 
-        engine = DeepSpeedEngine(Policy(source, dtype, spec.has_critic, kernels), spec)
+        engine = DeepSpeedEngine(Policy(source, dtype, spec.has_critic, kernels, lora), spec)
     else:
-        engine = TorchEngine(Policy(source, torch.float32, spec.has_critic, kernels), spec)
-    reference = Policy(source, dtype, kernels=kernels) if spec.needs_reference else None
+        # A named adapter is merged in the run's dtype, or autocast would round much of it away.
+        loaded_dtype = dtype if lora or source.adapter else torch.float32
+        engine = TorchEngine(Policy(source, loaded_dtype, spec.has_critic, kernels, lora), spec)
+    reference = Policy(source, dtype, kernels=kernels) if spec.needs_reference and not lora else None
     return Learner(spec, engine, ranks, memory.micro_batch_tokens, reference)
 
 
@@ -92,6 +96,6 @@ def build_collector(spec: RunSpec, source: ModelSource, policy: Policy | None = 
     else:
         # A sampler's weights are whole, however the learner's are split.
         kernels = choose_kernels(spec.model_copy(update={"learner": "torch"}), source.config)
-        policy = policy or Policy(source, getattr(torch, spec.dtype), kernels=kernels)
+        policy = policy or Policy(source, getattr(torch, spec.dtype), kernels=kernels, lora=Lora.of(spec))
         sampler = TransformersSampler(policy, stopping, spec.temperature)
     return Collector(spec, chat, sampler)

@@ -27,9 +27,10 @@ class DeepSpeedEngine:
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         self.policy = policy
         self.is_zero3 = spec.zero_stage == 3
-        self.optimizer = adamw(policy.parameters())
+        trained = [parameter for parameter in policy.parameters() if parameter.requires_grad]
+        self.optimizer = adamw(trained)
         self.engine, *_ = deepspeed.initialize(
-            model=policy, optimizer=self.optimizer, config=_config(spec, policy)
+            model=policy, optimizer=self.optimizer, config=_config(spec, trained)
         )
 
     def forward(self, inputs: ForwardInputs, temperature: float) -> Prediction:
@@ -57,6 +58,15 @@ class DeepSpeedEngine:
             with deepspeed.zero.GatheredParameters(bucket):
                 gathered = [parameter.detach().clone() for parameter in bucket]
             yield from gathered
+
+    def assign(self, parameters: Sequence[Any], weights: Sequence[Tensor]) -> None:
+        if self.is_zero3:
+            self.engine.optimizer.empty_partition_cache()  # or small parameters would stay whole, and stale
+        for parameter, weight in zip(parameters, weights, strict=True):
+            if self.is_zero3:
+                parameter.ds_tensor.data.copy_(self._own_shard(parameter, weight))
+            else:
+                parameter.data.copy_(weight)
 
     def state(self, parameter: nn.Parameter, rank: int = 0) -> ParameterState:
         # DeepSpeed's own getters would send everything to every rank.
@@ -106,17 +116,18 @@ class DeepSpeedEngine:
             adam_state["step"].fill_(updates)
 
     def _restore_shard(self, parameter: Any, state: ParameterState) -> None:
-        # ZeRO-3 pads what the ranks cannot split evenly, which its setters of whole tensors forget.
-        size = parameter.ds_tensor.numel()
-        start = size * self.engine.global_rank
-        shards = {}
-        for name, whole in state.items():
-            shard = whole.flatten()[start : start + size]
-            shards[name] = nn.functional.pad(shard, (0, size - len(shard)))
+        shards = {name: self._own_shard(parameter, whole) for name, whole in state.items()}
         parameter.ds_tensor.data.copy_(shards["weight"])
         zero_access.safe_set_local_fp32_param(parameter, shards["weight"])
         for moment in MOMENTS:
             zero_access.safe_set_local_optimizer_state(parameter, shards[moment], moment)
+
+    def _own_shard(self, parameter: Any, whole: Tensor) -> Tensor:
+        # ZeRO-3 pads what the ranks cannot split evenly, which its setters of whole tensors forget.
+        size = parameter.ds_tensor.numel()
+        start = size * self.engine.global_rank
+        shard = whole.flatten()[start : start + size]
+        return nn.functional.pad(shard, (0, size - len(shard)))
 
 
 def _buckets(parameters: Sequence[Any]) -> Iterator[list[nn.Parameter]]:
@@ -131,8 +142,8 @@ def _buckets(parameters: Sequence[Any]) -> Iterator[list[nn.Parameter]]:
         yield bucket
 
 
-def _config(spec: RunSpec, policy: Policy) -> dict[str, Any]:
-    size = sum(parameter.numel() for parameter in policy.parameters())
+def _config(spec: RunSpec, trained: Sequence[nn.Parameter]) -> dict[str, Any]:
+    size = sum(parameter.numel() for parameter in trained)
     bucket = min(BUCKET_SIZE, size + size % 2)  # DeepSpeed wants it even; a value head makes it odd
     zero: dict[str, Any] = {
         "stage": spec.zero_stage,

@@ -30,6 +30,9 @@ class Engine(Protocol):
     def weights(self, parameters: Sequence[nn.Parameter]) -> Iterator[Tensor]:
         """Yield whole parameters, as the forward pass uses them. Every rank must take all of them."""
 
+    def assign(self, parameters: Sequence[nn.Parameter], weights: Sequence[Tensor]) -> None:
+        """Overwrite what the forward pass uses with whole weights. Every rank must give the same."""
+
     def state(self, parameter: nn.Parameter, rank: int = 0) -> ParameterState:
         """Return a parameter's state on `rank`, and an empty one elsewhere. Every rank must call this."""
 
@@ -38,12 +41,16 @@ class Engine(Protocol):
 
 
 class TorchEngine:
-    """An engine for one process. Its weights are float32, and it computes in bfloat16 by autocast."""
+    """An engine for one process. What it trains is float32, and it computes in bfloat16 by autocast."""
 
     def __init__(self, policy: Policy, spec: RunSpec) -> None:
         self.policy = policy.to(default_device())
         self.spec = spec
-        self.optimizer = adamw(policy.parameters())
+        self.trained = [parameter for _, parameter in policy.stored_parameters()]
+        for parameter in self.trained:
+            if parameter.requires_grad:
+                parameter.data = parameter.data.float()
+        self.optimizer = adamw(self.trained)
 
     def forward(self, inputs: ForwardInputs, temperature: float) -> Prediction:
         with torch.autocast(self.policy.device.type, torch.bfloat16, enabled=self.spec.dtype == "bfloat16"):
@@ -53,12 +60,11 @@ class TorchEngine:
         loss.backward()
 
     def step(self, learning_rate: float) -> float:
-        parameters = list(self.policy.parameters())
-        for parameter in parameters:
+        for parameter in self.trained:
             # As under ZeRO, a parameter that a batch did not use still takes Adam's step.
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
-        norm = nn.utils.clip_grad_norm_(parameters, self.spec.max_grad_norm, foreach=True)
+        norm = nn.utils.clip_grad_norm_(self.trained, self.spec.max_grad_norm, foreach=True)
         set_learning_rate(self.optimizer, learning_rate)
         self.optimizer.step()
         self.optimizer.zero_grad()
@@ -66,6 +72,10 @@ class TorchEngine:
 
     def weights(self, parameters: Sequence[nn.Parameter]) -> Iterator[Tensor]:
         return (parameter.detach() for parameter in parameters)
+
+    def assign(self, parameters: Sequence[nn.Parameter], weights: Sequence[Tensor]) -> None:
+        for parameter, weight in zip(parameters, weights, strict=True):
+            parameter.data.copy_(weight)
 
     def state(self, parameter: nn.Parameter, rank: int = 0) -> ParameterState:
         moments = {name: self.optimizer.state[parameter][name] for name in MOMENTS}

@@ -6,6 +6,7 @@ Every rank passes the whole batch, computes its share, and gets the results of a
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -95,9 +96,12 @@ class Learner:
         if reference is not None:
             reference.eval().requires_grad_(False)
         self._proximal: Policy | None = None
+        self._proximal_adapter: dict[str, Tensor] = {}
         self._steps_since_proximal = 0
         if spec.gradient_checkpointing:
             engine.policy.network.gradient_checkpointing_enable({"use_reentrant": False})
+            if engine.policy.lora:  # or the backward pass would go through the frozen vision tower
+                engine.policy.network.disable_input_require_grads()
 
     def step(
         self,
@@ -125,9 +129,13 @@ class Learner:
         predictions = self._predict_without_gradient(self.engine.forward, batch, only_scored)
         loss_sums = []
         metric_sums = defaultdict(list)
-        for micro in self._micro_batches(batch, trained):
+        micros = self._micro_batches(batch, trained)
+        needs_proximal = objective.loss.needs_proximal
+        proximal_logprobs = iter(self._score_proximal(micros) if needs_proximal else [])
+        for micro in micros:
             prediction = self._predict(self.engine.forward, micro)
-            tokens = self._token_batch(prediction, micro, objective.loss.needs_proximal)
+            proximal = next(proximal_logprobs, prediction.logprobs.detach()) if needs_proximal else None
+            tokens = self._token_batch(prediction, micro, proximal)
             losses, metrics = objective.per_token(tokens)
             token_scales = tokens.repeat([0.0] if micro.is_filler else scales[micro.indices])
             loss = (losses * token_scales).sum()
@@ -155,6 +163,9 @@ class Learner:
 
     def score_reference(self, batch: Sequence[Trajectory]) -> list[Floats]:
         """Return each trajectory's log-probs under the frozen start weights."""
+        if self.engine.policy.lora:
+            with self.using_adapter({name: torch.zeros_like(weight) for name, weight in self.weights()}):
+                return [output.logprobs for output in self.score(batch)]
         assert self.reference is not None
         predictions = self._predict_without_gradient(self.reference.to(self.device), batch, range(len(batch)))
         if self.spec.offload_reference:  # it is not needed for the rest of the iteration
@@ -163,13 +174,30 @@ class Learner:
 
     def keep_proximal(self, source: ModelSource) -> None:
         """Copy the present weights, for the losses that read `proximal_logprobs`."""
+        self._steps_since_proximal = 0
+        if self.engine.policy.lora:
+            self._proximal_adapter = {name: weight.clone() for name, weight in self.weights()}
+            return
         if self._proximal is None:
             dtype, kernels = getattr(torch, self.spec.dtype), self.engine.policy.kernels
             self._proximal = Policy(source, dtype, kernels=kernels).eval().requires_grad_(False)
         parameters = self._proximal.parameters_by_name()
         for name, weight in self.weights():
             parameters[name].copy_(weight)
-        self._steps_since_proximal = 0
+
+    @contextmanager
+    def using_adapter(self, adapter: Mapping[str, Tensor]) -> Iterator[None]:
+        """Put other values in the adapter for a block that takes no step. Every rank must give the same.
+
+        So the reference, proximal and lagged policies share the learner's base, hooks and compiled code.
+        """
+        parameters = self.engine.policy.parameters_by_name()
+        own = [weight.clone() for _, weight in self.weights()]
+        self.engine.assign(list(parameters.values()), [adapter[name] for name in parameters])
+        try:
+            yield
+        finally:
+            self.engine.assign(list(parameters.values()), own)
 
     def take_idle_step(self) -> None:
         """Take a step that changes no weight, but compiles the kernels and leaves Adam's state at zero."""
@@ -181,7 +209,7 @@ class Learner:
                 moment_or_count.zero_()
 
     def weights(self) -> Iterator[tuple[str, Tensor]]:
-        """Yield whole parameters by name, a tied one under each of its names. Every rank must take all."""
+        """Yield the policy's `parameters_by_name`, each one whole. Every rank must take all of them."""
         parameters = self.engine.policy.parameters_by_name()
         return zip(parameters, self.engine.weights(list(parameters.values())), strict=True)
 
@@ -199,20 +227,23 @@ class Learner:
     ) -> Predictions:
         return [(micro, self._predict(forward, micro)) for micro in self._micro_batches(batch, indices)]
 
-    def _token_batch(self, prediction: Prediction, micro: MicroBatch, needs_proximal: bool) -> TokenBatch:
+    @torch.no_grad()
+    def _score_proximal(self, micros: Sequence[MicroBatch]) -> list[Tensor]:
+        """Return each micro-batch's proximal log-probs, or none while the weights have not moved."""
+        if self._steps_since_proximal and self._proximal_adapter:
+            with self.using_adapter(self._proximal_adapter):
+                return [self._predict(self.engine.forward, micro).logprobs for micro in micros]
+        if self._steps_since_proximal and self._proximal is not None:
+            return [self._predict(self._proximal.to(self.device), micro).logprobs for micro in micros]
+        return []
+
+    def _token_batch(self, prediction: Prediction, micro: MicroBatch, proximal: Tensor | None) -> TokenBatch:
         logprobs, entropy, values = prediction
         if values is not None:
             # The critic judges turns, so every token gets the value at the start of its reply.
             lengths = np.concatenate([episode.reply_lengths for episode in micro.episodes])
             reply_starts = np.repeat(lengths.cumsum() - lengths, lengths)
             values = gather_rows(values, to_device(reply_starts, self.device))
-
-        proximal = None
-        if needs_proximal and self._proximal is not None and self._steps_since_proximal:
-            with torch.no_grad():
-                proximal = self._predict(self._proximal.to(self.device), micro).logprobs
-        elif needs_proximal:
-            proximal = logprobs.detach()  # the weights are still the proximal ones
         return TokenBatch(micro.episodes, logprobs, entropy, values, proximal)
 
     def _sum_over_ranks(

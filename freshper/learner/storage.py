@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from freshper.io import Schedule, at_once, new_folder
 from freshper.learner.engine import MOMENTS, ParameterState
 from freshper.learner.learner import Learner
+from freshper.policy.lora import save_adapter
 from freshper.rollout.chat import save_template
-from freshper.runs.model_files import COMPANION_SUFFIXES
+from freshper.runs.model_files import ADAPTER_CONFIG, COMPANION_SUFFIXES
 
 _SHARD_BYTES = 1 << 30
 
@@ -54,7 +55,10 @@ def load_state(learner: Learner, folder: Path, updates: int) -> None:
 
 
 def save_model(learner: Learner, origin: Path, folder: Path) -> None:
-    """Write a Hugging Face folder with the learner's weights, and the tokenizer and processor of `origin`."""
+    """Write a Hugging Face folder with the learner's weights, and the tokenizer and processor of `origin`.
+
+    With LoRA it holds a PEFT adapter, whose base is `origin`.
+    """
     policy = learner.engine.policy
     parameters = policy.parameters_by_name()
     copies: dict[int, Tensor] = {}  # tied parameters must stay one tensor, to be saved once
@@ -65,8 +69,18 @@ def save_model(learner: Learner, origin: Path, folder: Path) -> None:
     if not learner.ranks.is_main_process:
         return
     with new_folder(folder) as draft:
-        for path in origin.iterdir():
-            if path.suffix in COMPANION_SUFFIXES and "safetensors" not in path.name:
-                shutil.copyfile(path, draft / path.name)
-        policy.network.save_pretrained(draft, state_dict=state)
+        copy_companions(origin, draft)
+        if policy.lora:
+            save_adapter(policy.network, state, learner.spec.model, origin, draft)
+            policy.network.generation_config.to_json_file(draft / "generation_config.json")
+        else:
+            policy.network.save_pretrained(draft, state_dict=state)
         save_template(learner.spec, draft)
+
+
+def copy_companions(origin: Path, folder: Path) -> None:
+    """Copy a model's tokenizer and processor, without the files that describe its weights."""
+    for path in origin.iterdir():
+        describes_weights = "safetensors" in path.name or path.name in ("config.json", ADAPTER_CONFIG)
+        if path.suffix in COMPANION_SUFFIXES and not describes_weights:
+            shutil.copyfile(path, folder / path.name)

@@ -7,5 +7,5 @@ Tokens become log-probs in four steps, which `network.Policy.forward` joins:
 3. The model's own decoder runs on the tree's nodes, as one long row. Only its `attention` is replaced.
 4. `head` turns the hidden states before sampled tokens into log-probs, a chunk of logits at a time.
 
-`source` reads a model's folder, and `kernels` chooses the fast paths that suit the hardware.
+`source` reads a model's folder, `lora` adds an adapter, and `kernels` chooses the hardware's fast paths.
 """

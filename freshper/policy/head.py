@@ -74,14 +74,17 @@ class _ChunkedLogprobs(torch.autograd.Function):
         logits_gradient = _compiled(_logits_gradient) if ctx.compiled else _logits_gradient
 
         grad_hidden = []
-        grad_weight = torch.zeros_like(weight, dtype=torch.float32)
-        grad_bias = None if bias is None else torch.zeros_like(bias, dtype=torch.float32)
+        _, weight_trains, bias_trains, *_ = ctx.needs_input_grad
+        grad_weight = torch.zeros_like(weight, dtype=torch.float32) if weight_trains else None
+        grad_bias = torch.zeros_like(bias, dtype=torch.float32) if bias_trains else None
         chunks = _chunks(len(weight), hidden, tokens, logsumexp, entropy, grad_logprobs, grad_entropy)
         for rows, *per_token in chunks:
             grad_logits = logits_gradient(
                 nn.functional.linear(rows, cast_weight, cast_bias), ctx.scale, *per_token
             )
             grad_hidden.append(grad_logits @ cast_weight)
+            if grad_weight is None:
+                continue
             if rows.dtype == grad_weight.dtype:
                 grad_weight.addmm_(grad_logits.T, rows)
             else:

@@ -9,6 +9,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from freshper.devices import to_device
+from freshper.errors import UserError
 from freshper.policy.attention import (
     PACKABLE,
     Attention,
@@ -20,6 +21,7 @@ from freshper.policy.attention import (
 )
 from freshper.policy.head import LogprobHead
 from freshper.policy.kernels import PLAIN, Kernels, compile_for_all_sizes
+from freshper.policy.lora import Lora, is_adapter_weight
 from freshper.policy.source import ModelSource
 from freshper.policy.tree import ModelInputs, PrefixTree
 from freshper.policy.vision import to_png
@@ -58,11 +60,16 @@ class Policy(nn.Module):
         dtype: torch.dtype = torch.float32,
         critic: bool = False,
         kernels: Kernels = PLAIN,
+        lora: Lora | None = None,
     ) -> None:
         super().__init__()
         self.vision = source.vision
         self.kernels = kernels
+        self.lora = lora
         self.network = source.load_network(dtype)
+        _check_logits(self.network, source.name)
+        if lora:
+            lora.add_to(self.network)
         _turn_off_dropout(self.network)
         if self.vision:
             self.vision.install_attention(self.network)
@@ -89,14 +96,18 @@ class Policy(nn.Module):
         return self.head.weight.device
 
     def stored_parameters(self) -> Iterator[tuple[str, nn.Parameter]]:
-        """Yield every parameter once, under its name in a checkpoint."""
-        yield from self.network.named_parameters()
+        """Yield every parameter that trains once, under its name in a checkpoint."""
+        yield from self.parameters_by_name(remove_duplicate=True).items()
         if self.value_head is not None:
             yield from self.value_head.named_parameters("value_head")
 
-    def parameters_by_name(self) -> dict[str, nn.Parameter]:
-        """Return the parameters that a sampler needs, with a tied one under each of its names."""
-        return dict(self.network.named_parameters(remove_duplicate=False))
+    def parameters_by_name(self, remove_duplicate: bool = False) -> dict[str, nn.Parameter]:
+        """Return the parameters that training changes for a sampler: with LoRA, only the adapter's.
+
+        A tied one stands under each of its names, unless `remove_duplicate`.
+        """
+        named = self.network.named_parameters(remove_duplicate=remove_duplicate)
+        return {name: parameter for name, parameter in named if not self.lora or is_adapter_weight(name)}
 
     def forward(
         self, inputs: ForwardInputs, temperature: float, force_vision_forward: bool = False
@@ -149,6 +160,20 @@ class Policy(nn.Module):
     def logits(self, hidden: Tensor) -> Tensor:
         """Return (rows, vocabulary), for sampling. Training never holds all logits at once."""
         return nn.functional.linear(hidden, self.head.weight, self.head.bias)
+
+
+@torch.no_grad()
+def _check_logits(network: Any, name: str) -> None:
+    """Refuse a model whose forward pass does more than chain its embedding, decoder and head."""
+    token = torch.ones(1, 1, dtype=torch.long)
+    output = network.get_decoder()(inputs_embeds=network.get_input_embeddings()(token), use_cache=False)
+    ours = network.get_output_embeddings()(output.last_hidden_state)
+    theirs = network(input_ids=token, use_cache=False).logits
+    if not torch.allclose(ours.float(), theirs.float(), rtol=1e-3, atol=1e-4, equal_nan=True):
+        raise UserError(
+            f"model: '{name}' scales or caps its logits, as Gemma 2, Granite and Cohere do. freshper does "
+            "not, and would train on other probabilities than the model's own. Choose another model."
+        )
 
 
 def _turn_off_dropout(network: nn.Module) -> None:

@@ -9,8 +9,9 @@ import torch
 import transformers
 
 from freshper.errors import UserError
+from freshper.policy.lora import with_saved_adapter
 from freshper.policy.vision import QwenVision, Vision
-from freshper.runs.model_files import locate
+from freshper.runs.model_files import base_of, is_adapter, locate, tokenizer_folder
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -20,15 +21,23 @@ class ModelSource:
     def __init__(self, name: str | Path, image_side: int | None = None) -> None:
         self.name = str(name)
         self.image_side = image_side
-        self.folder = locate(self.name)
-        self.config = transformers.AutoConfig.from_pretrained(self.folder)
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder)
+        named = locate(self.name)
+        self.adapter = named if is_adapter(named) else None
+        self.base = base_of(named)
+        self.folder = tokenizer_folder(named)
+        self.config = transformers.AutoConfig.from_pretrained(self.base)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder, config=self.config)
 
     @cached_property
     def vision(self) -> Vision | None:
         """How the model takes in pictures, or None if it reads only text."""
         if not hasattr(self.config, "vision_config"):
             return None
+        if self.folder != self.base and not any(self.folder.glob("*processor_config.json")):
+            raise UserError(
+                f"model: the adapter {self.folder} has a tokenizer but no processor. "
+                f"Copy the processor's files from {self.base} into it."
+            )
         kind = QwenVision if self.config.model_type in ("qwen2_vl", "qwen2_5_vl") else Vision
         return kind(self.folder, self.config, self.image_side)
 
@@ -43,8 +52,10 @@ class ModelSource:
     def end_tokens(self) -> set[int]:
         """The end-of-sequence tokens of the tokenizer and of the generation config."""
         tokens = {self.tokenizer.eos_token_id}
-        if (self.folder / transformers.utils.GENERATION_CONFIG_NAME).exists():
-            listed = transformers.GenerationConfig.from_pretrained(self.folder).eos_token_id
+        name = transformers.utils.GENERATION_CONFIG_NAME
+        folder = self.folder if (self.folder / name).exists() else self.base  # an adapter seldom has one
+        if (folder / name).exists():
+            listed = transformers.GenerationConfig.from_pretrained(folder).eos_token_id
             tokens.update(listed if isinstance(listed, list) else [listed])
         return tokens - {None}
 
@@ -69,12 +80,17 @@ class ModelSource:
             )
 
     def load_network(self, dtype: Any) -> Any:
-        return self._auto_class.from_pretrained(self.folder, dtype=dtype)
+        """Return the model on the CPU. If it is an adapter, that is merged into its base."""
+        network = self._auto_class.from_pretrained(self.base, dtype=dtype)
+        return with_saved_adapter(network, self.adapter) if self.adapter else network
+
+    def empty_network(self) -> Any:
+        """Return the model's modules, with parameters that have shapes and no values."""
+        with torch.device("meta"):
+            return self._auto_class.from_config(deepcopy(self.config))
 
     def count_parameters(self) -> int:
-        """Count the model's parameters without loading them."""
-        with torch.device("meta"):
-            return self._auto_class.from_config(deepcopy(self.config)).num_parameters()
+        return self.empty_network().num_parameters()
 
     @property
     def _auto_class(self) -> Any:

@@ -21,10 +21,11 @@ from freshper.config.resolve import resolve, revise
 from freshper.config.spec import EXECUTION_KEYS, RunSpec
 from freshper.config.study import Study
 from freshper.engines.requirements import INSTALL, require_gpu
+from freshper.engines.shapes import MODELS, PaperModel
 from freshper.errors import UserError, choose, unknown
 from freshper.preflight import node_trial
 from freshper.preflight.cost import STATE_BYTES
-from freshper.preflight.random_models import MODELS, ModelShape, skeleton, write_model
+from freshper.preflight.random_models import skeleton, write_model
 from freshper.runs.folder import MetricsRow, RunFolder
 from freshper.workflow.sizing import Site, Sizing, profile_folder, read_job_keys
 
@@ -38,7 +39,7 @@ _FIRST_STEP = 0.02  # of a typical weight. Adam's first step must put stale weig
 
 # Any other key could make the check pass without having tested anything.
 _ALLOWED_KEYS = EXECUTION_KEYS - {"device", "samplers", "env_threads"}
-_ALLOWED_KEYS |= {"batch_size", "context", "dtype", "max_logprob_gap"}
+_ALLOWED_KEYS |= {"batch_size", "context", "dtype", "max_logprob_gap", "lora_rank"}
 _SHORT = {
     "iterations": 3,  # the second samples from trained weights, and the third follows a resume
     "stop_after": 2,
@@ -59,7 +60,7 @@ class Trial:
     """The `paper` run of one model's setting, cut down to three iterations on this node."""
 
     name: str
-    model: ModelShape
+    model: PaperModel
     spec: RunSpec
     ranks: int
     job_gpus: int
@@ -146,11 +147,8 @@ def _run_and_print(trial: Trial, scratch: Path, seconds: float, small: bool) -> 
         print(f"  {label:16} {value}", flush=True)
 
     spec, log = trial.spec, scratch / "train.log"
-    print(
-        f"\n{trial.model.hub_name} as in {spec.env}: ZeRO-{spec.zero_stage}, "
-        f"context {spec.context}, batch {spec.batch_size}, ranks {trial.ranks}",
-        flush=True,
-    )
+    sizes = f"ZeRO-{spec.zero_stage}, context {spec.context}, batch {spec.batch_size}, ranks {trial.ranks}"
+    print(f"\n{trial.model.hub_name} as in {spec.env}: {sizes}", flush=True)
     if trial.ranks < trial.job_gpus and not small:
         show("note", f"its jobs get {trial.job_gpus} GPUs; on fewer, each needs more memory.")
     start = time.monotonic()
@@ -212,10 +210,8 @@ def run_trial(trial: Trial, scratch: Path, log: Path, seconds: float) -> Finding
 
 
 def _lack_of_room(needed: int, free: int, scratch: Path) -> str:
-    return (
-        f"{needed / 1e9:.1f} GB, and {scratch.parent} has {free / 1e9:.1f} GB free. "
-        "Name another folder with --scratch."
-    )
+    room = f"{scratch.parent} has {free / 1e9:.1f} GB free"
+    return f"{needed / 1e9:.1f} GB, and {room}. Name another folder with --scratch."
 
 
 def _torchrun(ranks: int, module: Sequence[str], scratch: Path, output: int) -> subprocess.Popen[bytes]:

@@ -1,7 +1,6 @@
 """What a study will cost: upper bounds from its plan, and a projection from the runs of its rehearsal."""
 
 import math
-import re
 import shutil
 from collections import Counter
 from collections.abc import Sequence
@@ -14,6 +13,8 @@ from safetensors import safe_open
 
 from freshper.config.spec import MINIATURE, RunSpec
 from freshper.config.study import Study
+from freshper.engines.memory import trained_parameters
+from freshper.engines.shapes import shape_of
 from freshper.errors import UserError
 from freshper.io import write_text
 from freshper.report.tables.markup import Section, Table, as_markdown, as_text
@@ -21,7 +22,7 @@ from freshper.results.csv_files import write_csv
 from freshper.runs.folder import RunFolder
 from freshper.runs.identity import scope_of_arms, spec_conflicts
 from freshper.runs.migrations import read_spec
-from freshper.runs.model_files import locate
+from freshper.runs.model_files import on_disk
 from freshper.runs.start_weights import needs_warm_start
 from freshper.tuning.searches import planned_runs
 from freshper.workflow.jobs import Job
@@ -62,11 +63,11 @@ def describe_bounds(plan: Plan, parallel_jobs: int, attempts: int) -> str:
     left = {folder: spec for folder, spec in plan.runs.items() if not RunFolder(folder).result_file.exists()}
     lines = [f"Runs: {len(plan.runs)}, of which {len(left)} are still to finish."]
 
-    unsized = sorted({spec.model for spec in left.values() if not _model_parameters(spec.model)})
+    unsized = sorted({spec.model for spec in left.values() if not _stored_parameters(spec)})
     if unsized:
         lines.append(f"Disk: unknown until {', '.join(unsized)} can be read.")
     else:
-        policies = sum(_model_parameters(spec.model) * _weight_bytes(spec) for spec in left.values())
+        policies = sum(_stored_parameters(spec) * _weight_bytes(spec) for spec in left.values())
         largest = sorted(map(_max_checkpoint_bytes, left.values()), reverse=True)[:parallel_jobs]
         lines.append(
             f"Disk: {policies / 1e9:,.2f} GB of final policies, and at most "
@@ -88,18 +89,17 @@ def describe_bounds(plan: Plan, parallel_jobs: int, attempts: int) -> str:
     return "\n".join(lines)
 
 
-@cache
-def _model_parameters(model: str) -> int:
-    """Count them in the model's files, or read them off a name such as Qwen2.5-7B. Failing both, return 0."""
-    if model == MINIATURE:
+def _stored_parameters(spec: RunSpec) -> int:
+    """Count the parameters that a run trains and saves, or return 0 if its model cannot be read."""
+    if spec.model == MINIATURE:
         return _MINIATURE_PARAMETERS
-    try:
-        return _count_parameters(locate(model))
-    except UserError:  # the doctor has reported it already
-        size = re.search(r"-([\d.]+)([MB])\b", model)
-        return round(float(size[1]) * {"M": 1e6, "B": 1e9}[size[2]]) if size else 0
+    shape, folder = shape_of(spec.model), on_disk(spec.model)
+    if shape:
+        return trained_parameters(spec, shape)
+    return _count_parameters(folder) if folder else 0
 
 
+@cache
 def _count_parameters(folder: Path) -> int:
     count = 0
     for path in folder.glob("*.safetensors"):
@@ -127,7 +127,7 @@ def _stored_episodes(spec: RunSpec) -> int:
 def _max_checkpoint_bytes(spec: RunSpec) -> int:
     sampled = min(spec.context, spec.reply_tokens * spec.rules["max_turns"])
     episode = spec.context * _BYTES_PER_TOKEN + sampled * _BYTES_PER_SAMPLED_TOKEN
-    return _model_parameters(spec.model) * _state_bytes(spec) + _stored_episodes(spec) * episode
+    return _stored_parameters(spec) * _state_bytes(spec) + _stored_episodes(spec) * episode
 
 
 class _MeasuredRun:

@@ -8,7 +8,6 @@ import subprocess
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stderr
-from functools import partial
 from io import StringIO
 from pathlib import Path
 from types import SimpleNamespace
@@ -26,6 +25,7 @@ from freshper.config.spec import MINIATURE, RunSpec
 from freshper.errors import UserError
 from freshper.preflight import software
 from freshper.preflight.cost import describe_bounds
+from freshper.preflight.gpu_memory import print_memory
 from freshper.runs.model_files import locate
 from freshper.runs.start_weights import needs_warm_start
 from freshper.training.checks import prepare_data
@@ -37,41 +37,44 @@ from freshper.workflow.sizing import Site, job_keys_as_typed, profile_folder
 from freshper.workflow.snakefile import prefer_this_python
 
 
-def examine(config: Mapping[str, Any], arguments: Iterable[str] = ()) -> bool:
+def examine(config: Mapping[str, Any], arguments: Iterable[str] = (), only_memory: bool = False) -> bool:
     """Print each finding, and return whether the study can run. `arguments` are `config` as it was typed."""
     prefer_this_python()
     options = read_profile(profile_folder())
     if _has_slurm():
         site = Site(True, default_resources=options.default_resources, set_resources=options.set_resources)
     else:
-        site = Site(gpus=len(gpus.visible()), cores=os.cpu_count() or 1)
+        site = Site(False, len(gpus.visible()), os.cpu_count() or 1, gpus.gigabytes())
     job_keys = job_keys_as_typed([profile_folder() / "cluster.yaml"], config, arguments)
     plan = Plan({**config, **job_keys}, site)
 
-    on_gpus = [run for run, spec in plan.runs.items() if plan.jobs[run].gpus and spec.device != "cpu"]
-    with_vllm = [run for run in on_gpus if plan.runs[run].sampler == "vllm"]
-    checks: list[tuple[str, Callable[[], str]]] = [
-        ("stored runs", lambda: f"{len(plan.check_stored_runs())}, none at odds with the study"),
-        ("engines", partial(_check_software, software.engines, plan, plan.runs)),
-        ("GPUs", partial(_check_gpus, plan, on_gpus)),
-    ]
-    if with_vllm:
-        checks.append(("compilers", partial(_check_software, software.compilers, plan, with_vllm)))
-    checks.append(("SLURM", partial(_check_slurm, plan, options)))
-    for model in dict.fromkeys(spec.model for spec in plan.setups.values()):
-        checks.append((f"model {model}", partial(_check_model, model)))
-    for spec in plan.setups.values():
-        checks.append((f"setting {spec.env}", partial(_check_data, spec)))
+    fits = print_memory(plan)
+    if only_memory:
+        return fits
+    passed = [fits]
 
-    healthy = True
-    for name, check in checks:
+    def report(name: str, check: Callable[..., str], *arguments: Any) -> None:
         try:
-            print(f"ok    {name}: {check()}", flush=True)
+            print(f"ok    {name}: {check(*arguments)}", flush=True)
         except UserError as error:
             print(f"FAIL  {name}: {error}", flush=True)
-            healthy = False
+            passed.append(False)
+
+    on_gpus = [run for run, spec in plan.runs.items() if plan.jobs[run].gpus and spec.device != "cpu"]
+    with_vllm = [run for run in on_gpus if plan.runs[run].sampler == "vllm"]
+    report("stored runs", lambda: f"{len(plan.check_stored_runs())}, none at odds with the study")
+    report("engines", _check_software, software.engines, plan, plan.runs)
+    report("GPUs", _check_gpus, plan, on_gpus)
+    if with_vllm:
+        report("compilers", _check_software, software.compilers, plan, with_vllm)
+    report("SLURM", _check_slurm, plan, options)
+    if fits:  # nothing is downloaded for a study that is refused
+        for model in dict.fromkeys(spec.model for spec in plan.setups.values()):
+            report(f"model {model}", _check_model, model)
+        for spec in plan.setups.values():
+            report(f"setting {spec.env}", _check_data, spec)
     print(f"\n{describe_bounds(plan, parallel_jobs=options.jobs, attempts=options.retries + 1)}")
-    return healthy
+    return all(passed)
 
 
 def read_profile(profile: Path) -> Namespace:
@@ -160,12 +163,7 @@ def sbatch_commands(plan: Plan, options: Namespace) -> list[str]:
         resources = {name: value for name, value in resources.items() if value is not None}
 
         job = SimpleNamespace(resources=ResourceList(fromdict=resources), threads=1)
-        params = {
-            "run_uuid": "doctor",
-            "slurm_logfile": "/dev/null",
-            "comment_str": "doctor",
-            "workdir": None,
-        }
+        params = {"run_uuid": "doctor", "comment_str": "doctor", "slurm_logfile": os.devnull, "workdir": None}
         for key, flag in (("account", "-A"), ("partition", "-p")):
             value = resources.get(f"slurm_{key}")
             params[key] = f"{flag} {shlex.quote(str(value))}" if value else ""

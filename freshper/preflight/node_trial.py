@@ -178,7 +178,7 @@ def _logprobs_and_gradient(learner: Learner, batch: Sequence[Trajectory]) -> tup
     learner.take_idle_step()  # empties Adam's moments, so that the first then holds a tenth of the gradient
     update = learner.step(batch, Objective(Reinforce()), learning_rate=0.0)
     parts = [torch.zeros(0)]
-    for parameter in learner.engine.policy.parameters():
+    for _, parameter in learner.engine.policy.stored_parameters():
         state = learner.engine.state(parameter)
         if state:
             moment = state["exp_avg"].flatten()

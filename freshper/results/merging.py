@@ -1,10 +1,12 @@
 """Adds a study's runs to a published folder, which holds earlier ones without their run folders."""
 
+import re
 import shlex
 import shutil
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from freshper.config.study import BASELINE_FILE
 from freshper.errors import UserError
@@ -20,11 +22,13 @@ from freshper.results.origins import (
     unpack_specs,
     write_origins,
 )
+from freshper.results.privacy import public, public_yaml, without_names
 from freshper.results.rows import RunRow, name_columns, run_name, swept_values
-from freshper.results.run_files import StoredRun, inputs_digest, planned_run
+from freshper.results.run_files import StoredRun, inputs_digest, planned_run, values_in_spec
 from freshper.runs.folder import REASON, RerunCommands
 from freshper.runs.identity import Conflict, Identity
 from freshper.runs.migrations import is_current, parse_spec_values, read_identity
+from freshper.tuning import records
 
 
 class Merged(NamedTuple):
@@ -37,13 +41,22 @@ class Merged(NamedTuple):
 
 def merge(study_folder: Path, target: Path, *, episodes: bool, compress: bool = False) -> Merged:
     """Add a study's runs to `target`. In a setting with a finished run, the unfinished are listed too."""
-    local = runs_of_study(study_folder)
+    local = {folder: public_run(one) for folder, one in runs_of_study(study_folder).items()}
+    if len({one.name for one in local.values()}) < len(local):
+        raise UserError(
+            f"{study_folder} sweeps absolute paths that end alike, and only their last parts are published. "
+            "Sweep paths that are relative to this folder, or that end differently."
+        )
     started_envs = {one.run["env"] for one in local.values() if one.is_complete}
     if not started_envs:
         raise UserError(f"{study_folder} has no finished run. See `freshper status {study_folder}`.")
 
     is_published = any((target / name).exists() for name in ("runs.csv", "curves.csv", FILE))
-    merged, origins = read_published(target) if is_published else ({}, {})
+    published, published_origins = read_published(target) if is_published else ({}, {})
+    merged, origins = {}, {}
+    for name, one in published.items():  # an earlier release may have left paths in them
+        one = public_run(one)
+        merged[one.name], origins[one.name] = one, published_origins[name]
     added = 0
     for folder, one in local.items():
         if one.name in merged and merged[one.name].is_complete:
@@ -59,7 +72,10 @@ def merge(study_folder: Path, target: Path, *, episodes: bool, compress: bool = 
     staleness = target / "staleness.csv"
     if staleness.exists() and (compress or compressed(staleness).exists()):
         compress_csv(staleness)
-    write_origins(target, origins.values())
+    write_origins(target, map(public_origin, origins.values()))
+    searches = records.read_records(target / records.FILE)
+    if searches:
+        records.write_records(target / records.FILE, map(public_search, searches))
     if (target / SPECS).exists():  # all that it held is now in the one file
         shutil.rmtree(target / SPECS)
     unpack_specs(target)
@@ -108,6 +124,37 @@ def _origin(folder: Path, stored: StoredRun) -> RunOrigin:
         provenance |= stored.identity.without_text(but=parts).model_dump()
     spec = (folder / "spec.yaml").read_text(encoding="utf-8")
     return RunOrigin("/".join(folder.parts[-3:]), spec, provenance)
+
+
+def public_run(one: StoredRun) -> StoredRun:
+    spec, run = public(one.spec), public(one.run)
+    run |= name_columns(run, values_in_spec(spec, swept_values(run)))
+    for column in ("warnings", "accepted_changes"):
+        if run[column]:
+            run[column] = without_names(run[column])
+    samples = [sample | {"turns": public(sample["turns"])} for sample in one.samples]
+    return replace(one, spec=spec, identity=one.identity.with_keys(spec), run=run, samples=samples)
+
+
+def public_origin(origin: RunOrigin) -> RunOrigin:
+    name, spec = origin.name, public_yaml(origin.spec)
+    if spec != origin.spec:  # a run's folder spells out a swept path, before a digest that keeps it unique
+        name = re.sub(r"_[a-z0-9.]+\+", "_+", name)
+    return RunOrigin(name, spec, _public_provenance(origin.provenance))
+
+
+def public_search(search: records.SearchRecord) -> records.SearchRecord:
+    made_with = Identity.model_validate(_public_provenance(search.made_with.model_dump()))
+    return search.model_copy(update={"protocol": public_yaml(search.protocol), "made_with": made_with})
+
+
+def _public_provenance(provenance: dict[str, Any] | None) -> dict[str, Any] | None:
+    if not provenance:
+        return provenance
+    cleaned = provenance | {key: public(provenance[key]) for key in ("code", "accepted") if key in provenance}
+    for acceptance in cleaned.get("accepted", []):
+        acceptance["reason"] = without_names(acceptance["reason"])
+    return cleaned
 
 
 def _check_repeat(one: StoredRun, published: StoredRun, folder: Path) -> None:

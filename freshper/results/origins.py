@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from freshper.errors import UserError, check_format
 from freshper.io import read_json, write_text
-from freshper.runs.migrations import read_loose_provenance
+from freshper.runs.migrations import parse_spec_values, read_identity, read_loose_provenance
 
 FORMAT = 1
 FILE = "provenance.json"
@@ -78,6 +79,32 @@ def write_origins(study: Path, origins: Iterable[RunOrigin]) -> None:
 
 def _one_a_line(values: Mapping[str, object]) -> str:
     return "{\n" + ",\n".join(f"{json.dumps(key)}: {json.dumps(values[key])}" for key in values) + "\n}"
+
+
+def conditions(study: Path) -> list[str]:
+    """Return a sentence on the protocol of each of a published study's settings, and on each machine used."""
+    protocols, machines = {}, Counter[str]()
+    for origin in read_origins(study):
+        if not origin.provenance:
+            continue
+        setting = origin.name.partition("/")[0]
+        if setting not in protocols:
+            path = origin.spec_file(study)
+            spec = parse_spec_values(origin.spec, path, RESTORE)
+            protocol = read_identity(origin.provenance, spec, path, RESTORE).protocol
+            versions = ", ".join(f"{part} {version}" for part, version in protocol.items())
+            model, scale = spec["model"], spec["scale"]
+            protocols[setting] = f"{setting}: {model} at the {scale} scale. Protocol: {versions}."
+        machines.update({_machine(start.get("hardware")) for start in origin.provenance["starts"]})
+    hardware = [f"Hardware of {count} of the runs: {name}." for name, count in sorted(machines.items())]
+    return [*protocols.values(), *hardware]
+
+
+def _machine(hardware: Mapping[str, Any] | None) -> str:
+    if not hardware:
+        return "not recorded"
+    gpus = ", ".join(f"{count} × {name}" for name, count in Counter(hardware["gpus"]).items())
+    return f"{gpus or 'no GPU'}; {hardware['cpu']}, {hardware['cores']} cores"
 
 
 def unpack_specs(study: Path) -> None:

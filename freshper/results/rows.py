@@ -62,6 +62,7 @@ class RunRow(BaseModel):
     lag: Annotated[int, Field(ge=0)] | None = None  # empty for 0
     samplers: Annotated[int, Field(ge=0)] | None = None  # empty for 0
     ranks: Annotated[int, Field(gt=0)] | None = None  # empty for 1
+    lora_rank: Annotated[int, Field(gt=0)] | None = None  # empty if all weights train
 
 
 class CurveRow(BaseModel):

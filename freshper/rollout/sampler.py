@@ -57,7 +57,7 @@ class Sampler(Protocol):
         """Open a batch with room for so many episodes at once."""
 
     def load_weights(self, weights: Weights) -> None:
-        """Wake up, take new weights and clear every cache. No batch may be open."""
+        """Wake up, take new weights or a new adapter, and clear every cache. No batch may be open."""
 
     def sleep(self) -> None:
         """Give memory back until the next `load_weights`."""

@@ -13,6 +13,7 @@ from PIL.Image import Image
 
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
+from freshper.policy.lora import Lora
 from freshper.policy.source import ModelSource
 from freshper.policy.vision import QwenVision, from_png
 from freshper.rollout.sampler import Completion, Request, Stopping, Weights
@@ -45,7 +46,7 @@ class VllmSampler:
             os.environ["VLLM_CACHE_ROOT"] = str(cache_folder(Path(envs.VLLM_CACHE_ROOT)))
         with _llvmlite_hidden():
             self.llm = LLM(
-                str(source.folder),
+                str(source.base),
                 dtype=spec.dtype,
                 max_model_len=spec.context,
                 max_num_seqs=spec.parallel_episodes,
@@ -62,6 +63,15 @@ class VllmSampler:
                 use_tqdm_on_load=False,
                 **vision_options,
             )
+        # An adapter is merged into the weights, so that vLLM needs no LoRA kernels and samples at full speed.
+        self.lora = Lora.of(spec)
+        if self.lora or source.adapter:
+            network = source.load_network(getattr(torch, spec.dtype)).requires_grad_(False)
+            weights = network.named_parameters(remove_duplicate=False)
+            if self.lora:
+                self._base = list(weights)  # in host memory
+            else:
+                self.load_weights(weights)
 
     @contextmanager
     def running_batch(self, episodes: int) -> Iterator[Self]:
@@ -91,6 +101,8 @@ class VllmSampler:
             torch.cuda.empty_cache()
             self.llm.wake_up()
             self.asleep = False
+        if self.lora:
+            weights = self.lora.merged_weights(self._base, dict(weights))
         with _missing_weights_refused():
             self.llm.collective_rpc("reload_weights", kwargs={"weights_iterator": iter(weights)})
         if not self.llm.reset_prefix_cache():

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from freshper.config.spec import EXECUTION_KEYS, RunSpec
+from freshper.config.spec import EXECUTION_KEYS, LORA_KEYS, RunSpec
 from freshper.errors import UserError
 from freshper.io import sha256
 from freshper.plugins import METHODS, PARTS, own_defaults
@@ -125,7 +125,7 @@ def scope_of_arms(spec: RunSpec, other: RunSpec) -> Scope:
     """Return the scope of two arms whose classes are at hand: all keys that both read, less their own."""
     if spec.env != other.env:
         return Scope(lambda key: key in ("scale", "eval_split"), same_setting=False)
-    read_by_both = spec.keys_read().keys() & other.keys_read().keys()
+    read_by_both = spec.keys_read().keys() & other.keys_read().keys() | LORA_KEYS
     varied = {*spec.varied, *other.varied}
     ours, theirs = _defaults_of_parts(spec), _defaults_of_parts(other)
     may_differ = {"seed", *varied, *(key for key in ours | theirs if ours.get(key) != theirs.get(key))}
@@ -234,9 +234,9 @@ def spec_conflicts(one: RunSpec, other: RunSpec, scope: Scope = SAME_RUN) -> lis
 def _key_conflicts(one: Identity, other: Identity, scope: Scope) -> list[Conflict]:
     if scope in (SAME_INPUTS, SAME_STUDY) or not (one.keys and other.keys) or one.keys == other.keys:
         return []
-    # A spec lacks the keys of other parts. A key of the setting, though, is only absent at its default.
+    # A spec lacks the keys of other parts. A key of the setting or of LoRA is only absent at its default.
     names = one.keys.keys() & other.keys.keys()
-    names |= {name for name in one.keys | other.keys if splits_a_setting(name)}
+    names |= {name for name in one.keys | other.keys if splits_a_setting(name) or name in LORA_KEYS}
     skipped = set(NEVER_COMPARED)
     for name in LOCATIONS:
         if name in one.fingerprints and one.fingerprints[name] == other.fingerprints.get(name):

@@ -186,7 +186,8 @@ def record_start(
 ) -> None:
     """Record a start of the trainer from these start weights, with the identity that `check_run` gave."""
     if needs_warm_start(spec) or "model" not in identity.fingerprints:
-        now = provenance.current_identity(spec, identity.fingerprints | {"model": model_fingerprint(weights)})
+        made = {"model": model_fingerprint(weights)} if needs_warm_start(spec) else {}
+        now = provenance.current_identity(spec, identity.fingerprints | made)
         if now.fingerprints != identity.fingerprints:  # weights have been made or downloaded since
             identity = _checked(spec, folder, now)
     provenance.record(folder, spec, identity, iteration, ranks, gpus)

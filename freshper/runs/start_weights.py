@@ -30,6 +30,8 @@ def setup_folder(spec: RunSpec) -> Path:
     """Return the folder that all runs with these start weights share. Its name must never change."""
     keys = spec.model_dump(include=_DECISIVE_KEYS)
     keys |= spec.model_dump(include=_DECISIVE_IF_SET, exclude_defaults=True)
+    if spec.warm_start and spec.warm_start.lora:  # any other warm start is made in float32
+        keys["dtype"] = spec.dtype
     digest = sha256(json.dumps([_RECIPE, keys], sort_keys=True))
     return Path(os.environ.get("FRESHPER_SETUPS", "results/_setups")) / f"{spec.env}-{digest[:10]}"
 
@@ -45,8 +47,10 @@ def were_made_from(folder: Path, now: Identity) -> bool:
 
 
 def warm_start_spec(spec: RunSpec) -> RunSpec:
-    """Return the spec that makes the start weights: plain torch in float32, whatever the run uses."""
+    """Return the spec that makes the start weights: plain torch, whatever engines the run uses."""
     keys = spec.model_dump(include=_DECISIVE_KEYS | _DECISIVE_IF_SET | _OTHER_KEYS_READ)
+    if spec.warm_start and spec.warm_start.lora:  # one adapter serves all runs, whatever their own are
+        keys |= {"lora_rank": 16, "lora_alpha": 32, "dtype": spec.dtype}
     return RunSpec.model_validate(keys | {"method": "on_policy", "iterations": 1})
 
 

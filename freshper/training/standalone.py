@@ -28,16 +28,23 @@ def make_start_weights(spec: RunSpec) -> None:
 
 def collector_for(spec: RunSpec) -> Collector:
     """Return a collector that plays with the spec's start weights, and has no learner."""
+    spec = _without_lora(spec)
     return build_collector(spec, _prepare_to_play(spec))
 
 
 def score(spec: RunSpec) -> dict[str, object]:
     """Evaluate the spec's start weights as a run's last evaluation would, and say what was evaluated."""
+    spec = _without_lora(spec)
     source = _prepare_to_play(spec)
     play = build_collector(spec, source).play
     figures, _ = evaluate(spec, play, usable_problems(spec, source), is_last=True)
     setting = {"env": spec.env, "title": spec.label.title, "scale": spec.scale}
     return {**setting, "model": spec.model, "split": spec.eval_split, **figures}
+
+
+def _without_lora(spec: RunSpec) -> RunSpec:
+    """Nothing is trained, so no new adapter is needed."""
+    return spec.model_copy(update={"lora_rank": None, "lora_alpha": None, "lora_modules": []})
 
 
 def _prepare_to_play(spec: RunSpec) -> ModelSource:

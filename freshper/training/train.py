@@ -7,6 +7,7 @@ from functools import cache
 
 from freshper.alarms import keeping_warnings
 from freshper.config.spec import RunSpec
+from freshper.engines.fitting import check_fit, explaining_out_of_memory
 from freshper.engines.requirements import check_engines, claim_device
 from freshper.errors import UserError
 from freshper.process import is_first_rank
@@ -66,13 +67,15 @@ def train(spec: RunSpec, folder: RunFolder, retrain: bool = False) -> None:
             folder.freeze(spec)
         claim_device(spec.device)
         check_engines(spec)
+        check_fit(spec)
         fingerprints = data_fingerprints()
         if is_main_process and identity is None:  # a new run must match the others of its study
             identity = check_run(spec, folder, lambda _: fingerprints)
 
         from freshper.training.loop import training_loop
 
-        training_loop(spec, folder, fingerprints, identity, began)
+        with explaining_out_of_memory(spec):
+            training_loop(spec, folder, fingerprints, identity, began)
         if is_main_process:
             folder.write_result(spec.iterations)
 

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import torch
 from filelock import FileLock
 
 from freshper.config.spec import MINIATURE, RunSpec
@@ -18,10 +19,11 @@ from freshper.data.cache import is_whole, seal
 from freshper.engines.build import build_collector, build_learner
 from freshper.envs import Env, Observation, Step, env_factory
 from freshper.errors import UserError
-from freshper.io import write_text
+from freshper.io import new_folder, write_text
 from freshper.learner.learner import IMITATION, Learner
-from freshper.learner.storage import save_model
+from freshper.learner.storage import copy_companions, save_model
 from freshper.mini.model import create_miniature
+from freshper.policy.lora import Lora, merge_adapter
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.rollout.chat import Chat
@@ -29,7 +31,7 @@ from freshper.rollout.collector import Episode
 from freshper.runs.folder import SUPERSEDED, set_aside
 from freshper.runs.identity import Identity
 from freshper.runs.migrations import PROVENANCE_FORMAT
-from freshper.runs.model_files import locate
+from freshper.runs.model_files import files_fingerprint, is_adapter, locate, model_fingerprint
 from freshper.runs.provenance import current_identity
 from freshper.runs.start_weights import (
     RECORD,
@@ -54,10 +56,11 @@ def start_weights(spec: RunSpec, fingerprints: dict[str, str]) -> Path:
     A warm start is made once, and again only if it is damaged or its data, model or code has changed.
     """
     if not needs_warm_start(spec):
-        return locate(spec.model)
+        model = locate(spec.model)
+        return _merged(spec, model) if spec.lora_rank and is_adapter(model) else model
     if spec.model != MINIATURE:
         locate(spec.model)  # its files are part of what the weights are made from
-    folder = setup_folder(spec)
+    folder, lora = setup_folder(spec), Lora.of(spec)
     spec = warm_start_spec(spec)
     # A test set's fingerprints, named "PART of NAME", do not bear on the weights.
     fingerprints = {name: value for name, value in fingerprints.items() if " of " not in name}
@@ -74,14 +77,35 @@ def start_weights(spec: RunSpec, fingerprints: dict[str, str]) -> Path:
 
         log.info("Making the start weights for %s. Later runs reuse them.", spec.env)
         with untrained_model(spec) as source:
+            if lora:
+                lora.target_pattern(source.empty_network())  # refuses an unknown module before the long wait
             usable = check_prompts(spec, source)
             learner = build_learner(spec, source, Ranks())
             steps, figures = _imitate(spec, source, learner, usable)
+            policy = learner.engine.policy
+            if policy.lora:
+                merge_adapter(policy.network.cpu())
+                policy.lora = None
             save_model(learner, source.folder, folder / "model")
         seal(folder / "model")
         made_from = identity.without_text().model_dump(include={"fingerprints", "code"})
         record = {"format": PROVENANCE_FORMAT, **made_from, "steps": steps, "validation": figures}
         write_text(folder / RECORD, json.dumps(record, indent=1))
+    return folder / "model"
+
+
+def _merged(spec: RunSpec, adapter: Path) -> Path:
+    """Return a whole model that does what the adapter does, since PEFT cannot load one adapter on another."""
+    fingerprint = files_fingerprint(adapter, model_fingerprint(adapter))
+    folder = setup_folder(spec).with_name(f"merged-{fingerprint[:10]}-{spec.dtype}")
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
+        if not is_whole(folder / "model"):
+            source = ModelSource(adapter)
+            with new_folder(folder / "model") as draft:
+                copy_companions(source.folder, draft)
+                source.load_network(getattr(torch, spec.dtype)).save_pretrained(draft)
+                seal(draft)
     return folder / "model"
 
 
@@ -124,7 +148,7 @@ def _imitate(
     if plan is None:  # a miniature that stays untrained
         return 0, {}
     env = env_factory(spec)()
-    collector = build_collector(spec, source)
+    collector = build_collector(spec, source, learner.engine.policy if spec.lora_rank else None)
     for step in range(plan.max_steps + 1):
         if step > 0:
             batch = []

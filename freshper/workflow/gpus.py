@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 def visible() -> dict[str, str]:
     """Return the UUID of each GPU that CUDA would show, by its name in CUDA_VISIBLE_DEVICES."""
-    installed = _installed()
+    installed = _query("index", "uuid")
     if not installed or "CUDA_VISIBLE_DEVICES" not in os.environ:
         return installed
     found = {}
@@ -33,15 +33,22 @@ def visible() -> dict[str, str]:
     return found
 
 
-def _installed() -> dict[str, str]:
-    """Return the UUID of each of the machine's GPUs, by its index."""
+def gigabytes() -> float | None:
+    """Return the memory of the largest visible GPU, or None if nvidia-smi does not tell it."""
+    megabytes = _query("uuid", "memory.total")
+    sizes = [megabytes.get(uuid, "") for uuid in visible().values()]
+    return max((int(size) / 1024 for size in sizes if size.isdecimal()), default=None)
+
+
+def _query(key: str, value: str) -> dict[str, str]:
+    """Return one of nvidia-smi's fields for each of the machine's GPUs, by another."""
     if not shutil.which("nvidia-smi"):
         return {}
-    query = ["nvidia-smi", "--query-gpu=index,uuid", "--format=csv,noheader"]
+    query = ["nvidia-smi", f"--query-gpu={key},{value}", "--format=csv,noheader,nounits"]
     answer = subprocess.run(query, capture_output=True, text=True)
     if answer.returncode:  # as on a login node that has the tool but no GPU
         return {}
-    return dict(line.split(", ") for line in answer.stdout.splitlines() if ", GPU-" in line)
+    return dict(line.split(", ") for line in answer.stdout.splitlines() if ", " in line and "GPU-" in line)
 
 
 def claim(count: int) -> list[str]:

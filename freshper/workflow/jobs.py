@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt
 
+from freshper.engines.memory import Gpus
 from freshper.io import write_text
 from freshper.runs.folder import RunFolder
 from freshper.schema import Config
@@ -78,6 +79,9 @@ class JobKeys(Config):
     gpus: NonNegativeInt = 0
     """The GPUs on each node. There is one rank for each GPU, or one for each node with `gpus: 0`, and any
     samplers take some of these ranks."""
+    gpu_memory_gb: Annotated[PositiveFloat, BeforeValidator(_to_gigabytes)] | None = None
+    """The memory of each GPU, such as `80`. A run that cannot fit is then refused before it is queued. It is
+    not sent to SLURM, and on one machine it defaults to what `nvidia-smi` says."""
     cpus: PositiveInt = 1
     """The CPU cores on each node."""
     memory_gb: Annotated[PositiveFloat, BeforeValidator(_to_gigabytes)] = 4
@@ -130,6 +134,14 @@ class Job(JobKeys):
         if self.nodes == 1 and self.ranks_per_node == self.samplers + 1:
             return 1  # a lone learner needs no torchrun, and starts its samplers itself
         return self.ranks_per_node
+
+    @property
+    def cards(self) -> Gpus | None:
+        """The job's GPUs as the memory estimate takes them, or None if it has none of a known size."""
+        if not (self.gpus and self.gpu_memory_gb):
+            return None
+        count = self.nodes * self.gpus
+        return Gpus(self.gpu_memory_gb, max(1, count - self.samplers), count > self.samplers)
 
     def resources(self) -> dict[str, Any]:
         """Return the request in the terms of Snakemake's SLURM plugin. None leaves a resource out."""

@@ -10,6 +10,8 @@ from typing import Any
 from freshper.config.resolve import check_needs
 from freshper.config.spec import RunSpec
 from freshper.config.study import Study
+from freshper.engines.fitting import refusal
+from freshper.engines.memory import Gpus
 from freshper.errors import UserError
 from freshper.runs.folder import JOINING, RerunCommands, RunFolder
 from freshper.runs.migrations import read_spec
@@ -188,6 +190,7 @@ class Plan(FrozenPlan):
             if not self.in_use:
                 self.check_stored_runs()
                 self.check_gpus()
+                self.check_memory()
                 for weights, spec in self._published_weights().items():
                     published.check_weights(weights, spec)
                 for image in {job.container for job in self.jobs.values() if job.container}:
@@ -205,8 +208,8 @@ class Plan(FrozenPlan):
                 f"{len(stored.review.stale)} stored runs would be {fate} first, so a dry run cannot list the "
                 "jobs. Leave out -n."
             )
-        refusal = stored.review.refusal(self._rerun_commands, reason)
-        raise UserError(f"{refusal}\nTo draw them as they are, run `freshper report {self.study.results}`.")
+        message = stored.review.refusal(self._rerun_commands, reason)
+        raise UserError(f"{message}\nTo draw them as they are, run `freshper report {self.study.results}`.")
 
     def check_gpus(self) -> None:
         for folder, spec in self.runs.items():
@@ -216,6 +219,22 @@ class Plan(FrozenPlan):
                     f"{spec.env} has device: cuda, but its job for {spec.model} has gpus: 0. "
                     "Give it GPUs in cluster.yaml or with --config gpus=1, or set device=cpu."
                 )
+
+    def kinds_of_run(self) -> list[tuple[RunSpec, Gpus]]:
+        """Return the unfinished runs whose cards are known, but only one of all that differ only by seed."""
+        kinds = {}
+        for folder, spec in self.runs.items():
+            cards = self.jobs[folder].cards
+            if cards and spec.device != "cpu" and not RunFolder(folder).result_file.exists():
+                kinds[folder.parent] = spec, cards
+        return list(kinds.values())
+
+    def check_memory(self) -> None:
+        refusals: dict[str, str] = {}  # one for each setting is enough
+        for spec, cards in self.kinds_of_run():
+            refusals[spec.env] = refusals.get(spec.env) or refusal(spec, cards) or ""
+        if any(refusals.values()):
+            raise UserError("\n".join(filter(None, refusals.values())))
 
     def freeze(self) -> None:
         """Write all that the jobs will read: each one's spec.yaml and job.json, and the searches."""
@@ -244,12 +263,8 @@ class Plan(FrozenPlan):
     def _published_weights(self) -> dict[Path, RunSpec]:
         """Return the start weights that came with this study, if it is tuned and published."""
         home = published.find_published(self.study.grid.name) if self.study.grid.tune else None
-        found = {}
-        for spec in self.setups.values():
-            weights = published.shipped_weights(home, spec)
-            if weights:
-                found[weights] = spec
-        return found
+        shipped = {published.shipped_weights(home, spec): spec for spec in self.setups.values()}
+        return {weights: spec for weights, spec in shipped.items() if weights}
 
 
 @contextmanager

@@ -30,6 +30,7 @@ class Site:
     """Whether the jobs go to a scheduler. Otherwise they share this machine's `gpus` and `cores`."""
     gpus: int = 0
     cores: int = 1
+    gpu_memory_gb: float | None = None
     default_resources: Any = None
     set_resources: Mapping[str, Any] = field(default_factory=dict)
 
@@ -100,7 +101,14 @@ class Sizing:
         if site.gpus and spec.device != "cpu" and (wants_gpus or job.gpus):
             gpus = min(job.nodes * job.gpus, site.gpus)
             cpus = max(1, site.cores * max(1, gpus) // site.gpus)  # the same share as of the GPUs
-            share = {"nodes": 1, "gpus": gpus, "cpus": cpus, "gres": None, "shares_machine": True}
+            share: dict[str, Any] = {
+                "nodes": 1,
+                "gpus": gpus,
+                "cpus": cpus,
+                "gres": None,
+                "shares_machine": True,
+            }
+            share["gpu_memory_gb"] = job.gpu_memory_gb or site.gpu_memory_gb
             job = job.model_copy(update=share)
         return job
 

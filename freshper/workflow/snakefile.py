@@ -33,7 +33,7 @@ def make_plan(workflow: Any, config: Mapping[str, Any]) -> FrozenPlan:
         plan = Plan({**config, **job_keys}, site)
         if not workflow.output_settings.dryrun:
             plan.invalidate_results()
-            _WarningRelay(plan.jobs, plan.study.results).start()
+            _relay_warnings(plan.jobs, plan.study.results)
         return plan
 
 
@@ -48,7 +48,8 @@ def _site(settings: Any, has_cluster: bool) -> Site:
     count = 0 if submits else len(gpus.visible())
     if "gpu" in settings.resources:
         count = min(count, settings.resources["gpu"].value)
-    return Site(submits, count, settings.cores or 1, settings.default_resources, settings.overwrite_resources)
+    machine = (count, settings.cores or 1, gpus.gigabytes() if count else None)
+    return Site(submits, *machine, settings.default_resources, settings.overwrite_resources)
 
 
 def keep_merged_resources(workflow: Any, plan: FrozenPlan) -> None:
@@ -58,45 +59,34 @@ def keep_merged_resources(workflow: Any, plan: FrozenPlan) -> None:
         workflow.get_rule(rule).resources.update({name: resources[name] for name in MERGED_RESOURCES})
 
 
-class _WarningRelay:
-    """Prints the jobs' new warnings on Snakemake's terminal, each only once, until the process ends."""
+def _relay_warnings(folders: Iterable[Path], results: Path) -> None:
+    """Print the jobs' new warnings on Snakemake's terminal, each only once, until the process ends."""
+    earlier = {folder: set(read_warnings(folder)) for folder in folders}
+    first_job: dict[str, Path] = {}  # by message
+    jobs_with_repeats = set()
+    stopping = threading.Event()
 
-    def __init__(self, folders: Iterable[Path], results: Path) -> None:
-        self._results = results
-        self._seen = {folder: set(read_warnings(folder)) for folder in folders}
-        self._printed: set[str] = set()
-        self._jobs_with_repeats: set[Path] = set()
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._poll, daemon=True)
-
-    def start(self) -> None:
-        self._thread.start()
-        atexit.register(self._finish)
-
-    def _poll(self) -> None:
-        while not self._stopping.wait(_POLL_SECONDS):
-            with suppress(OSError):  # a shared disk may fail for a moment, and the next poll makes up for it
-                self._print_new()
-
-    def _print_new(self) -> None:
-        for folder, seen in self._seen.items():
-            for message in read_warnings(folder):
-                if message in seen:
-                    continue
-                seen.add(message)
-                if message in self._printed:
-                    self._jobs_with_repeats.add(folder)
-                else:
-                    self._printed.add(message)
+    def print_new() -> None:
+        for folder, old in earlier.items():
+            for message in [message for message in read_warnings(folder) if message not in old]:
+                if message not in first_job:
                     print(f"Warning: {folder}: {message}", file=sys.stderr, flush=True)
+                if first_job.setdefault(message, folder) != folder:
+                    jobs_with_repeats.add(folder)
 
-    def _finish(self) -> None:
-        self._stopping.set()
-        self._thread.join()
-        self._print_new()
-        if self._jobs_with_repeats:
-            print(
-                f"Warning: {len(self._jobs_with_repeats)} more of the jobs gave a warning that is shown "
-                f"above. `freshper status {self._results}` lists them.",
-                file=sys.stderr,
-            )
+    def poll() -> None:
+        while not stopping.wait(_POLL_SECONDS):
+            with suppress(OSError):  # a shared disk may fail for a moment, and the next poll makes up for it
+                print_new()
+
+    @atexit.register
+    def finish() -> None:
+        stopping.set()
+        thread.join()
+        print_new()
+        if jobs_with_repeats:
+            repeats = f"{len(jobs_with_repeats)} more of the jobs gave a warning that is shown above."
+            print(f"Warning: {repeats} `freshper status {results}` lists them.", file=sys.stderr)
+
+    thread = threading.Thread(target=poll, daemon=True)
+    thread.start()

@@ -43,6 +43,18 @@ def test_two_ranks_train_with_both_engines_and_both_samplers_load_the_policy(
     assert score(spec_for(policy, "frozenlake_vlm", warm_start=None))["episodes"] == 8
 
 
+def test_two_ranks_train_an_adapter_with_lag_and_vllm_loads_it(torchrun, text_model, tmp_path):
+    keys = {"model": text_model, "sampler": "vllm", "zero_stage": 3, "kl_loss": 0.05, "lag": 1}
+    keys |= {"lora_rank": 4, "learning_rate": 5e-2, "iterations": 3, "eval_episodes": 24, "eval_every": 3}
+    torchrun(2, *train_words("frozenlake", tmp_path, **keys))
+    first, *_, last = rows = metrics(tmp_path)
+    assert max(row["logprob_gap"] for row in rows) < 1e-3
+    printed = command("freshper", "eval", tmp_path / "policy", "--env", "frozenlake")
+    scored = json.loads(printed.splitlines()[-1])
+    before, after = ((row["eval_score"], row["eval_valid"]) for row in (first, last))
+    assert (scored["score"], scored["valid"]) == after != before
+
+
 def test_two_ranks_make_their_start_weights_once_and_resume_exactly(torchrun, tmp_path):
     env = os.environ | {"FRESHPER_SETUPS": str(tmp_path / "setups")}
     keys = {"iterations": 12, "capacity": 20, "checkpoint_every": 99, "zero_stage": 2}

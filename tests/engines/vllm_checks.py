@@ -11,11 +11,14 @@ import oracle
 import paced
 import pytest
 import torch
+from adapters import LORA, peft_model
 from support import noise_picture, replies_to, spec_for, trajectory
 
-from freshper.engines.build import build_collector, start_process
+from freshper.engines.build import build_collector, build_learner, start_process
 from freshper.envs import Observation, env_factory
 from freshper.errors import UserError
+from freshper.learner.learner import Objective
+from freshper.objectives import Reinforce
 from freshper.policy.source import ModelSource
 from freshper.rollout.sampler import Request, Stopping
 from freshper.rollout.vllm_sampler import cache_folder
@@ -33,8 +36,9 @@ model.save_pretrained(folder)
 
 source = ModelSource(folder)
 spec = spec_for(folder, "frozenlake_vlm" if source.vision else "frozenlake", sampler="vllm", temperature=0.7)
-start_process(spec)
-collector = build_collector(spec, source)
+ranks = start_process(spec)
+lora_spec = spec.model_copy(update=LORA)
+collector = build_collector(lora_spec, source)
 sampler = collector.sampler
 # Longer than a cache block, and a picture that has to be resized.
 prompts = [collector.chat.prompt(Observation("xyz " * 64))]
@@ -67,6 +71,19 @@ def load():
 
 assert len(prompts[0].tokens) >= 256
 check_against(model, sampled())
+learner = build_learner(lora_spec, source, ranks)
+for _ in range(2):
+    stale = sampled()
+    learner.step([one.with_advantages(-1) for one in stale], Objective(Reinforce()), 1e-2)
+    sampler.sleep()
+    sampler.load_weights(learner.weights())
+    episodes = sampled()
+    check_against(peft_model(folder, dict(learner.weights()))[0], episodes)
+    for episode, output in zip(episodes, learner.score(episodes), strict=True):
+        np.testing.assert_allclose(episode.logprobs, output.logprobs, atol=2e-4)
+    assert max(abs(a.logprobs - b.logprobs) for a, b in zip(stale, learner.score(stale), strict=True)) > 0.01
+sampler.lora = None  # the rest is about whole weights, and another engine would take long to start
+load()
 [greedy] = replies_to(sampler, [Request(0, prompts[0].tokens, (), 1, 0, temperature=0)])
 assert greedy.tokens == [oracle.distributions(model, trajectory(prompts[0].tokens), 1).argmax().item()]
 opening = collector.chat.prompt(env_factory(collector.spec)().reset(0))

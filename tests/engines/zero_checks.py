@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from adapters import LORA, assert_trains_as_peft_does
 from support import clipped_ratio, first_tasks, spec_for, trajectory
 
 from freshper.engines.build import build_collector, build_learner
@@ -151,6 +152,11 @@ def bfloat16_gradients_are_added_in_float32(source, ranks, zero_stage):
     assert abs(engine.step(0.0) - 2 * sum(gradients)) < 1e-3
 
 
+def lora_matches_peft(source, batch, ranks, keys):
+    torch.manual_seed(ranks.rank)  # which the adapter must not depend on
+    assert_trains_as_peft_does(source, learner_on(ranks, source, max_grad_norm=0.1, **LORA | keys), batch)
+
+
 @patch.object(deepspeed_engine, "BUCKET_SIZE", 50_000)
 @patch.object(head, "tokens_per_chunk", lambda *_: 23)  # so that ranks have unequally many chunks
 def check_zero_stages(text_model, vision_model, scratch, ranks):
@@ -176,11 +182,17 @@ def check_zero_stages(text_model, vision_model, scratch, ranks):
                 check(ranks, keys)
             resumes(keys | {"backbone": "ppo"}, CRITIC_LOSS)
             resumes(keys | {"dtype": "bfloat16"})
+            lora_matches_peft(text, words[:3], ranks, keys)
+        lora_matches_peft(vision, [pictures[0], *blind], ranks, CONFIGS[-1])
+        for stage in (2, 3):
+            resumes(LORA | {"zero_stage": stage, "dtype": "bfloat16", "backbone": "ppo"}, CRITIC_LOSS)
         for stage in (1, 2, 3):
             bfloat16_gradients_are_added_in_float32(text, ranks, stage)
     with with_thresholds(AS_AT_7B):  # which keep the small parameters whole
         weights_can_be_gathered_after_scoring(text, words, ranks)
         resumes({"zero_stage": 3, "dtype": "bfloat16"})
+        lora_matches_peft(text, words[:3], ranks, {"zero_stage": 3})
+    lora_matches_peft(text, words[:3], ranks, {"zero_stage": 3})  # which keeps the whole adapter gathered
 
     groups = torch.distributed.distributed_c10d._world.pg_map
     assert len(groups) > 2  # DeepSpeed has made its own

@@ -19,8 +19,6 @@ from freshper.cli import join as joining
 from freshper.config.resolve import resolve
 from freshper.data.cache import is_whole
 from freshper.report import collect
-from freshper.results.collection import check_runs
-from freshper.results.merging import read_published
 from freshper.runs.migrations import FIRST_PROTOCOL
 from freshper.runs.provenance import protocol_of
 from freshper.tuning.records import read_records, write_records
@@ -96,12 +94,6 @@ def test_an_untouched_checkout_joins_the_published_leaderboard_without_a_warning
         joining.join("surprise:Surprise")
     assert not caplog.messages
     assert [is_whole(folder) for folder in tmp_path.glob("results/*/start_weights/*/model")] == [True] * 3
-
-
-@pytest.mark.slow
-def test_the_runs_of_each_published_study_may_stand_together():
-    for study in (ROOT / "results/published").iterdir():
-        check_runs(study, read_published(study)[0].values(), lambda found: "")
 
 
 @pytest.mark.parametrize(

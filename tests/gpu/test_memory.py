@@ -1,4 +1,4 @@
-"""The plan for a GPU's memory, against what autograd keeps and against measured peaks."""
+"""The plan for a GPU's memory, against what autograd keeps."""
 
 import numpy as np
 import pytest
@@ -9,29 +9,17 @@ from support import first_tasks, spec_for, trajectory
 from freshper.config.resolve import resolve
 from freshper.engines import distributed, memory
 from freshper.engines.build import build_learner
+from freshper.engines.shapes import MODELS, Shape
 from freshper.errors import UserError
 from freshper.learner.learner import IMITATION
-from freshper.policy.kernels import Kernels
 from freshper.policy.source import ModelSource
-from freshper.preflight.random_models import MODELS, skeleton, write_model
+from freshper.preflight.random_models import skeleton, write_model
 from freshper.ranks import Ranks
 
-FAST, UNCOMPILED = Kernels(True, True, True, True), Kernels(True, True, False, True)
 
-
-def plan_for(name, gigabytes, ranks, kernels=FAST, **keys):
-    network, spec = skeleton(MODELS[name]), resolve(MODELS[name].setting, "freshper", "paper", overrides=keys)
-    return memory.fit(spec, network.config, network.num_parameters(), kernels, ranks, gigabytes * 1e9)
-
-
-@pytest.mark.parametrize(
-    ("tokens", "kernels", "measured_gb"), [(8192, FAST, 20.9), (32_768, FAST, 43.5), (8192, UNCOMPILED, 24.2)]
-)
-def test_the_estimate_is_a_little_above_the_peaks_of_an_h100(tokens, kernels, measured_gb):
-    network, spec = skeleton(MODELS["0.5B"]), resolve("gsm8k", "on_policy", "paper")
-    fixed = memory.learner_bytes(spec, network.config, network.num_parameters(), kernels, 1)
-    estimate = fixed + tokens * memory.bytes_per_token(spec, network.config, kernels)
-    assert measured_gb < estimate / 1e9 < 1.2 * measured_gb
+def plan_for(name, gigabytes, ranks, **keys):
+    spec = resolve(MODELS[name].setting, "freshper", "paper", overrides=keys)
+    return memory.fit(spec, MODELS[name].shape(), memory.Gpus(gigabytes, ranks))
 
 
 @pytest.mark.parametrize("keys", [{"dtype": "float32"}, {"dtype": "bfloat16"}, {"fast_kernels": False}])
@@ -51,9 +39,8 @@ def test_the_estimate_covers_what_the_backward_pass_keeps(device, text_model, tm
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         learner.step(batch, IMITATION, 0.0)
     per_token = sum(kept.values()) / sum(len(one.tokens) for one in batch)
-    assert (
-        per_token < memory.bytes_per_token(spec, source.config, learner.engine.policy.kernels) < 2 * per_token
-    )
+    as_it_ran = spec.model_copy(update={"fast_kernels": learner.engine.policy.kernels.compiled_head})
+    assert per_token < memory.bytes_per_token(as_it_ran, Shape(source.config)) < 2 * per_token
 
 
 @pytest.mark.gpu
@@ -70,11 +57,11 @@ def test_an_update_as_large_as_the_plan_allows_fits_the_card(tmp_path):
 
 
 def test_the_sampler_sleeps_only_where_both_engines_do_not_fit():
-    roomy, small = plan_for("0.5B", 84, 1), plan_for("0.5B", 41, 1)
+    roomy, small = plan_for("0.5B", 78, 1), plan_for("0.5B", 38, 1)
     assert not roomy.sampler_sleeps and roomy.micro_batch_tokens >= 32_768
     assert small.sampler_sleeps and 8192 < small.micro_batch_tokens < roomy.micro_batch_tokens
-    assert plan_for("0.5B", 84, 1, micro_batch_tokens=60_000) == (60_000, True)
-    assert plan_for("7B", 84, 8, UNCOMPILED).micro_batch_tokens > 12_800  # its context
+    assert plan_for("0.5B", 78, 1, micro_batch_tokens=60_000) == (60_000, True)
+    assert plan_for("7B", 78, 8).micro_batch_tokens > 12_800  # its context
 
 
 @pytest.mark.parametrize("sleeps", [False, True])

@@ -8,10 +8,20 @@ import numpy as np
 import oracle
 import pytest
 import torch
+from adapters import LORA, logprobs, peft_model
 from architectures import ARCHITECTURES, branching, random_model, with_noise
-from support import assert_same_run, metrics, noise_picture, spec_for, stop_during, train, trajectory
+from support import (
+    assert_same_run,
+    first_tasks,
+    metrics,
+    noise_picture,
+    spec_for,
+    stop_during,
+    train,
+    trajectory,
+)
 
-from freshper.engines.build import build_learner
+from freshper.engines.build import build_engines, build_learner
 from freshper.engines.distributed import Engines
 from freshper.envs import Observation
 from freshper.errors import UserError
@@ -113,6 +123,31 @@ def test_a_compiled_update_is_plain_and_compiles_only_at_the_start(
         at_the_start == compiling["stats"]["unique_graphs"] == 4 + checkpointing
         and not compiling["graph_break"]
     )
+
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_an_adapter_trains_and_samples_on_the_fast_kernels(request, device, text_model, tmp_path, compiled):
+    counters = request.getfixturevalue("compiling") if compiled else None
+    folder = random_model("llama", text_model, tmp_path)
+    spec = spec_for(folder, dtype="bfloat16", batch_size=4, max_turns=2, **LORA)
+    collector, learner = build_engines(spec, ModelSource(folder), Ranks())
+    learner.take_idle_step()
+    start = collector.play(first_tasks(spec))  # this records the graphs, which must then see the update
+    graphs = counters and counters["stats"]["unique_graphs"]
+    learner.step(with_noise(start), OBJECTIVE, 2e-2)
+    episodes = collector.play(first_tasks(spec))
+
+    base = logprobs(oracle.load(folder), episodes).detach().numpy()
+    adapted = logprobs(peft_model(folder, dict(learner.weights()))[0], episodes).detach().numpy()
+    assert np.abs(adapted - base).mean() > 0.2
+    for ours, expected in [
+        ([one.logprobs for one in episodes], adapted),
+        (learner.score_reference(episodes), base),
+        ([one.logprobs for one in learner.score(episodes)], adapted),
+    ]:
+        assert np.abs(np.concatenate(ours) - expected).mean() < 0.04
+    if compiled:
+        assert 0 < graphs == counters["stats"]["unique_graphs"]
 
 
 @pytest.mark.parametrize("model", ["text_model", "vision_model"])

@@ -16,6 +16,7 @@ from support import clipped_ratio, noise_picture, replies_to, spec_for, trajecto
 
 from freshper.engines.build import build_engines
 from freshper.envs import Observation
+from freshper.errors import UserError
 from freshper.learner.batching import plan
 from freshper.learner.learner import Objective
 from freshper.learner.storage import save_model
@@ -89,6 +90,15 @@ def test_each_architecture_samples_and_trains_as_its_own_forward_pass_does(text_
     assert learner.engine.policy.is_packable == (kind not in ("gemma2", "lfm2", "phi"))
     assert_sampling_is_plain(folder, collector.sampler, [(range(10, 40 + n % 2), ()) for n in range(6)])
     assert_step_is_plain(folder, learner, branching())
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys"),
+    [("gemma2", {"final_logit_softcapping": 30.0}), ("granite", {"logits_scaling": 8.0}), ("cohere", {})],
+)
+def test_a_model_that_scales_or_caps_its_logits_is_refused(text_model, tmp_path, kind, keys):
+    with pytest.raises(UserError, match="scales or caps its logits"):
+        engines(random_model(kind, text_model, tmp_path, **keys))
 
 
 def test_every_packable_architecture_is_tested():

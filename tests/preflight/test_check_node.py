@@ -9,12 +9,13 @@ import torch
 from support import command
 
 from freshper.config.resolve import resolve
+from freshper.engines.shapes import MODELS
 from freshper.envs import env_factory
 from freshper.errors import UserError
 from freshper.policy.source import ModelSource
 from freshper.preflight import check_node, random_models
 from freshper.preflight.check_node import Findings, describe, judge, plan_trial, run_trial
-from freshper.preflight.random_models import MODELS, skeleton, write_model
+from freshper.preflight.random_models import skeleton, write_model
 from freshper.rollout.chat import Chat
 
 PUBLISHED = {"0.5B": 494_032_768, "VL-3B": 3_754_622_976, "7B": 7_615_616_512}
@@ -36,12 +37,10 @@ def test_a_trial_has_the_papers_values_and_its_share_of_the_gpus(name, gpus, ran
     assert trial.spec.model_dump(include=kept) == paper.model_dump(include=kept)
 
 
-def test_weights_in_several_shards_load_whole_and_give_uneven_logits(tmp_path, monkeypatch):
-    monkeypatch.setattr(random_models, "_SHARD_BYTES", 1 << 18)
+def test_weights_load_whole_and_give_uneven_logits(tmp_path, monkeypatch):
     monkeypatch.setattr(random_models, "_POOL_SIZE", 100_003)
     write_model(skeleton(MODELS["7B"].shrunk()), tmp_path)
     network = ModelSource(tmp_path).load_network(torch.float32)
-    assert len(list(tmp_path.glob("*.safetensors"))) > 2
     assert len(network.lm_head.weight.unique(dim=0)) == network.config.vocab_size
     assert network(torch.arange(50)[None]).logits.std().item() == pytest.approx(2, rel=0.1)
 

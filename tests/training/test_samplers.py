@@ -99,6 +99,13 @@ def test_a_lost_sampler_ends_the_run_with_a_message_and_a_checkpoint(spec, trap,
     assert not run.saved()
 
 
+def test_a_sampler_that_runs_out_of_memory_ends_the_run_with_keys(spec, capfd):
+    set_trap("train", 8 + 1, "overfill")
+    with pytest.raises(UserError, match=r"(?s)ran out of memory.*saved after iteration 1.*parallel_episodes"):
+        train(Path("run"), spec(samplers=1))
+    assert "Traceback" not in capfd.readouterr().err
+
+
 def test_a_hung_sampler_does_not_keep_the_run_from_saving_on_sigterm(spec):
     run = RunFolder(Path("run"))
     set_trap("train", 8 + 1, "hang")

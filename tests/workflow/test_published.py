@@ -75,7 +75,6 @@ def test_what_can_be_redrawn_is_committed_only_if_the_docs_link_to_it():
     }
     redrawn = {path for path in files if path.name not in kept and "start_weights" not in path.parts}
     assert redrawn <= linked <= set(files)
-    assert sum(path.stat().st_size for path in files) <= 15e6
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from freshper.analysis.paper import DIFFERENCE_IN_SCALE
 from freshper.analysis.statistics import band
 from freshper.analysis.study import LoadedStudy, Setting
 from freshper.report.tables import cells, notes
+from freshper.results.origins import conditions
 from freshper.results.rows import Row
 
 SHOWN_AT_FIRST = 4  # the highest arms' curves, beside the baseline's
@@ -31,6 +32,7 @@ def page_html(study: LoadedStudy, boards: Sequence[Leaderboard], axis: Cost, **p
     return templates.get_template("report.html").render(
         parts,
         study=study,
+        conditions=conditions(study.folder),
         curve_data=_curve_data(boards, axis) if boards else None,
         script=script,
         script_digest=hashlib.sha256(script.encode()).digest(),

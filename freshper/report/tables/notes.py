@@ -97,6 +97,16 @@ def _unequal_episodes(setting: Setting) -> str:
     return f"on {setting.full_title}, against {unit:,.0f} episodes, {ratios}" if others else ""
 
 
+def lora(study: LoadedStudy) -> list[str]:
+    titles = listed(arm.setting.full_title for arm in study.arms if arm.runs[0]["lora_rank"])
+    if not titles:
+        return []
+    with_lora = {arm.setting.full_title for arm in study.arms if arm.runs[0]["lora_rank"]}
+    is_mixed = any(arm.setting.full_title in with_lora and not arm.runs[0]["lora_rank"] for arm in study.arms)
+    runs = "Some runs" if is_mixed else "Runs"
+    return [f"{runs} on {titles} train LoRA adapters. This departs from the paper, which trains all weights."]
+
+
 def warnings(arms: Iterable[Arm]) -> list[str]:
     """Return a note for each distinct warning, with the runs that gave it. The commonest come first."""
     runs = defaultdict(list)

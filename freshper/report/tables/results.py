@@ -88,7 +88,7 @@ def _final_values(values: pd.Series, name: str, place: str) -> str:
 
 def main_table(study: LoadedStudy, warnings: list[str]) -> Table:
     frames = [summaries.by_arm(setting.main_arms.values(), summaries.results) for setting in study.settings]
-    remarks = list(warnings)
+    remarks = [*warnings, *notes.lora(study)]
     for setting, frame in zip(study.settings, frames, strict=True):
         of_test_sets = tuple(studies.measure_column(name, "") for name in setting.test_sets if name)
         for name in filter(is_measure, setting.arms[0].curves.columns):
@@ -200,6 +200,7 @@ def peaks_table(study: LoadedStudy) -> Table:
     }
     arms = [arm for one in settings for arm in one.main_arms.values() if arm.method in methods]
     remarks = [
+        *notes.lora(study),
         *(f"On {arm.setting.full_title}, the arm is {arm.full_title}." for arm in arms if arm.changes),
         *(f"{one.full_title}: {notes.details(one)}." for one in settings if one.ends_on_other_problems()),
         listed(f"τ is in {one.age_unit}." for one in settings if one.age_unit),
@@ -222,7 +223,9 @@ def paper_table(study: LoadedStudy) -> Table:
     columns = {"Method": "name", "Paper's peak (reference)": "paper_peak", "Seeds here": "seeds .0f"}
     columns |= {"Peak here": "peak", "Final here": "final"}
     advice = "Compare the order of the methods within a column, not the columns."
-    return table_of("Beside the paper", columns, blocks, [paper.DIFFERENCE_IN_SCALE, advice])
+    return table_of(
+        "Beside the paper", columns, blocks, [*notes.lora(study), paper.DIFFERENCE_IN_SCALE, advice]
+    )
 
 
 def _blocks(study: LoadedStudy, summary: Callable[[Arm], Row | None], form: str = ",.0f") -> Iterator[Block]:

@@ -7,6 +7,7 @@ cluster:
     partition: null  # null: the cluster's default
     nodes: 1
     gpus: 1          # gpus, cpus and memory_gb are for each node
+    gpu_memory_gb: null  # of each GPU, such as 80; a run that cannot fit is then refused before it queues
     cpus: 8
     memory_gb: 64
     hours: 24        # or 24:00:00; a run that needs longer saves, and resumes in a new job
