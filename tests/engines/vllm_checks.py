@@ -74,7 +74,7 @@ check_against(model, sampled())
 learner = build_learner(lora_spec, source, ranks)
 for _ in range(2):
     stale = sampled()
-    learner.step([one.with_advantages(-1) for one in stale], Objective(Reinforce()), 1e-2)
+    learner.step([one.with_advantages(-1) for one in stale], Objective(Reinforce()), 1e-1)
     sampler.sleep()
     sampler.load_weights(learner.weights())
     episodes = sampled()
