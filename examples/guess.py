@@ -21,12 +21,12 @@ class Guess(Env[GuessRules]):
     def start(self, seed: int, split: str) -> Observation:
         self.low, self.high = 1, self.rules.highest
         self.secret = random.Random(f"{split} {seed}").randint(self.low, self.high)
-        return Observation("Go")
+        return Observation("Go", reference=str(self.secret))
 
     def act(self, reply: str) -> Step:
         found = re.search(r"<answer>(\d+)</answer>", reply)
         if not found:
-            return Step(Observation("Invalid"), 0.0, valid=False)
+            return Step(Observation("Invalid"), 0.0, valid=False, note="It named no number.")
         number = int(found[1])
         if number == self.secret:
             return Step(Observation("Right"), 1.0, terminated=True, success=True)

@@ -14,6 +14,7 @@ from freshper.errors import UserError
 
 MAX_REWARD = 1e15  # The squares of a batch's rewards must add up in float32.
 MAX_MEASURE = 1e300
+MAX_REMARK = 4000  # characters
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -54,6 +55,14 @@ def text(value: object, what: str) -> str:
     if SURROGATE.search(value):
         refuse(value, what, "text that UTF-8 can hold, with no lone surrogate")
     return value
+
+
+def remark(value: object, what: str) -> str:
+    """Accept any string, and mend or shorten it, since text that is only logged must not stop a run."""
+    if not isinstance(value, str):
+        refuse(value, what, "a string")
+    short = value if len(value) <= MAX_REMARK else f"{value[: MAX_REMARK - 1]}…"
+    return SURROGATE.sub("\ufffd", short)
 
 
 def items(value: Any, what: str, count: int | None = None) -> list[Any]:

@@ -30,6 +30,8 @@ class Observation:
     """The system message of an episode's first observation. Without one, the chat template's own stands."""
     history: tuple[tuple[str, str], ...] = ()
     """Exchanges of user and assistant that come before an episode's first text. They are not trained on."""
+    reference: str | None = None
+    """The right answer, on an episode's first observation. It is logged, and the policy never sees it."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Step:
     valid: bool = True
     measures: Mapping[str, float] = field(default_factory=dict)
     """Further figures to report. Those of an episode's last step count."""
+    note: str = ""
+    """Why the reply scored what it did. It is logged, and the policy never sees it."""
 
 
 class Rules(Config):
@@ -95,6 +99,9 @@ class Env(ABC, Generic[R]):
             raise RuntimeError("No episode is under way: call reset() first.")
         self.turns_left -= 1
         step = _checked_step(self.act(reply), f"{type(self).__name__}.act")
+        if not step.valid and self.rules.format_penalty:
+            penalty = f"Training takes off the format_penalty of {self.rules.format_penalty:g}."
+            step = replace(step, note=f"{step.note} {penalty}".lstrip())
         if step.terminated or step.truncated:
             self.turns_left = 0
         elif self.turns_left == 0:
@@ -184,7 +191,10 @@ def _checked_observation(value: object, method: str, what: str = "the result") -
         history.append((checks.text(user, what), checks.text(reply, what)))
     text = checks.text(value.text, f"{method}: the observation's text")
     system = checks.text(value.system, f"{method}: the system message")
-    return Observation(text, tuple(images), system, tuple(history))
+    reference = value.reference
+    if reference is not None:
+        reference = checks.remark(reference, f"{method}: the reference")
+    return Observation(text, tuple(images), system, tuple(history), reference)
 
 
 def _checked_step(value: object, method: str) -> Step:
@@ -203,4 +213,5 @@ def _checked_step(value: object, method: str) -> Step:
         checks.flag(value.success, f"{method}: success"),
         checks.flag(value.valid, f"{method}: valid"),
         {name: float(figure) for name, figure in value.measures.items()},
+        checks.remark(value.note, f"{method}: the note"),
     )

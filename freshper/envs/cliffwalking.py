@@ -28,3 +28,6 @@ class CliffWalking(GymnasiumGrid[GridRules]):
         [(_, cell, reward, is_over)] = self._transitions[self.player][self.actions.index(move)]
         self.player = int(cell)
         return float(reward), bool(is_over), self.ground(cell) == "G"
+
+    def outcome(self, reward: float) -> str:
+        return "and stepped off the cliff" if reward < -self.turn_cost else ""

@@ -62,6 +62,9 @@ class FrozenLake(GymnasiumGrid[FrozenLakeRules]):
         ground = self.ground(self.player)
         return float(ground == "G"), ground in "GO", ground == "G"
 
+    def outcome(self, reward: float) -> str:
+        return "and fell into a hole" if self.ground(self.player) == "O" else ""
+
     def observe(self, feedback: str) -> Observation:
         side = self.rules.cell_pixels
         if side is None:

@@ -51,6 +51,10 @@ class Grid(Env[R]):
     def plan(self) -> list[str] | None:
         """Return the fewest moves that win from here, or None if none do."""
 
+    def outcome(self, reward: float) -> str:
+        """Return what the last move did to earn this reward, as in "and fell", if it did anything."""
+        return ""
+
     @classmethod
     def defines_success(cls, rules: R) -> bool:
         return True
@@ -74,9 +78,13 @@ class Grid(Env[R]):
         move = parse_move(reply)
         if move is None:
             reward = 0.0 - self.turn_cost  # Negating a cost of 0 would print as -0.
-            return Step(self.observe(f"Invalid reply.\nReward: {reward:g}\n"), reward, valid=False)
+            observation = self.observe(f"Invalid reply.\nReward: {reward:g}\n")
+            return Step(observation, reward, valid=False, note="No single move was in <answer></answer>.")
         reward, is_over, is_won = self.move(move)
-        return Step(self.observe(f"Reward: {reward:g}\n"), reward, terminated=is_over, success=is_won)
+        outcome = "and won" if is_won else self.outcome(reward)
+        note = f"It chose {move} {outcome}".strip() + "."
+        observation = self.observe(f"Reward: {reward:g}\n")
+        return Step(observation, reward, terminated=is_over, success=is_won, note=note)
 
     def solve(self) -> str | None:
         plan = self.plan()

@@ -5,7 +5,7 @@ from pydantic import PositiveInt
 
 from freshper.envs.base import Observation, Step
 from freshper.envs.questions import QuestionRules, Questions
-from freshper.grading.compare import grade, is_readable
+from freshper.grading.compare import explain, grade, is_readable
 from freshper.grading.extraction import final_answer
 from freshper.schema import omitted_if_default
 
@@ -34,6 +34,13 @@ class Maths(Questions[MathsRules]):
         if misses == 0:
             self._timeouts = 0
         self._timeouts += timeouts  # Only the last step's measures count, so each carries the episode's sum.
+        note = explain(answer, right)
+        if answer is None:
+            note += r" It must stand in <answer></answer> or \boxed{}."
+        elif right and misses:
+            note += " Each earlier miss halves the reward."
+        elif timeouts and not right:
+            note += " The grader gave up on the comparison, which counts as wrong."
         return Step(
             Observation("Correct." if right else "Wrong. Try again."),
             reward=0.5**misses if right else 0.0,
@@ -41,6 +48,7 @@ class Maths(Questions[MathsRules]):
             success=right,
             valid=answer is not None,
             measures={"first_attempt": float(right and misses == 0), "grading_timeouts": self._timeouts},
+            note=note,
         )
 
     def solve(self) -> str:

@@ -86,7 +86,9 @@ class Questions(Env[R]):
         self.pick(seed, split)
         problem = self.problem
         images = (problem.image(),) if problem.image and self.shows_images else ()
-        return Observation(problem.question, images, self.system_message(problem), problem.history)
+        reference = None if problem.ground_truth is None else str(problem.ground_truth)
+        reference = " | ".join(problem.answers) or reference
+        return Observation(problem.question, images, self.system_message(problem), problem.history, reference)
 
     def system_message(self, problem: Problem) -> str:
         """Return the setting's system prompt followed by the row's own, or only one if they are the same."""

@@ -7,6 +7,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from freshper.envs.base import Observation, Split, Step
 from freshper.envs.questions import QuestionRules, Questions
+from freshper.grading.compare import explain
 from freshper.grading.extraction import last_answer, tagged, without_drafts
 from freshper.grading.phrases import exact_match, lenient_match
 from freshper.retrieval.pooling import Results, SearchSetup, load_retriever, search
@@ -55,17 +56,22 @@ class Search(Questions[SearchRules]):
             answer = last_answer(reply) or ""  # One that is hedged or withdrawn ends the episode too.
             right = exact_match(answer, self.problem.answers)
             measures = {"lenient_match": float(lenient_match(answer, self.problem.answers))}
-            return Step(Observation(""), float(right), terminated=True, success=right, measures=measures)
+            note = explain(answer or None, right)
+            return Step(
+                Observation(""), float(right), terminated=True, success=right, measures=measures, note=note
+            )
 
         measures = {"lenient_match": 0.0}
         query = _parse_query(reply)
         if query is None:
-            return Step(Observation("Invalid. Search or answer."), 0.0, valid=False, measures=measures)
+            observation, note = Observation("Invalid. Search or answer."), "It neither searched nor answered."
+            return Step(observation, 0.0, valid=False, measures=measures, note=note)
         request = self.rules.setup, query
         found = self._found if request in self._found else search([request])
         self._has_searched, self._found = True, {}
         information = "\n".join(passage.contents for passage in found[request])
-        return Step(Observation(f"<information>{information}</information>"), 0.0, measures=measures)
+        observation = Observation(f"<information>{information}</information>")
+        return Step(observation, 0.0, measures=measures, note="It searched, and only an answer scores.")
 
     @classmethod
     def step_all(cls, envs: Sequence[Self], replies: Sequence[str]) -> list[Step]:

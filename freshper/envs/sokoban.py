@@ -99,6 +99,11 @@ class Sokoban(Grid[SokobanRules]):
             reward += _SOLVED_REWARD
         return reward - self.turn_cost, is_solved, is_solved
 
+    def outcome(self, reward: float) -> str:
+        if reward == -self.turn_cost:
+            return ""
+        return f"and pushed a box {'onto' if reward > 0 else 'off'} a target"
+
     def plan(self) -> list[str] | None:
         return shortest_plan(
             self.position,

@@ -48,6 +48,13 @@ def grade(answer: str | None, references: Iterable[str], question: str = "", ord
     return Grade(False, timeouts)
 
 
+def explain(answer: str | None, right: bool) -> str:
+    """Return a sentence that says which answer was read in a reply, and how it was judged."""
+    if answer is None:
+        return "No final answer was found. One that is hedged, withdrawn or inside <think> does not count."
+    return f'The answer "{answer:.200}" {"matches" if right else "does not match"} the reference.'
+
+
 def same_value(answer: str | None, reference: str, question: str = "", ordered: bool = False) -> bool:
     """Return whether the answer states the reference's value. The question's nouns may follow a number."""
     return grade(answer, [reference], question, ordered).right

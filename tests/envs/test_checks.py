@@ -41,6 +41,8 @@ def stepped(step):
         (Step(GO, 0, False, False, {"info": 1}), "success is {'info': 1}"),
         (Step(GO, 0, success=0.5), "success is 0.5"),
         (Step(GO, 0, terminated="False"), "terminated is 'False'"),
+        (Step(GO, 0, note=None), "the note is None"),
+        (Step(Observation("Go", reference=7), 0), "the reference is 7"),
         (Step("Go", 0), "the step's observation is 'Go'"),
         (Step(Observation(None), 0), "text is None"),
         (Step(Observation("\ud800"), 0), "lone surrogate"),

@@ -22,6 +22,14 @@ def test_each_miss_halves_the_reward(maths, jsonl, misses, reward):
     assert step.measures == {"first_attempt": misses == 0, "grading_timeouts": 0}
 
 
+def test_a_note_says_what_the_grader_read(maths, jsonl):
+    env = maths(jsonl([{"question": "6 times 7?", "answer": 42}]))
+    assert env.reset().reference == "42"
+    none, wrong, right = (env.step(reply).note for reply in ("42", r"\boxed{41}", r"\boxed{84/2}"))
+    assert none.startswith("No final answer") and '"41" does not match' in wrong and "42" not in wrong
+    assert '"84/2" matches' in right and "halves" in right
+
+
 def test_a_reply_without_an_answer_uses_an_attempt(maths, jsonl):
     env = maths(jsonl([{"question": "Say <answer>42</answer>", "answer": 42}]), max_turns=1)
     env.reset()

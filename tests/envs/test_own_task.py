@@ -26,6 +26,9 @@ def trl(prompts, completions, level, log_metric, **kwargs):
     return [float(n) for n in level]
 
 def tokens(completion_ids, **kwargs): return [len(ids) for ids in completion_ids]
+def judge(completions, log_extra, **kwargs):
+    log_extra("reason", ["too short", "\\ud800" + "long " * 9999])
+    return [0, 1]
 def abstains(completions, **kwargs): return [None] * len(completions)
 def too_few(completions, **kwargs): return []
 def nan(solution_str): return float("nan")
@@ -89,6 +92,20 @@ def test_a_trl_function_gets_the_whole_turn_with_its_columns(task, keys, chat):
     completions = [[{"role": "assistant", "content": reply}] if chat else reply for reply in "ab"]
     assert sys.modules["my_rewards"].calls == [([prompt] * 2, completions, [n, n], ["sums"] * 2)]
     assert [(step.reward, step.measures) for step in steps] == [(n, {"batch": 2})] * 2
+
+
+def test_what_functions_say_becomes_the_note(task):
+    name = task({"my_rewards:compute_score": 1, "my_rewards:abstains": 1, "my_rewards:judge": 0.5})
+    n, (short, long) = played(name, "no", "#### {}")
+    assert short.note.splitlines() == [
+        "my_rewards:compute_score returned -1.",
+        "pred: no",
+        "my_rewards:abstains does not apply.",
+        "my_rewards:judge (weight 0.5) returned 0.",
+        "reason: too short",
+    ]
+    assert long.reward == 2.5 and len(long.note) == 4000 and "\ufffdlong" in long.note
+    assert make(name).reset(0).reference == str(n)
 
 
 def test_functions_of_every_form_add_up_by_weight(task):

@@ -172,4 +172,10 @@ class DataTask(Maths):
         measures = {name: figure for score in scores for name, figure in score.measures.items()}
         if len(weights) > 1:
             measures |= {f"reward_{path.rpartition(':')[2]}": value for path, value in values.items()}
-        return Step(Observation(""), reward, terminated=True, success=success, measures=measures)
+        lines = []
+        for (path, weight), score in zip(weights.items(), scores, strict=True):
+            outcome = "does not apply" if score.value is None else f"returned {score.value:g}"
+            lines.append(f"{path} {outcome}." if weight == 1 else f"{path} (weight {weight:g}) {outcome}.")
+            lines += [f"{name}: {text}" for name, text in score.texts.items()]
+        note = "\n".join(lines)
+        return Step(Observation(""), reward, terminated=True, success=success, measures=measures, note=note)

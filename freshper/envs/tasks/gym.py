@@ -24,6 +24,7 @@ from pydantic import Field, JsonValue, TypeAdapter, ValidationError, field_valid
 from freshper.data.splits import split_of
 from freshper.envs.base import Env, Observation, Rules, Split, Step
 from freshper.errors import UserError, choose, complaint, unknown
+from freshper.grading.compare import explain
 from freshper.grading.extraction import last_answer
 from freshper.threads import synchronized
 
@@ -101,12 +102,14 @@ class ReasoningGym(Env[GymRules]):
 
     def start(self, seed: int, split: Split) -> Observation:
         self.entry = _draw_entry(self.rules.reasoning_gym, self.rules.options_json, seed, split)
-        return Observation(self.entry["question"], system=self.rules.system_prompt or "")
+        system = self.rules.system_prompt or ""
+        return Observation(self.entry["question"], system=system, reference=self._reference())
 
     def act(self, reply: str) -> Step:
         answer = last_answer(reply)
         right = answer is not None and len(answer) <= MAX_ANSWER_LENGTH and self.is_right(answer)
-        return Step(Observation(""), float(right), terminated=True, success=right, valid=answer is not None)
+        valid, note = answer is not None, explain(answer, right)
+        return Step(Observation(""), float(right), terminated=True, success=right, valid=valid, note=note)
 
     def is_right(self, answer: str) -> bool:
         task = self.rules.reasoning_gym
@@ -116,9 +119,12 @@ class ReasoningGym(Env[GymRules]):
         return bool(is_safe and _dataset(task, self.rules.options_json).score_answer(answer, self.entry) >= 1)
 
     def solve(self) -> str:
-        # graph_color has many right answers, and keeps one apart.
-        answer = self.entry["answer"] or json.dumps(self.entry["metadata"]["possible_answer"])
-        return f"<answer>{answer}</answer>"
+        return f"<answer>{self._reference()}</answer>"
+
+    def _reference(self) -> str:
+        if self.rules.reasoning_gym == "graph_color":  # It has many right answers, and keeps one apart.
+            return json.dumps(self.entry["metadata"]["possible_answer"])
+        return str(self.entry["answer"])
 
     def prepare(self) -> dict[str, str]:
         task, options = self.rules.reasoning_gym, self.rules.options_json

@@ -41,6 +41,17 @@ class Score:
     """The reward, or None where one of TRL's functions does not apply."""
     success: bool | None = None
     measures: dict[str, float] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)
+    """What the function said of the reply, such as a judge's reason."""
+
+    def add(self, extras: Mapping[Any, Any]) -> None:
+        """Keep the numbers and the texts among what the function returned or logged."""
+        for key, extra in extras.items():
+            name = str(key)
+            if isinstance(extra, str):
+                self.texts[name] = extra
+            elif checks.is_number(extra):
+                self.measures[f"reward_{name}" if RESERVED_MEASURES.fullmatch(name) else name] = float(extra)
 
 
 class RewardFunction:
@@ -106,7 +117,7 @@ class RewardFunction:
         scores = [self._as_score(result, attempt) for result, attempt in zip(results, attempts, strict=True)]
         for name, values in logged.items():
             for score, value in zip(scores, values, strict=False):
-                score.measures |= _as_measures({name: value})
+                score.add({name: value})
         return scores
 
     def _trl_arguments(self, attempts: Sequence[Attempt], logged: dict[str, list[Any]]) -> dict[str, Any]:
@@ -166,9 +177,10 @@ class RewardFunction:
         if "score" not in result:
             checks.refuse(result, f"{origin}: the result", "a number, or a mapping with the key 'score'")
         verdicts = [float(result[key]) for key in ("success", "acc") if checks.is_number(result.get(key))]
-        others = {name: value for name, value in result.items() if name not in ("score", "success")}
         value = checks.reward(result["score"], f"{origin}: the score")
-        return Score(value, verdicts[0] >= 1 if verdicts else None, _as_measures(others))
+        score = Score(value, verdicts[0] >= 1 if verdicts else None)
+        score.add({name: extra for name, extra in result.items() if name not in ("score", "success")})
+        return score
 
 
 def _verl_arguments(attempt: Attempt) -> dict[str, Any]:
@@ -181,16 +193,6 @@ def _verl_arguments(attempt: Attempt) -> dict[str, Any]:
         "ground_truth": deepcopy(attempt.problem.ground_truth),
         "extra_info": extra_info,
     }
-
-
-def _as_measures(figures: Mapping[Any, Any]) -> dict[str, float]:
-    """Keep the numbers. verl's functions also return text, such as the answer that they found."""
-    measures = {}
-    for key, figure in figures.items():
-        if checks.is_number(figure):
-            name = f"reward_{key}" if RESERVED_MEASURES.fullmatch(str(key)) else str(key)
-            measures[name] = float(figure)
-    return measures
 
 
 def _run_async(result: Awaitable[Any]) -> Any:
