@@ -1,9 +1,9 @@
 """The record of one episode, and what a forward pass makes of it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -36,6 +36,14 @@ class Usage:
     replays: int = 0
 
 
+class Transcript(NamedTuple):
+    """What the run's log needs to know of an episode, beyond its trajectory."""
+
+    turns: list[tuple[str, Sequence[int], str]]
+    """For each reply, the text that the policy saw before it, its tokens, and the environment's note."""
+    reference: str | None
+
+
 @dataclass(frozen=True, eq=False)
 class Trajectory:
     """One episode, unpadded. Of its T tokens, A were sampled; each run of sampled tokens is one reply.
@@ -62,6 +70,7 @@ class Trajectory:
     advantages: Floats | None = None  # (A,) the returns as the loss takes them: whitened and clipped, or not
     value_targets: Floats | None = None  # (A,) what a critic should say at the start of the token's turn
     usage: Usage = field(default_factory=Usage, repr=False)
+    transcript: Transcript | None = field(default=None, repr=False)  # removed before a method gets it
 
     def __post_init__(self) -> None:
         if len(self.is_action) != len(self.tokens) or self.is_action[0]:

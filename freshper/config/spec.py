@@ -298,6 +298,9 @@ class RunSpec(Config):
     """After SIGTERM, the seconds that one call to the environment may last."""
     accept_code_change: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)] | None = None
     """Why an edit to your code is harmless to the stored runs. Each reason serves for one edit."""
+    log_episodes: NonNegativeInt | None = omitted_if_default(None)
+    """The log keeps this many episodes of each iteration and each evaluated set, rounded up to whole groups.
+    By default it keeps all, `paper` keeps 32, and 0 turns the log off."""
     trackers: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(listed)] = []
     """Also log to `tensorboard`, in the run's folder, or to `wandb`. Each needs the extra of its name."""
 

@@ -3,7 +3,7 @@
 import copy
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from types import EllipsisType
@@ -19,6 +19,7 @@ from freshper.replay.sum_tree import SumTree
 
 Item = TypeVar("Item")
 STATE_FORMAT = 1
+_REMEMBERED_DRAWS = 8
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class ReplayBuffer(Generic[Item]):
 
     A call that raises ValueError changes nothing. Use a buffer from one thread at a time.
     """
+
+    _recent_draws: tuple[np.ndarray, ...] = ()  # the slots of each, newest first
 
     def __init__(
         self,
@@ -102,6 +105,7 @@ class ReplayBuffer(Generic[Item]):
         total = self._tree.total
         slots = self._tree.find((np.arange(size, dtype=float) + self._random.random(size)) * (total / size))
         leaves = self._tree[slots]
+        self._recent_draws = (slots, *self._recent_draws[: _REMEMBERED_DRAWS - 1])
         return Draw(
             items=self._items.take(slots).tolist(),
             ids=self._ids[slots],
@@ -128,6 +132,12 @@ class ReplayBuffer(Generic[Item]):
         self._finish_rebuild()
         self._checked_step(step)
         return self._tree[self._stored_ids() % self._capacity] / self._tree.total
+
+    def recently_drawn(self) -> Iterator[tuple[Item, float]]:
+        """Yield the items of the last few draws, newest first, each with its present base priority."""
+        for slots in self._recent_draws:
+            priorities = self._bases[slots] - self._epsilon
+            yield from zip(self._items.take(slots).tolist(), priorities.tolist(), strict=True)
 
     def refresh(
         self, step: int, tau: float | EllipsisType | None = ..., alpha: float | EllipsisType = ...
@@ -171,6 +181,7 @@ class ReplayBuffer(Generic[Item]):
         self._random.bit_generator.state = meta["random"]
         self._decay, self._next_id, self._latest_birth = decay, meta["next_id"], meta["latest_birth"]
         self._items.fill(None)
+        self._recent_draws = ()
         slots = self._store(self._stored_ids(), items, arrays["bases"], arrays["births"])
         self._tree = SumTree(np.zeros(self._capacity))
         self._tree[slots] = arrays["leaves"]

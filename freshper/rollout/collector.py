@@ -20,7 +20,7 @@ from freshper.errors import UserError
 from freshper.rollout.chat import Chat, Prompt
 from freshper.rollout.env_threads import EnvThreads
 from freshper.rollout.sampler import Completion, Reply, Request, Sampler, Stopping, generate
-from freshper.trajectory import Stop, Trajectory
+from freshper.trajectory import Stop, Trajectory, Transcript
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +52,7 @@ class Episode:
     steps: list[Step] = field(default_factory=list)
     stop: Stop | None = None
     cut_replies: int = 0  # those that ran out of tokens
+    transcript: Transcript | None = None
 
     def add_observation(self, prompt: Prompt) -> None:
         self.tokens += prompt.tokens
@@ -99,6 +100,7 @@ class Episode:
             measures=measures,
             group=self.group,
             problem=self.problem,
+            transcript=self.transcript,
         )
 
 
@@ -111,6 +113,7 @@ class _Live:
     episode: Episode
     rng: np.random.Generator  # its own, so that the order of the episodes never changes what is sampled
     prompt: Prompt
+    shown: str  # the prompt's text, without the chat template
     reply: Reply | None = None  # so far
 
 
@@ -230,9 +233,11 @@ class Collector:
                 f"the context holds {self.spec.context}. Raise context, or remove the problem that ends in "
                 f"{observation.text[-80:]!r}."
             )
-        episode = Episode(env, task.group, task.problem)
+        episode = Episode(env, task.group, task.problem, transcript=Transcript([], observation.reference))
         episode.add_observation(prompt)
-        return _Live(episode_id, task, episode, np.random.default_rng(task.seed), prompt)
+        texts = (observation.system, *itertools.chain(*observation.history), observation.text)
+        shown = "\n\n".join(filter(None, texts))
+        return _Live(episode_id, task, episode, np.random.default_rng(task.seed), prompt, shown)
 
     def _request(self, one: _Live) -> Request:
         sampled = one.reply.completion.tokens if one.reply else []
@@ -269,15 +274,17 @@ class Collector:
     def _end_turn(self, one: _Live, step: Step) -> None:
         """Record the reply and its step. Then add the next prompt, or stop the episode."""
         episode, reply = one.episode, one.reply
-        assert reply is not None
+        assert reply is not None and episode.transcript is not None
         one.reply = None
         tokens = reply.completion.tokens
+        episode.transcript.turns.append((one.shown, tokens, step.note))
         episode.add_response(tokens, reply.completion.logprobs, step, is_cut=not reply.has_ended)
         if episode.stop is None and not self.chat.image_tokens.isdisjoint(tokens):
             episode.stop = Stop.IMAGE_TOKEN
         if episode.stop is not None:
             return
         one.prompt = self.chat.next_prompt(one.prompt, tokens, step.observation)
+        one.shown = step.observation.text
         if len(episode.tokens) + len(one.prompt.tokens) < self.spec.context:
             episode.add_observation(one.prompt)
         else:

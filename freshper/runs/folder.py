@@ -47,6 +47,7 @@ class RunFolder:
         self.warnings_file = path / alarms.FILE
         self.checkpoints = path / "checkpoints"
         self.episodes = path / "episodes"
+        self.log = path / "log"
         self.policy = path / "policy"
         self.kept_policies = path / "policies"
         self.tensorboard = path / "tensorboard"
@@ -66,7 +67,7 @@ class RunFolder:
         """Return all that training writes. The provenance is last, so that a move cut short leaves it."""
         return [
             *(self.result_file, self.metrics_file, self.staleness_file, self.error_file, self.warnings_file),
-            *(self.checkpoints, self.policy, self.kept_policies, self.episodes, self.tensorboard),
+            *(self.checkpoints, self.policy, self.kept_policies, self.episodes, self.log, self.tensorboard),
             self.provenance_file,
         ]
 

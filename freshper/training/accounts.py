@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from freshper.replay import FifoBuffer, ReplayBuffer
 from freshper.replay.staleness import ByAge, Pool, measure
 from freshper.runs.folder import MetricsRow
 from freshper.training.evaluation import next_evaluation, summarise
-from freshper.trajectory import PolicyOutput, Trajectory, by_group, sampled_tokens
+from freshper.trajectory import Floats, PolicyOutput, Trajectory, Transcript, by_group, sampled_tokens
 
 _TRAINING_MEASURES = ("success", "score", "valid", "cut_replies", "cut_episodes", "grading_timeouts")
 _RESERVED_PREFIXES = ("eval_", "validation_", "time_", "memory_")
@@ -48,6 +49,18 @@ class Counts:
         return row | {f"{name}_trained": total for name, total in self.trained.items()} | self.extras
 
 
+class Uses(NamedTuple):
+    """The episodes of one update, for the run's log. Each list has one value for each episode."""
+
+    update: int
+    step: int
+    episodes: list[Trajectory]
+    outputs: list[PolicyOutput]
+    is_replay: list[bool]
+    weights: list[float]
+    priorities: dict[int, float]  # by episode id
+
+
 @dataclass
 class IterationLog:
     """What has happened so far in one iteration."""
@@ -60,6 +73,11 @@ class IterationLog:
     updates: list[Update] = field(default_factory=list)
     staleness: Pool = field(default_factory=Pool)  # of the replays
     replay_checksum: int = 0
+    # The rest is for the run's log. The first two are by episode id, and the last by split and test set.
+    transcripts: dict[int, Transcript | None] = field(default_factory=dict)
+    advantages: dict[int, Floats | None] = field(default_factory=dict)
+    uses: list[Uses] = field(default_factory=list)
+    evaluated: dict[tuple[str, str | None], list[Trajectory]] = field(default_factory=dict)
 
 
 class Accounts:
@@ -97,9 +115,10 @@ class Accounts:
         self.record_births(episodes, outputs, self.counts.updates)
         self.fresh_ids.difference_update(episode.id for episode in episodes)
 
-    def record_update(self, episodes: list[Trajectory], update: Update) -> None:
-        replays, replay_outputs = [], []
+    def record_update(self, episodes: list[Trajectory], update: Update, weights: np.ndarray | None) -> None:
+        replays, replay_outputs, is_replay = [], [], []
         for episode, output in zip(episodes, update.outputs, strict=True):
+            is_replay.append(episode.id not in self.fresh_ids)
             if episode.id in self.fresh_ids:
                 self.fresh_ids.remove(episode.id)
             else:
@@ -117,6 +136,10 @@ class Accounts:
         self.record_births(episodes, update.outputs, self.counts.updates)
         self.current.updates.append(update)
         counts = self.counts
+        listed = [1.0] * len(episodes) if weights is None else weights.tolist()
+        priorities = self._priorities({episode.id for episode in replays})
+        uses = Uses(counts.updates + 1, self.step, episodes, update.outputs, is_replay, listed, priorities)
+        self.current.uses.append(uses)
         counts.updates += 1
         if counts.trained:
             counts.trained["episodes"] += len(episodes)
@@ -144,8 +167,7 @@ class Accounts:
             row["logprob_gap"] = checked_logprob_gap(episodes, outputs, self._spec, self.counts.iteration)
             row["surprisal"] = -float(np.concatenate([output.logprobs for output in outputs]).mean())
             row["entropy"] = float(np.concatenate([output.entropy for output in outputs]).mean())
-            attributes = vars(self._parts.method).values()
-            buffers = [value for value in attributes if isinstance(value, ReplayBuffer | FifoBuffer)]
+            buffers = self._buffers(ReplayBuffer, FifoBuffer)
             if buffers:
                 episode_bytes = fmean(episode.nbytes for episode in episodes[::8])
                 row["memory_buffer_gb"] = sum(map(len, buffers)) * episode_bytes / 1e9
@@ -172,6 +194,22 @@ class Accounts:
                     raise UserError(f"{place} is {value!r}. Give a finite number, or leave it out for now.")
                 row[name] = float(value)
         return row
+
+    def _buffers(self, *kinds: type) -> list[Any]:
+        """Return the buffers of these kinds among the method's attributes."""
+        return [value for value in vars(self._parts.method).values() if isinstance(value, kinds)]
+
+    def _priorities(self, ids: set[int]) -> dict[int, float]:
+        """Return the base priorities of those of these episodes that were drawn, alone or in a group."""
+        found: dict[int, float] = {}
+        for buffer in self._buffers(ReplayBuffer):
+            for item, priority in buffer.recently_drawn():
+                if len(found) == len(ids):
+                    break
+                for episode in item if isinstance(item, list | tuple) else [item]:
+                    if isinstance(episode, Trajectory) and episode.id in ids:
+                        found.setdefault(episode.id, priority)
+        return found
 
     def _reward_spread(self, episodes: list[Trajectory]) -> float:
         """Return the widest gap between rewards that the estimator compares with each other."""

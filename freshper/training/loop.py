@@ -31,6 +31,7 @@ from freshper.runs.start_weights import setup_folder
 from freshper.training import checkpoints, outputs
 from freshper.training.accounts import checked_logprob_gap
 from freshper.training.checks import check_start_repeats, warn_if_stalled
+from freshper.training.episode_logger import EpisodeLogger
 from freshper.training.evaluation import next_evaluation
 from freshper.training.problems import check_prompts
 from freshper.training.trainer import Trainer
@@ -70,6 +71,8 @@ def training_loop(
             stack.enter_context(samplers.running(source.folder))
         trainer = Trainer(spec, source, ranks, samplers)
         rows = checkpoints.resume(trainer, folder)
+        episode_logger = EpisodeLogger(spec, Chat.for_run(spec, source), folder, is_main_process)
+        episode_logger.rewind(rows)
         if identity:
             gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
             record_start(spec, folder, identity, source.folder, trainer.iteration, ranks.size, gpus)
@@ -81,11 +84,12 @@ def training_loop(
         startup_seconds = time.monotonic() - began
         clock_start = time.monotonic() - (rows[-1]["time_total"] if rows else 0)
         if not rows:
-            row = trainer.counts.row() | {"time_startup": startup_seconds} | _evaluate(trainer, folder)
+            row = trainer.counts.row() | {"time_startup": startup_seconds}
+            row |= _evaluate(trainer, folder, episode_logger)
             rows.append(row | _time_and_memory(trainer, clock_start))
             outputs.keep_policy(trainer, rows, folder)
         elif "eval_success" not in rows[-1]:
-            rows[-1] |= _evaluate(trainer, folder)
+            rows[-1] |= _evaluate(trainer, folder, episode_logger)
             outputs.keep_policy(trainer, rows, folder)
 
         saver = checkpoints.Saver(trainer, folder)
@@ -98,10 +102,12 @@ def training_loop(
             try:
                 metrics = trainer.iterate()
                 rows.append(trainer.counts.row() | metrics)
-                rows[-1] |= _evaluate(trainer, folder)
+                episode_logger.add_iteration(iteration, trainer.accounts.current)
+                rows[-1] |= _evaluate(trainer, folder, episode_logger)
             except SamplerLost as error:
                 if "time_total" not in rows[-1]:  # it was lost during the evaluation
                     rows[-1] |= _time_and_memory(trainer, clock_start)
+                episode_logger.flush()
                 _save_and_fail(trainer, rows, saver, error, stop_requested.is_set())
             rows[-1] |= _time_and_memory(trainer, clock_start)
             if iteration == remaining.start:
@@ -122,6 +128,7 @@ def training_loop(
             is_due = any(ranks.gather([saver.is_due()]))
             if iteration < spec.iterations and (must_stop or is_due):
                 with trainer.engines.meter("checkpoint"):
+                    episode_logger.flush()
                     saver.wait()
                     if is_main_process:
                         outputs.prune_policies(spec, rows, folder, folder.saved())
@@ -132,6 +139,7 @@ def training_loop(
                     _exit_stopped(iteration)
 
         # Finish. A run can be extended from a last checkpoint, unless something follows its planned length.
+        episode_logger.flush()
         if spec.lr_schedule == "constant" and not ranks.broadcast(trainer.parts.method.run.length_was_read):
             saver.start(rows)
         elif is_main_process:
@@ -159,21 +167,21 @@ def _repeat_earlier_warnings(spec: RunSpec, folder: RunFolder) -> None:
             keep_warning(folder.path, message)
 
 
-def _evaluate(trainer: Trainer, folder: RunFolder) -> MetricsRow:
+def _evaluate(trainer: Trainer, folder: RunFolder, episode_logger: EpisodeLogger) -> MetricsRow:
     """Evaluate the policy and return the metrics, if this iteration ends in an evaluation."""
     spec, iteration = trainer.spec, trainer.iteration
     if iteration != next_evaluation(spec, iteration):
         return {}
     row, episodes = trainer.evaluate()
+    episode_logger.add_evaluation(iteration, trainer.accounts.current)
     if iteration == 0 and spec.eval_temperature is None:  # there is no training batch to check on yet
         batch = episodes[: spec.batch_size]
         row["logprob_gap"] = checked_logprob_gap(batch, trainer.engines.learner.score(batch), spec, iteration)
     figures = f"{spec.eval_split} success {row['eval_success']:.3f}, score {row['eval_score']:.3f}"
     log.info("iteration %d of %d: %s", iteration, spec.iterations, figures)
     if trainer.ranks.is_main_process and iteration in (0, spec.iterations):
-        chat = Chat.for_run(spec, trainer.engines.source)
         name = "start" if iteration == 0 else "final"
-        outputs.save_samples(episodes[:: spec.eval_samples], chat, folder.episodes, name)
+        outputs.save_samples(episodes[:: spec.eval_samples], episode_logger.chat, folder.episodes, name)
     return row
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from freshper.learner.learner import Objective
 from freshper.objectives import Loss
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
+from freshper.rollout.collector import Task
 from freshper.runs.folder import MetricsRow
 from freshper.training.accounts import Accounts, Counts
 from freshper.training.evaluation import evaluate, summarise, tasks_for
@@ -101,8 +101,14 @@ class Trainer(methods.Trainer):
     def evaluate(self) -> tuple[MetricsRow, list[Trajectory]]:
         """Evaluate the present weights. Return the metrics, and the episodes of the setting's own split."""
         spec = self.spec
+
+        def play(tasks: Sequence[Task]) -> list[Trajectory]:
+            played = self.pipeline.play(tasks, self.updates) if self.pipeline else self.engines.play(tasks)
+            # If `keep_best` plays the evaluation's own split again, the log has only the evaluation.
+            self.accounts.current.evaluated.setdefault((tasks[0].split, tasks[0].test_set), played)
+            return played
+
         with self.engines.meter("evaluate"):
-            play = partial(self.pipeline.play, version=self.updates) if self.pipeline else self.engines.play
             figures, episodes = evaluate(spec, play, self.usable, is_last=self.iteration == spec.iterations)
             row = {f"eval_{name}": value for name, value in figures.items()}
             if spec.keep_best:  # always on the same problems, which a last evaluation's may not be
@@ -159,8 +165,10 @@ class Trainer(methods.Trainer):
             played, version, birth = prefetched.episodes, prefetched.version, prefetched.birth
         else:
             played, version, birth = self.engines.collect(tasks), self.updates, self.step
-        numbered = enumerate(played, start=self.counts.episodes)
-        episodes = [replace(episode, id=number, version=version, birth=birth) for number, episode in numbered]
+        episodes = []
+        for number, episode in enumerate(played, start=self.counts.episodes):
+            current.transcripts[number] = episode.transcript
+            episodes.append(replace(episode, id=number, version=version, birth=birth, transcript=None))
         self.accounts.record_played(episodes, groups=len(problems))
         if prefetched and prefetched.outputs:
             self.counts.add_scored(episodes)
@@ -188,6 +196,7 @@ class Trainer(methods.Trainer):
                 f"{type(estimator).__name__}.compute_advantages must return each episode with its "
                 "advantages, as episode.with_advantages(value) does."
             )
+        self.accounts.current.advantages |= {episode.id: episode.advantages for episode in result}
         return result
 
     def score(self, episodes: Iterable[Trajectory]) -> list[PolicyOutput]:
@@ -230,7 +239,7 @@ class Trainer(methods.Trainer):
         objective = Objective(loss, spec.kl_loss, spec.entropy_bonus, self.parts.estimator.critic_weight)
         rate = learning_rate(spec, self.iteration)
         update = self.engines.update(episodes, objective, rate, weights, denominator)
-        self.accounts.record_update(episodes, update)
+        self.accounts.record_update(episodes, update, weights)
         loss.after_update(update.metrics)
         return update.outputs
 

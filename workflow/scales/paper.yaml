@@ -11,4 +11,5 @@ age_unit: iterations  # as the authors' code counts
 final_eval: whole
 checkpoint_every: null
 checkpoint_minutes: 60  # and on notice
+log_episodes: 32  # keeps the log of the longest setting under 1 GB
 stop_patience: 600  # a search of wiki-18 takes minutes
