@@ -25,6 +25,7 @@ COMMANDS = {
     "join": "join:join",
     "cost": "preflight:cost",
     "status": "status:status",
+    "episodes": "episodes:episodes",
     "doctor": "preflight:doctor",
     "check-node": "preflight:check_node",
     "init": "init:init",
@@ -50,6 +51,16 @@ def _freshper(version: Annotated[bool, typer.Option("--version", help="Print the
     if version:
         print(f"freshper {metadata.version('freshper')}")
         raise typer.Exit
+
+
+def printable(text: str) -> str:
+    """Return the text with its control characters spelled out, so that a terminal obeys none of them."""
+    return "".join(sign if sign.isprintable() or sign in "\n\t" else ascii(sign)[1:-1] for sign in text)
+
+
+def print_field(label: str, text: str) -> None:
+    """Print a model's or a user's text beside its label, indented so that no line passes for a label."""
+    print(f"{label:<11}" + printable(text.strip()).replace("\n", "\n" + " " * 11))
 
 
 def main() -> None:

@@ -1,5 +1,7 @@
 """`freshper status`: a table of the runs' states, with their warnings and errors below it."""
 
+import sys
+import time
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Annotated
@@ -7,9 +9,10 @@ from typing import Annotated
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
-from typer import Argument
+from typer import Argument, Option
 
 from freshper.alarms import read_warnings
+from freshper.cli import printable
 from freshper.config.study import RESULTS, results_folder
 from freshper.errors import UserError
 from freshper.runs.folder import RunFolder
@@ -17,36 +20,57 @@ from freshper.runs.folder import RunFolder
 # Where the runs are, seen from a run's folder, from a study's, and from that of all studies.
 _RUN_PATTERNS = (".", "runs/*/*/*", "trials/*/*/*", "*/runs/*/*/*", "*/trials/*/*/*")
 _MAX_NAMED = 3
+_REFRESH_SECONDS = 5
 
 
 def status(
     study: Annotated[str | None, Argument(help="A study's name or folder, or a run's.")] = None,
+    watch: Annotated[
+        bool, Option("--watch", help="Refresh until all runs have finished. It skips the check for changes.")
+    ] = False,
 ) -> None:
-    """Show each run's state, progress, time left, warnings and last error, and whether it is out of date."""
+    """Show each run's progress, recent reward, evaluation, warnings and error, and if it is out of date."""
+    home = results_folder(study) if study else RESULTS
+    states = _show(home, watch)
+    while watch and not states <= {"finished", "diverged"}:
+        time.sleep(_REFRESH_SECONDS)
+        states = _show(home, watch)
+
+
+def find_runs(home: Path) -> dict[Path, str]:
+    """Return the folder of each run under `home`, with the short name under which it is shown."""
+    runs = sorted(spec.parent for pattern in _RUN_PATTERNS for spec in home.glob(f"{pattern}/spec.yaml"))
+    return {run: printable(_short_name(run, home)) for run in runs}
+
+
+def _show(home: Path, watch: bool) -> set[str]:
+    """Print the table and what goes below it, and return the states that the runs are in."""
     from freshper.workflow.status import changes_since_training, status_of
 
-    home = results_folder(study) if study else RESULTS
-    runs = sorted(spec.parent for pattern in _RUN_PATTERNS for spec in home.glob(f"{pattern}/spec.yaml"))
+    runs = find_runs(home)
     if not runs:
         raise UserError(f"{home} holds no runs. Start a study with snakemake, or name a run's folder.")
 
     statuses = {run: status_of(RunFolder(run)) for run in runs}
-    changes = changes_since_training(run for run in runs if statuses[run].state != "unreadable")
+    readable = [run for run in runs if statuses[run].state != "unreadable"]
+    changes = {} if watch else changes_since_training(readable)  # it imports the user's code, and only once
 
-    table = Table("Run", "State", "Iterations", "Time left", "Warnings", box=None)
-    table.columns[0].overflow = "fold"
+    table = Table(box=None, pad_edge=False)
+    for heading in ("Run", "State", "Iterations", "Time left", "Reward", "Evaluation", "Warnings"):
+        table.add_column(heading, overflow="fold", no_wrap=heading not in ("Run", "State", "Warnings"))
     jobs_by_warning: dict[str, list[str]] = defaultdict(list)
     runs_by_change: dict[str, list[str]] = defaultdict(list)
     errors = []
     for run, found in statuses.items():
-        name, warnings = _short_name(run, home), read_warnings(run)
+        name, warnings = runs[run], read_warnings(run)
         for change in changes.get(run, []):
             runs_by_change[change].append(name)
         for message in warnings:
             jobs_by_warning[message].append(name)
         numbers = [f"#{number}" for number, message in enumerate(jobs_by_warning, 1) if message in warnings]
         state = f"{found.state}, out of date" if run in changes else found.state
-        table.add_row(Text(name), state, found.progress, found.time_left, " ".join(numbers))
+        figures = found.progress, found.time_left, found.reward, found.evaluation
+        table.add_row(Text(name), state, *figures, " ".join(numbers))
         if found.error:
             errors.append(f"{name}: {found.error}")
     states = Counter(found.state for found in statuses.values())
@@ -58,14 +82,19 @@ def status(
             if error:
                 errors.append(f"{setup}: {error}")
 
-    Console().print(table)
+    console = Console(width=None if sys.stdout.isatty() else 1000)  # a file gets one line for each run
+    if watch:
+        console.clear()
+    console.print(table)
     print(", ".join(f"{count} {state}" for state, count in states.items()))
     for number, (message, names) in enumerate(jobs_by_warning.items(), 1):
         print(f"\nWarning #{number}, from {_first_few(names)}: {message}")
     for change, names in runs_by_change.items():
-        print(f"\nChanged since {_first_few(names)} trained: {change}")
+        print(f"\nChanged since {_first_few(names)} trained: {printable(change)}")
     for error in errors:
-        print(f"\n{error}")
+        print(f"\n{printable(error)}")
+    sys.stdout.flush()
+    return set(states)
 
 
 def _first_few(names: list[str]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from statistics import fmean
 
 from freshper.config.spec import RunSpec
 from freshper.errors import UserError
@@ -16,6 +17,7 @@ from freshper.runs.review import Review
 from freshper.tuning.selection import has_diverged
 
 _RECENT_ITERATIONS = 20  # on which the estimate of the time left rests
+_RECENT_BATCHES = 5  # over which the reward is averaged
 
 
 @dataclass(frozen=True)
@@ -25,19 +27,28 @@ class Status:
     progress: str = ""
     time_left: str = ""
     error: str = ""
+    reward: str = ""
+    """The mean score of the last few training batches."""
+    evaluation: str = ""
+    """The latest evaluation, in the setting's own metric."""
 
 
 def status_of(run: RunFolder) -> Status:
     try:
-        planned = read_spec(run.spec_file).iterations
+        spec = read_spec(run.spec_file)
+        planned, metric = spec.iterations, spec.label.metric
         is_whole = run.is_finished() and not has_diverged(run)
         rows = run.whole_metrics(planned) if is_whole else run.metrics()
     except UserError as damage:  # one damaged run must not hide the others
         return Status("unreadable", error=str(damage))
     done = int(rows[-1]["iteration"]) if rows else 0
     progress = f"{done}/{planned}"
+    scores = [row["train_score"] for row in rows if "train_score" in row]
+    reward = f"{fmean(scores[-_RECENT_BATCHES:]):.3f}" if scores else ""
+    evaluations = [row[f"eval_{metric}"] for row in rows if f"eval_{metric}" in row]
+    evaluation = f"{metric} {evaluations[-1]:.3f}" if evaluations else ""
     if run.is_finished():
-        return Status("finished" if is_whole else "diverged", progress)
+        return Status("finished" if is_whole else "diverged", progress, reward=reward, evaluation=evaluation)
 
     recent = rows[-_RECENT_ITERATIONS:]
     time_left = ""
@@ -53,7 +64,7 @@ def status_of(run: RunFolder) -> Status:
         state = "stopped"
     else:
         state = "waiting"
-    return Status(state, progress, time_left, error)
+    return Status(state, progress, time_left, error, reward, evaluation)
 
 
 def changes_since_training(folders: Iterable[Path]) -> dict[Path, list[str]]:
