@@ -60,7 +60,7 @@ def printable(text: str) -> str:
 
 def print_field(label: str, text: str) -> None:
     """Print a model's or a user's text beside its label, indented so that no line passes for a label."""
-    print(f"{label:<11}" + printable(text.strip()).replace("\n", "\n" + " " * 11))
+    print(f"{label:<13}" + printable(text.strip()).replace("\n", "\n" + " " * 13))
 
 
 def main() -> None:

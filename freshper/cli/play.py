@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.text import Text
 from typer import Option
 
+from freshper.cli import print_field, printable
 from freshper.cli.options import Assignments, ScaleName, SettingName, spec_for_playing
 from freshper.config.spec import RunSpec
 from freshper.engines.fitting import explaining_out_of_memory
@@ -43,7 +44,7 @@ def _play_by_hand(spec: RunSpec) -> None:
     env = env_factory(spec)()
     env.prepare()
     observation = env.reset(spec.seed, "train")
-    score = 0.0
+    reference, score = observation.reference, 0.0
     print("Type a reply and press Enter. Text without tags is sent as <answer>text</answer>. Ctrl-D quits.\n")
     while True:
         _show(observation.text, observation.images)
@@ -56,37 +57,43 @@ def _play_by_hand(spec: RunSpec) -> None:
         if not re.search(r"<\w+>", reply):
             reply = f"<answer>{reply}</answer>"
         step = env.step(reply)
+        _show_reward(step.reward, step.note)
         observation = step.observation
         score += step.reward
         if step.terminated or step.truncated:
             _show(observation.text, observation.images)
-            _show_result(step.success, score)
+            _show_result(step.success, score, reference)
             return
 
 
 def _watch_policy(spec: RunSpec) -> None:
     from freshper.policy.vision import from_png
     from freshper.rollout.collector import Task
-    from freshper.training.outputs import turns
     from freshper.training.standalone import collector_for
 
     collector = collector_for(spec)
     [episode] = collector.play([Task(spec.seed, "train", spec.seed)])
     pictures = map(from_png, episode.images)
-    for turn in turns(episode, collector.chat):
-        if turn["from"] == "policy":
-            print(f"> {turn['text']}")
-        else:
-            _show(turn["text"], list(islice(pictures, 1)))
-    _show_result(episode.success, episode.score)
+    assert episode.transcript is not None
+    for (shown, reply, note), reward in zip(episode.transcript.turns, episode.rewards, strict=True):
+        _show(shown, list(islice(pictures, 1)))
+        print(f"> {printable(collector.chat.text(reply))}")
+        _show_reward(reward, note)
+    _show_result(episode.success, episode.score, episode.transcript.reference)
 
 
-def _show_result(success: bool, score: float) -> None:
+def _show_reward(reward: float, note: str) -> None:
+    print_field("Earned", f"{reward:g}. {note}")
+
+
+def _show_result(success: bool, score: float, reference: str | None) -> None:
+    if reference is not None:
+        print_field("Reference", reference)
     print(f"{'Won' if success else 'Lost'}, with score {score:g}.")
 
 
 def _show(text: str, pictures: Sequence[Image]) -> None:
-    print(text.strip())
+    print(printable(text.strip()))
     for picture in pictures:
         path = Path(mkdtemp(prefix="freshper-")) / "picture.png"
         picture.save(path)

@@ -58,6 +58,7 @@ USES = pa.schema(
     metadata={"format": str(FORMAT)},
 )
 _SCHEMAS = {"episodes": EPISODES, "uses": USES}
+_CURE = "Restore the file, or delete it to read the rest of the log."
 Row = dict[str, Any]
 
 
@@ -75,24 +76,49 @@ def read_uses(
     return _read(run_folder, "uses", filter, columns)
 
 
+def files(run: RunFolder, table: str, first: int | None = None, last: int | None = None) -> list[Path]:
+    """Return, oldest first, those of a table's files that may hold the iterations from `first` to `last`."""
+    start = "" if first is None else _path(run, table, first, is_evaluation=False).name
+    end = "" if last is None else _path(run, table, last, is_evaluation=True).name
+    found = []
+    for path in sorted((run.log / table).glob("*.parquet")):
+        if path.name >= start:
+            found.append(path)
+        if end and path.name > end:
+            break
+    return found
+
+
+def read_file(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
+    """Read one file. Unlike the functions above, this does not make pyarrow import pandas."""
+    try:
+        with parquet.ParquetFile(path) as file:
+            _check_format(path, file.schema_arrow)
+            return file.read(columns, use_threads=False)
+    except (OSError, pa.ArrowInvalid) as error:
+        raise UserError(f"cannot read {path}: {error} {_CURE}") from None
+
+
+def _check_format(path: Path | str, schema: pa.Schema) -> None:
+    check_format(path, (schema.metadata or {}).get(b"format", b"none").decode(), FORMAT, _CURE)
+
+
 def _read(run_folder: Path | RunFolder, table: str, filter: Any, columns: Sequence[str] | None) -> pa.Table:
     from pyarrow import dataset
 
     run = run_folder if isinstance(run_folder, RunFolder) else RunFolder(Path(run_folder))
-    paths = sorted((run.log / table).glob("*.parquet"))
-    cure = "Restore the file, or delete it to read the rest of the log."
+    paths = files(run, table)
     try:
-        files = dataset.dataset([str(path) for path in paths], _SCHEMAS[table], format="parquet")
-        for file in files.get_fragments():
-            metadata = file.physical_schema.metadata or {}
-            check_format(file.path, metadata.get(b"format", b"none").decode(), FORMAT, cure)
-        return files.to_table(columns=None if columns is None else list(columns), filter=filter)
+        whole = dataset.dataset([str(path) for path in paths], _SCHEMAS[table], format="parquet")
+        for file in whole.get_fragments():
+            _check_format(file.path, file.physical_schema)
+        return whole.to_table(columns=None if columns is None else list(columns), filter=filter)
     except FileNotFoundError:  # a run that is resuming has just deleted a file
         if all(path.is_symlink() or path.exists() for path in paths):
             raise
         return _read(run, table, filter, columns)
     except (OSError, pa.ArrowInvalid) as error:
-        raise UserError(f"cannot read {run.log / table}: {error} {cure}") from None
+        raise UserError(f"cannot read {run.log / table}: {error} {_CURE}") from None
 
 
 def write(run: RunFolder, table: str, rows: Sequence[Row]) -> None:

@@ -12,6 +12,8 @@ from support import ROOT, SHORT, assignments, command, edit, metrics
 from freshper import cli
 from freshper.envs import make
 from freshper.preflight import doctor
+from freshper.runs import episode_log
+from freshper.runs.folder import RunFolder
 
 
 @pytest.fixture
@@ -38,6 +40,18 @@ def freshper(tmp_path, monkeypatch, capsys):
     return run
 
 
+def _check_what_is_shown_of_a_run(freshper, run):
+    rows = metrics(run)
+    reward = sum(row["train_score"] for row in rows[1:]) / 4
+    assert re.search(rf"{reward:.3f} +success {rows[-1]['eval_success']:.3f}", freshper("status", run))
+    for row in rows[1:]:
+        lines = freshper("episodes", run, "--iteration", row["iteration"], "--json").splitlines()
+        logged = [json.loads(line) for line in lines]
+        assert len(logged) == row["episodes"] - rows[row["iteration"] - 1]["episodes"]
+        assert sum(one["success"] for one in logged) / len(logged) == pytest.approx(row["train_success"])
+        assert all(one["problem"] is not None and one["turns"][0]["note"] for one in logged)
+
+
 def test_train_then_status_then_eval(freshper, text_model, tmp_path):
     keys = assignments(SHORT | {"model": text_model, "eval_episodes": 64})
     words = ("train", "--env", "FrozenLake", "--method", "on-policy", "--seed", 3, "--out", "a run", *keys)
@@ -46,6 +60,7 @@ def test_train_then_status_then_eval(freshper, text_model, tmp_path):
     freshper(*words)
     assert (tmp_path / "a run/metrics.jsonl").read_text() == written
     assert re.search(r"finished\s+4/4", freshper("status", "a run"))
+    _check_what_is_shown_of_a_run(freshper, tmp_path / "a run")
     scored = json.loads(
         freshper("eval", "a run/policy", "--env", "frozenlake", "--seed", 3, "eval_episodes=64")
     )
@@ -75,6 +90,7 @@ def test_train_then_status_then_eval(freshper, text_model, tmp_path):
         ("data x.csv --env sokoban_simple", "reads no data"),
         ("report nothing", "Run it first"),
         ("status", "holds no runs"),
+        ("episodes nothing", "is no run"),
     ],
 )
 def test_bad_input_names_its_cure(freshper, words, message):
@@ -113,7 +129,78 @@ def test_a_person_can_play_and_watch(freshper, text_model):
     )
     assert "Picture: " in freshper("play", "--env", "geoqa")
     watched = freshper("play", "--env", "frozenlake", "--seed", 5, "--model", text_model)
-    assert env.board() in watched and "> <answer>" in watched
+    assert env.board() in watched and "> <answer>" in watched and "It chose" in watched
+
+
+def test_play_says_why_a_reply_scored(freshper):
+    printed = freshper("play", "--env", "gsm8k", typed="\x1b[2J\n" * 3)
+    assert r'0. The answer "\x1b[2J" does not match' in printed and re.search(r"Reference +\d+\n", printed)
+
+
+def test_status_watches_until_the_runs_have_finished(freshper, tmp_path, monkeypatch):
+    run = shutil.copytree(
+        ROOT / "tests/formats/v3/study/runs/frozenlake_vlm/fifo-replay_ratio_2.0/seed0", "run"
+    )
+    (tmp_path / run / "result.json").rename("later")
+    monkeypatch.setattr("time.sleep", lambda _: (tmp_path / "later").rename("run/result.json"))
+    assert re.findall(r"^1 (\w+)$", freshper("status", run, "--watch"), re.M) == ["stopped", "finished"]
+    assert "has no log" in freshper("episodes", run, ok=False)
+
+
+@pytest.fixture
+def logged(tmp_path):
+    """Write a log of six iterations in two files, with an evaluation between them, and return its run."""
+    run = RunFolder(tmp_path / "results/s/runs/e/m/seed0")
+    turn = {"observation": "Go", "reply": "[red]\x1b]0;x\x07\nIteration", "reward": 0.5, "note": "as said"}
+    episodes = [
+        {"iteration": n // 4 + 1, "kind": "train", "episode": n, "problem": n % 5, "success": n % 3 == 0}
+        | {"score": 1.0, "stop": ["finished", "reply_cut"][n % 2], "turns": [turn]}
+        for n in range(24)
+    ]
+    uses = [
+        {"iteration": iteration, "episode": n, "is_replay": n < 8, "age": 9, "weight": 0.5}
+        for iteration in (3, 6)
+        for n in [2, 7, 7, 7, 5, 5, *[9] * 5]
+    ]
+    evaluated = episodes[8] | {"kind": "eval", "split": "test", "episode": None}
+    for rows in (episodes[:12], [evaluated], episodes[12:]):
+        episode_log.write(run, "episodes", rows)
+    for rows in (uses[:11], uses[11:]):
+        episode_log.write(run, "uses", rows)
+    run.spec_file.touch()
+    return run.path
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("", range(24)),
+        *[(f"--iteration {n}", range(4 * n - 4, 4 * n)) for n in (1, 3, 4, 6)],
+        ("--iteration 7", []),
+        ("--problem 0 --failed", [5, 10, 20]),
+        ("--cut --limit 2", [21, 23]),
+        ("--eval --iteration 3", [None]),
+        ("--most-replayed", [7, 5, 2]),
+        ("--most-replayed --iteration 1", [2]),
+    ],
+)
+def test_episodes_are_filtered(freshper, logged, words, expected):
+    lines = freshper("episodes", logged, "--json", *words.split()).splitlines()
+    assert [json.loads(line)["episode"] for line in lines] == list(expected)
+
+
+def test_episodes_are_shown_as_plain_text_with_neither_torch_nor_pandas(freshper, logged):
+    program = (
+        "import atexit, sys, freshper.cli\n"
+        "atexit.register(lambda: print('Imported:', *sys.modules.keys() & {'torch', 'pandas'}))\n"
+        "freshper.cli.main()"
+    )
+    printed = command(sys.executable, "-c", program, "episodes", "e/m/seed0", "--most-replayed", "--limit=1")
+    assert r"[red]\x1b]0;x\x07" in printed and printed.count("\nIteration") == 0 and "Imported:\n" in printed
+    assert "as said" in printed and "6, the last in iteration 6 (age 9, weight 0.5)" in printed
+
+    (logged / "log/episodes/0000006.parquet").write_text("torn")
+    assert "0000006.parquet" in freshper("episodes", "s", ok=False)
 
 
 def test_the_doctor_counts_runs_and_gpu_hours(freshper):

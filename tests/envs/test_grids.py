@@ -34,8 +34,10 @@ def test_sokoban_pays_for_boxes_on_and_off_targets():
     onto, off = env.step(answer("Right")), env.step(answer("Right"))
     assert (onto.reward, off.reward) == pytest.approx((0.9, -1.1))
     assert "#_P√_#" in onto.observation.text and "#__SX#" in off.observation.text
+    assert "box onto a target" in onto.note and "box off a target" in off.note
     into_wall = env.step(answer("Right"))
     assert into_wall.reward == pytest.approx(-0.1) and "#__SX#" in into_wall.observation.text
+    assert into_wall.note == "It chose Right."
 
 
 def test_sokoban_cannot_push_two_boxes_and_ends_when_solved():
@@ -69,6 +71,7 @@ def test_an_invalid_reply_uses_a_turn_at_the_usual_cost(name, cost):
     assert [step.reward for step in steps] == [-cost] * 6
     assert [step.truncated for step in steps] == [False] * 5 + [True]
     assert env.board() == board and not any(step.valid for step in steps)
+    assert "No single move" in steps[0].note and "format_penalty of 0.15" in steps[0].note
 
 
 @pytest.mark.parametrize("scale", ["mini", "paper"])
@@ -142,6 +145,8 @@ def test_the_best_cliff_walk_scores_minus_thirteen():
     env.reset(0)
     steps = [env.step(answer(move)) for move in ["Up", *["Right"] * 11, "Down"]]
     assert sum(step.reward for step in steps) == -13 and steps[-1].success
+    env.reset(0)
+    assert "cliff" in env.step(answer("Right")).note and not any("cliff" in step.note for step in steps)
 
 
 def lake(seed, **rules):
@@ -154,6 +159,7 @@ def lake(seed, **rules):
 def test_a_hole_ends_the_episode():
     step = lake(0).step(answer("Right"))
     assert (step.reward, step.terminated, step.success) == (0, True, False)
+    assert "fell into a hole" in step.note
 
 
 def test_slippery_ice_goes_a_third_each_way():
