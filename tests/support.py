@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from freshper.objectives import Clip, TokenBatch
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.rollout.sampler import generate
+from freshper.runs.episode_log import read_episodes, read_uses
 from freshper.runs.folder import RunFolder
 from freshper.seeds import Stream, seeds
 from freshper.testing import CoinToss
@@ -86,6 +88,46 @@ def assert_same_run(first, second):
     assert ours == theirs
     ours, theirs = (load_file(folder / "policy/model.safetensors") for folder in (first, second))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+    for read in (read_episodes, read_uses):
+        assert read(first).to_pylist() == read(second).to_pylist()
+    assert_log_agrees(first)
+
+
+def assert_log_agrees(folder):
+    """Recompute a finished run's metrics from its whole log, which is read without freshper."""
+    import pandas as pd
+
+    episodes, uses = (pd.read_parquet(folder / "log" / table) for table in ("episodes", "uses"))
+    trained, rows = episodes[episodes.kind == "train"], metrics(folder)
+    assert trained.episode.tolist() == list(range(rows[-1]["episodes"]))
+    assert uses["update"].unique().tolist() == list(range(1, rows[-1]["updates"] + 1))
+    by_id = trained.set_index("episode")
+    assert uses.success.tolist() == by_id.success[uses.episode].tolist()
+    uses["tokens"] = by_id.tokens[uses.episode].to_numpy()
+
+    for row in rows:
+        now = row["iteration"]
+        played, used = trained[trained.iteration <= now], uses[uses.iteration <= now]
+        found = {"episodes": len(played), "tokens": played.tokens.sum(), "updates": used["update"].nunique()}
+        found |= {"episodes_trained": len(used), "tokens_trained": used.tokens.sum()}
+        found["episodes_replayed"] = used.is_replay.sum()
+        replays = used[used.is_replay & (used.iteration == now)]
+        if len(replays):
+            found |= {"replay_age": replays.age.mean(), "replay_kl": replays.drift.mean()}
+            found["replay_checksum"] = zlib.crc32(replays.episode.to_numpy(np.int64).tobytes())
+        for (kind, test_set), part in episodes[episodes.iteration == now].groupby(
+            ["kind", episodes.test_set.fillna("")]
+        ):
+            prefix = f"eval_{test_set}/" if test_set else f"{kind}_"
+            if "validation_success" in row and not test_set and part.split.nunique() > 1:
+                found["validation_score"] = part.score[part.split == "validation"].mean()
+                part = part[part.split == "test"]
+            found |= {f"{prefix}success": part.success.mean(), f"{prefix}score": part.score.mean()}
+            if kind == "eval":
+                found[f"{prefix}episodes"] = len(part)
+        assert found.keys() >= row.keys() & {"train_score", "eval_score", "replay_age"}
+        assert found.pop("replay_checksum", None) == row.get("replay_checksum")
+        assert found == pytest.approx({name: row[name] for name in found}, rel=1e-4, abs=1e-6), now
 
 
 def trainer_for(model, **keys):

@@ -138,7 +138,8 @@ class Accounts:
         counts = self.counts
         listed = [1.0] * len(episodes) if weights is None else weights.tolist()
         priorities = self._priorities({episode.id for episode in replays})
-        uses = Uses(counts.updates + 1, self.step, episodes, update.outputs, is_replay, listed, priorities)
+        outputs = list(update.outputs)  # the method may reorder its own list
+        uses = Uses(counts.updates + 1, self.step, episodes, outputs, is_replay, listed, priorities)
         self.current.uses.append(uses)
         counts.updates += 1
         if counts.trained:

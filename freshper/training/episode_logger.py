@@ -108,7 +108,7 @@ class EpisodeLogger:
             start += len(reply)
         return {
             "group": episode.group,
-            "problem": episode.problem,
+            "problem": episode.problem if abs(episode.problem or 0) < 2**63 else None,
             "reference": transcript.reference,
             "success": episode.success,
             "score": episode.score,

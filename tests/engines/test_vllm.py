@@ -5,7 +5,17 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import BIN, SHORT, assert_same_run, assignments, command, metrics, spec_for, wait_for
+from support import (
+    BIN,
+    SHORT,
+    assert_log_agrees,
+    assert_same_run,
+    assignments,
+    command,
+    metrics,
+    spec_for,
+    wait_for,
+)
 
 from freshper.training.standalone import score
 
@@ -31,6 +41,7 @@ def test_two_ranks_train_with_both_engines_and_both_samplers_load_the_policy(
     printed = torchrun(2, *train_words("frozenlake_vlm", tmp_path, **keys))
     assert "Traceback" not in printed  # one at exit leaves the status 0
     rows, policy = metrics(tmp_path), tmp_path / "policy"
+    assert_log_agrees(tmp_path)
     first = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[0])
     assert first["memory_node_gb"] > 1.5 * first["memory_peak_gb"]  # the two ranks know each other
     assert len(rows) == 5 and max(row["logprob_gap"] for row in rows) < 1e-3
@@ -47,6 +58,7 @@ def test_two_ranks_train_an_adapter_with_lag_and_vllm_loads_it(torchrun, text_mo
     keys = {"model": text_model, "sampler": "vllm", "zero_stage": 3, "kl_loss": 0.05, "lag": 1}
     keys |= {"lora_rank": 4, "learning_rate": 5e-2, "iterations": 3, "eval_episodes": 24, "eval_every": 3}
     torchrun(2, *train_words("frozenlake", tmp_path, **keys))
+    assert_log_agrees(tmp_path)
     first, *_, last = rows = metrics(tmp_path)
     assert max(row["logprob_gap"] for row in rows) < 1e-3
     printed = command("freshper", "eval", tmp_path / "policy", "--env", "frozenlake")

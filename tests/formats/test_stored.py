@@ -14,6 +14,7 @@ from freshper.policy.source import ModelSource
 from freshper.policy.vision import from_png
 from freshper.ranks import Ranks
 from freshper.report import collect, draw
+from freshper.runs.episode_log import read_episodes, read_uses
 from freshper.runs.folder import RunFolder
 from freshper.runs.migrations import read_spec, read_spec_values
 from freshper.training import checkpoints
@@ -48,11 +49,19 @@ def test_a_checkpoint_opens_whole(stopped):
 
 def test_a_stopped_run_finishes_and_joins_its_study(stopped):
     before = metrics(stopped)
+    assert len(read_episodes(stopped)) == len(read_uses(stopped)) == 0
     *kept, last = metrics(train(stopped, read_spec(stopped / "spec.yaml")))
     assert kept == before and last["iteration"] == 3
     assert last.get("episodes_trained") == (18 if "episodes_trained" in before[0] else None)
+    assert read_episodes(stopped)["episode"].drop_null().to_pylist() == [4, 5]
+    assert read_uses(stopped)["update"].unique().to_pylist() == [7, 8, 9]
     collect(Path("study"))
     assert Path("study/runs.csv").read_text().count("complete") == 2
+
+
+def test_a_log_of_format_1_opens_whole():
+    episodes, uses = read_episodes(FIXTURES / "log1").to_pylist(), read_uses(FIXTURES / "log1").to_pylist()
+    assert {"episodes": episodes, "uses": uses} == json.loads((FIXTURES / "log1/rows.json").read_text())
 
 
 def test_curves_draw_without_their_runs(stopped):

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from support import BIN, assert_same_run, metrics, spec_for, train, wait_for, write_setting
+from support import BIN, assert_log_agrees, assert_same_run, metrics, spec_for, train, wait_for, write_setting
 from unsteady import SETTING, is_sprung, left_behind, mark_new_processes, set_trap
 
 from freshper.errors import UserError
@@ -44,6 +44,7 @@ def assert_same_to_rounding(first, second):
     for key in ("tokens", "tokens_trained", "replay_checksum"):
         assert [row.get(key) for row in metrics(first)] == [row.get(key) for row in metrics(second)]
     assert (first / "episodes/final.jsonl").read_text() == (second / "episodes/final.jsonl").read_text()
+    assert_log_agrees(first)
 
 
 def test_delays_and_the_number_of_samplers_change_no_episode(spec):
