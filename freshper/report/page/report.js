@@ -1,11 +1,7 @@
 "use strict";
-// Sorts the tables and draws the leaderboard's curves. Names reach the page only as text nodes.
-const data = JSON.parse(document.getElementById("curve-data").textContent);
+// Sorts the tables and filters the episodes. Names reach the page only as text nodes.
 const byId = (id) => document.getElementById(id);
-const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [340, 250, 52, 14, 8, 40];
-const DASHES = ["none", "7 3", "2 3", "9 3 2 3"];
-const MOST_BANDS = 5;
-const switched = new Map(); // by name, so that a choice holds in every setting
+const EPISODES_AT_ONCE = 6;
 
 function svg(tag, attributes, ...children) {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -37,92 +33,35 @@ function sortBy(heading) {
   table.tBodies[0].append(...rows);
 }
 
-// From values to pixels, with round ticks.
-function scale(values, from, to) {
-  let [low, high] = [Math.min(...values), Math.max(...values)];
-  if (low === high) high = low + 1;
-  const power = 10 ** Math.floor(Math.log10((high - low) / 5));
-  const step = power * [1, 2, 5, 10].find((factor) => power * factor >= (high - low) / 5);
-  const ticks = [];
-  for (let n = Math.ceil(low / step); n * step <= high + step / 1e6; n++) ticks.push(n * step + 0);
-  return { ticks, at: (value) => from + ((value - low) / (high - low)) * (to - from) };
+// Fills a menu with the values that some episodes have, and returns the episodes that its choice leaves.
+function narrow(plays, menu, everything) {
+  const chosen = menu.value;
+  const values = [...new Set(plays.map((play) => play.dataset[menu.name]))];
+  if (menu.name === "iteration") values.sort((a, b) => a - b);
+  menu.replaceChildren(...values.map((value) => new Option(value, value)));
+  if (everything) menu.prepend(new Option(everything, ""));
+  menu.value = values.includes(chosen) ? chosen : menu.options[0].value;
+  return plays.filter((play) => !menu.value || play.dataset[menu.name] === menu.value);
 }
 
-const tickText = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 }).format;
-const stroke = (arm) => ({ stroke: arm.colour, "stroke-dasharray": DASHES[arm.dash % DASHES.length] });
-const currentView = () => data.views[byId("view").selectedIndex];
-const isShown = (arm) => switched.get(arm.name) ?? arm.shown;
-
-function chart({ title, label, curves }, arms) {
-  const axis = byId("axis").selectedIndex;
-  const drawn = arms.map((arm) => ({ ...arm, ...curves.find((curve) => curve.name === arm.name) }));
-  const hasBands = drawn.length <= MOST_BANDS;
-  const scaled = drawn.length ? drawn : curves;
-  const x = scale(scaled.flatMap((one) => one.x[axis]), LEFT, WIDTH - RIGHT);
-  const y = scale(scaled.flatMap((one) => (hasBands ? [...one.low, ...one.high] : one.mean)), HEIGHT - BOTTOM, TOP);
-  const points = (one, values) => values.map((value, n) => `${x.at(one.x[axis][n])},${y.at(value)}`);
-  const band = (one) => svg("polygon", { points: [...points(one, one.low), ...points(one, one.high).reverse()].join(" "), fill: one.colour });
-  const line = (one) => svg("polyline", { points: points(one, one.mean).join(" "), ...stroke(one), "data-name": one.name }, svg("title", {}, one.label));
-  const picture = svg(
-    "svg",
-    { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": `${label} on ${title}` },
-    ...y.ticks.flatMap((tick) => [
-      svg("line", { x1: LEFT, x2: WIDTH - RIGHT, y1: y.at(tick), y2: y.at(tick) }),
-      svg("text", { x: LEFT - 5, y: y.at(tick) + 4, class: "end" }, tickText(tick)),
-    ]),
-    ...x.ticks.flatMap((tick) => [
-      svg("line", { x1: x.at(tick), x2: x.at(tick), y1: TOP, y2: HEIGHT - BOTTOM }),
-      svg("text", { x: x.at(tick), y: HEIGHT - BOTTOM + 15 }, tickText(tick)),
-    ]),
-    svg("text", { x: (LEFT + WIDTH - RIGHT) / 2, y: HEIGHT - 6 }, data.axes[axis]),
-    svg("text", { transform: `translate(12 ${(TOP + HEIGHT - BOTTOM) / 2}) rotate(-90)` }, label),
-    ...(hasBands ? drawn.map(band) : []),
-    ...drawn.map(line),
-  );
-  return html("figure", {}, html("figcaption", {}, title), picture);
-}
-
-function drawCharts() {
-  const { charts, arms } = currentView();
-  byId("charts").replaceChildren(...charts.map((place) => chart(data.charts[place], arms.filter(isShown))));
-}
-
-function highlight(arm) {
-  const isFaint = (line) => arm !== null && isShown(arm) && line.dataset.name !== arm.name;
-  for (const line of document.querySelectorAll("#charts polyline")) line.classList.toggle("faint", isFaint(line));
-}
-
-function armSwitch(arm) {
-  const box = html("input", { type: "checkbox", checked: isShown(arm) });
-  box.addEventListener("change", () => {
-    switched.set(arm.name, box.checked);
-    drawCharts();
-  });
-  const sample = svg("svg", { width: 24, height: 8 }, svg("line", { x2: 24, y1: 4, y2: 4, ...stroke(arm) }));
-  const label = html("label", {}, box, sample, arm.label);
-  label.addEventListener("mouseenter", () => highlight(arm));
-  label.addEventListener("mouseleave", () => highlight(null));
-  return label;
-}
-
-function showView() {
-  document.querySelectorAll(".view").forEach((view, place) => (view.hidden = place !== byId("view").selectedIndex));
-  byId("switches").replaceChildren(...currentView().arms.map(armSwitch));
-  drawCharts();
-}
-
-function switchAll(shown) {
-  for (const view of data.views) for (const arm of view.arms) switched.set(arm.name, shown);
-  showView();
+function showEpisodes(everyPlay, most) {
+  const { setting, arm, iteration, failed, cut, replays, count } = byId("filters").elements;
+  let plays = narrow(narrow(narrow(everyPlay, setting), arm, "All"), iteration, "All");
+  for (const box of [failed, cut, replays]) {
+    if (box.checked) plays = plays.filter((play) => play.dataset[box.name] > 0);
+  }
+  if (replays.checked) plays.sort((one, other) => other.dataset.replays - one.dataset.replays);
+  byId("plays").replaceChildren(...plays.slice(0, most));
+  byId("more").hidden = plays.length <= most;
+  count.value = plays.length ? `Showing ${Math.min(most, plays.length)} of ${plays.length}.` : "No episode of this sample matches.";
 }
 
 for (const heading of document.querySelectorAll("th")) heading.addEventListener("click", () => sortBy(heading));
-byId("axis").append(...data.axes.map((label) => new Option(label)));
-byId("axis").addEventListener("change", drawCharts);
-byId("view").addEventListener("change", showView);
-byId("all").addEventListener("click", () => switchAll(true));
-byId("none").addEventListener("click", () => switchAll(false));
 for (const part of document.querySelectorAll(".controls, #explorer")) part.hidden = false;
 document.body.classList.add("scripted");
-showView();
-window.addEventListener("pageshow", showView); // after Back, the browser restores the menu only now
+if (byId("plays")) {
+  const plays = [...byId("plays").children];
+  byId("filters").addEventListener("change", () => showEpisodes(plays, EPISODES_AT_ONCE));
+  byId("more").addEventListener("click", () => showEpisodes(plays, byId("plays").children.length + EPISODES_AT_ONCE));
+  showEpisodes(plays, EPISODES_AT_ONCE);
+}
