@@ -77,6 +77,10 @@ class Cost(NamedTuple):
         """Return the total by each evaluation, shaped (seeds, evaluations)."""
         return np.sum([weight * arm.values(column) for column, weight in self.weights.items()], axis=0)
 
+    def total(self, rows: pd.DataFrame) -> pd.Series:
+        """Return the total in each row of a run's curve or metrics, or NaN if it was not recorded."""
+        return rows.reindex(columns=list(self.weights)).astype(float) @ pd.Series(self.weights)
+
     def is_recorded(self, arms: Iterable[Arm]) -> bool:
         return all(arm.has_recorded(column) for arm in arms for column in self.weights)
 

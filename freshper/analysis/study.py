@@ -18,6 +18,7 @@ import pandas as pd
 
 from freshper.results.loading import load_files
 from freshper.results.looks import MethodStyle, method_order, tau_distance, usual_style, value_order
+from freshper.results.progress import read_progress
 from freshper.results.rows import TRIALS, Row, arm_values, column_of, setting_key, setting_values
 from freshper.swept import short_key
 
@@ -52,6 +53,8 @@ class Arm:
     runs: list[Row]  # the planned ones, as rows of the frame `runs`
     curves: pd.DataFrame  # of the finished runs, by seed and iteration
     staleness: pd.DataFrame
+    curves_so_far: pd.DataFrame  # of the unfinished runs. Only figures may use these and `replayed`
+    replayed: pd.DataFrame
 
     def __post_init__(self) -> None:
         finished = [run for run in self.runs if run["state"] == "complete"]
@@ -59,6 +62,8 @@ class Arm:
         self.seeds = pd.Index([run["seed"] for run in finished], dtype=int)
         self.has_results = bool(finished)
         self.lacks_seeds = len(finished) < len(self.runs)
+        self.unfinished = {int(seed): curve for seed, curve in self.curves_so_far.groupby("seed")}
+        self.has_curves = self.has_results or bool(self.unfinished)
         self.name: str = self.run["arm"]
         self.method: str = self.run["method"]
         self.is_baseline = self.method == self.setting.study.baseline
@@ -277,14 +282,15 @@ class LoadedStudy:
         self.is_rehearsal = bool(results.runs.rehearsal.any())
         self.is_tuned = any((folder / name).exists() for name in ("tuning.json", "trials"))
 
-        curves, staleness = _numbers_by_arm(results.curves), _numbers_by_arm(results.staleness)
+        progress = [read_progress(folder, name) for name in ("unfinished", "replayed")]
+        frames = [_numbers_by_arm(frame) for frame in (results.curves, results.staleness, *progress)]
         planned = results.runs.astype(object).where(results.runs.notna(), None).to_dict("records")
         settings: dict[object, Setting] = {}
         for runs in grouped(planned, lambda run: (run["env"], run["arm"])):
             run, name = runs[0], (runs[0]["env"], runs[0]["arm"])
             setting = settings.setdefault(setting_key(run), Setting(self, run))
             style = MethodStyle(run["method_title"], run["method_colour"], run["method_marker"])
-            setting.arms.append(Arm(setting, style, runs, curves[name], staleness[name]))
+            setting.arms.append(Arm(setting, style, runs, *(by_arm[name] for by_arm in frames)))
         self.settings = list(settings.values())
         self.arms = [arm for setting in self.settings for arm in setting.arms]
         self.methods = sorted({arm.method for arm in self.arms}, key=method_order)
@@ -297,5 +303,6 @@ class LoadedStudy:
 def _numbers_by_arm(frame: pd.DataFrame) -> dict[object, pd.DataFrame]:
     """Split a frame's numeric columns by `env` and `arm`. An arm without rows gets an empty frame."""
     text = [column for column in frame if column in ("env", "arm", "method") or column.startswith("swept.")]
-    numbers = frame.drop(columns=text).astype(float)
+    numbers = frame.drop(columns=text)
+    numbers = numbers.astype({column: float for column in numbers if column != "by"})
     return defaultdict(lambda: numbers.iloc[:0], list(numbers.groupby([frame.env, frame.arm])))

@@ -28,8 +28,13 @@ def report(
     beside: Annotated[
         str | None, Option(help="Draw only how another study's gains predict this one's: its name or folder.")
     ] = None,
+    metric: Annotated[
+        str | None, Option(help="Draw only this logged metric, such as train_score or one of your own.")
+    ] = None,
 ) -> None:
-    """Draw a study's tables, figures and report.html from the runs that have finished."""
+    """Draw a study's tables, figures and report.html. Unfinished runs are drawn, but count in no table."""
+    if metric is not None and (published or arm or beside):
+        raise UserError("--metric draws every arm of one study. Leave out --published, --arm and --beside.")
     if published and (arm or beside):
         flag = "--arm" if arm else "--beside"
         raise UserError(
@@ -41,16 +46,20 @@ def report(
     if published:
         print(redraw_published(against))
     else:
-        print(_drawn(collected(study), against, arm, collected(beside) if beside else None))
+        print(_drawn(collected(study), against, arm, collected(beside) if beside else None, metric))
 
 
 def collected(name_or_folder: str) -> Path:
     """Return a study's folder, with its CSV files brought up to date if it holds runs."""
     folder = results_folder(name_or_folder)
-    if (folder / "runs").is_dir():
+    if (folder / "runs").is_dir() and not _has_only_trials(folder):
         with locked(folder):
             collect(folder)
     return folder
+
+
+def _has_only_trials(folder: Path) -> bool:
+    return any(folder.glob("trials/*/*/*/spec.yaml")) and not any(folder.glob("runs/*/*/*/spec.yaml"))
 
 
 def redraw_published(against: str = "iterations") -> str:
@@ -68,12 +77,22 @@ def redraw_published(against: str = "iterations") -> str:
     return "\n\n".join(drawn)
 
 
-def _drawn(folder: Path, against: str, arms: list[str] | None = None, beside: Path | None = None) -> str:
+def _drawn(
+    folder: Path,
+    against: str,
+    arms: list[str] | None = None,
+    beside: Path | None = None,
+    metric: str | None = None,
+) -> str:
     """Write one kind of report, and return its table and where its files are."""
     from freshper.report import drawing  # `freshper --help` does not wait for pandas
 
     figures, against = _figures_folder(folder), choose("axis", against, AXES)
     with locked(folder):
+        if _has_only_trials(folder):
+            return drawing.draw_trials(folder, figures)
+        if metric is not None:
+            return f"Figure: {drawing.draw_metric(folder, figures / 'metrics', metric, against)}"
         if beside:
             figures /= f"beside_{beside.resolve().name}"
             return f"{drawing.draw_beside(folder, beside, figures)}\n\nTable and figure: {figures}"

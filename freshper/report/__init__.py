@@ -17,10 +17,11 @@ __all__ = ["collect", "compare", "draw", "load"]
 
 
 def load(study: str | Path) -> "Results":
-    """Return a study's results as DataFrames: runs, curves, metrics, staleness, samples and trials.
+    """Return a study's results as DataFrames: runs, curves, metrics, staleness, samples, trials and more.
 
     `study` is a study's folder, its name under `./results/` or `./results/published/`, or one run's folder.
-    Runs that are there are read as they are now, and `metrics` has every metric that they logged.
+    Runs that are there are read as they are now, and `metrics` has every metric that they logged. Their
+    `episodes` and `uses` are read only when asked for.
     """
     from freshper.results.loading import load_folder, study_folder
 
@@ -33,18 +34,23 @@ def collect(study_folder: Path) -> None:
     """Gather the runs under `study_folder/runs/` into the few small files that `draw` reads.
 
     `runs.csv` lists every planned run. `curves.csv`, `staleness.csv` and `samples.jsonl` hold what the
-    finished ones measured. A damaged run, or two that cannot be compared, raise `UserError`.
+    finished ones measured. `unfinished.csv` has the others' curves so far, and `replayed.csv` sums up the
+    logs. A damaged finished run, or two that cannot be compared, raise `UserError`.
     """
     from freshper.results.collection import rows_of, runs_of_study, write_study
+    from freshper.results.progress import write_progress
 
     folder = Path(study_folder)
-    write_study(folder, rows_of(list(runs_of_study(folder).values())))
+    stored = runs_of_study(folder)
+    rows = rows_of(list(stored.values()))
+    write_study(folder, rows)
+    write_progress(folder, dict(zip(stored, rows.runs, strict=True)))
 
 
 def draw(study_folder: Path, figures_folder: Path, against: str = "iterations") -> str:
     """Write a study's tables, figures and `report.html`, and return its main table as text.
 
-    It reads only the files that `collect` wrote into `study_folder`, so the runs need not be there. Tables
+    It needs only the files that `collect` wrote into `study_folder`, so the runs need not be there. Tables
     and the page go to `study_folder`, and figures to `figures_folder`. Learning curves are drawn `against`
     iterations, episodes, updates, tokens, compute, total_compute or seconds. Damaged files, and runs that
     cannot be compared, raise `UserError`.

@@ -4,21 +4,25 @@ from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
 from freshper.analysis.claims import CLAIMS
 from freshper.analysis.differences import prediction
 from freshper.analysis.leaderboard import Leaderboard, chosen_arms, every_arm, leaderboards
 from freshper.analysis.measures import COSTS, cost_named
 from freshper.analysis.study import LoadedStudy
 from freshper.analysis.verdicts import Assessment
-from freshper.errors import UserError, choose
+from freshper.errors import UserError, choose, unknown
 from freshper.io import write_text
-from freshper.report.figures import curves, intervals, maps
+from freshper.report.figures import curves, intervals, maps, replay
 from freshper.report.figures.plot import write_plots
 from freshper.report.page.writing import page_html
 from freshper.report.tables import comparisons, latex, notes, results
 from freshper.report.tables.leaderboard import leaderboard_table, tuning_table
 from freshper.report.tables.markup import Table, as_markdown, as_text
 from freshper.results.csv_files import write_csv
+from freshper.results.loading import load_folder
+from freshper.results.rows import is_name
 
 TABLE_FORMAT = 1
 Tables = dict[str, Table]
@@ -64,13 +68,42 @@ def draw_study(study_folder: Path, figures_folder: Path, against: str) -> str:
     assessments = [claim.assess(study) for claim in CLAIMS]
 
     plots = chain(intervals.ranks(boards), curves.learning_curves(study, axis), maps.heat_maps(study))
-    plots = chain(plots, intervals.gains(study), maps.decay(study), curves.staleness(study))
+    plots = chain(plots, intervals.gains(study), maps.decay(study), replay.staleness(study))
+    plots = chain(plots, replay.replayed(study), curves.trials(study_folder))
     figures = write_plots(plots, figures_folder)
     tables = study_tables(study, boards, assessments)
     tables = write_tables(tables, study_folder / "tables", study.is_rehearsal)
     page = page_html(study, boards, axis, assessments=assessments, tables=tables, figures=figures)
     write_text(page_file(study_folder, choose("axis", against, COSTS)), page)
-    return as_text(tables["main"])
+    return "\n\n".join([as_text(tables["main"]), *notes.unfinished(study)])
+
+
+def draw_metric(study_folder: Path, folder: Path, typed: str, against: str) -> Path:
+    """Draw any metric that a study's runs logged, and return the PNG's path."""
+    study, metrics = LoadedStudy(study_folder), load_folder(study_folder).metrics
+    if metrics.empty:
+        raise UserError(
+            f"{study_folder} has no runs/ENV/ARM/seedN/metrics.jsonl, which --metric needs. "
+            "A run writes it once it starts, and a published study does not keep it."
+        )
+    numbers = metrics.select_dtypes("number")
+    logged = [name for name in numbers if not is_name(name) and np.isfinite(numbers[name]).any()]
+    metric = f"logged_{typed}" if f"logged_{typed}" in logged and is_name(typed) else typed
+    if metric not in logged:
+        listing = f" The runs logged: {', '.join(sorted(logged))}." if len(logged) > 16 else ""
+        raise UserError(unknown("metric", typed, logged) + listing)
+    axis = cost_named(study, against)
+    axis.require(study.arms)
+    [png] = write_plots([curves.metric_curves(study, metrics, metric, axis)], folder, tidy=False)
+    return png
+
+
+def draw_trials(study_folder: Path, folder: Path) -> str:
+    """Draw the trials of a tuned study that has no other runs yet, and return where the figure is."""
+    drawn = write_plots(curves.trials(study_folder), folder)
+    if not drawn:
+        return f"Nothing to draw yet: no trial in {study_folder} has been evaluated."
+    return f"The study is still tuning, so only its trials can be drawn.\n\nFigure: {next(iter(drawn))}"
 
 
 def page_file(study_folder: Path, against: str) -> Path:

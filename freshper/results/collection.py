@@ -96,10 +96,10 @@ def read_study(folder: Path) -> StudyRows:
     if not staleness.exists():
         staleness = compressed(staleness)
     rows = StudyRows(
-        _checked_rows(columns.RunRow, read_csv(folder / "runs.csv")),
-        _checked_rows(columns.CurveRow, read_csv(folder / "curves.csv")),
-        _checked_rows(columns.StalenessRow, read_csv(staleness) if staleness.exists() else []),
-        _checked_rows(columns.SampleRow, _read_samples(samples) if samples.exists() else []),
+        checked_rows(columns.RunRow, read_csv(folder / "runs.csv")),
+        checked_rows(columns.CurveRow, read_csv(folder / "curves.csv")),
+        checked_rows(columns.StalenessRow, read_csv(staleness) if staleness.exists() else []),
+        checked_rows(columns.SampleRow, _read_samples(samples) if samples.exists() else []),
     )
     if not rows.runs:
         raise UserError(f"{folder / 'runs.csv'} lists no runs. {REBUILD}")
@@ -114,7 +114,7 @@ def _read_samples(path: Path) -> Iterator[tuple[str, Row]]:
         yield place, values | columns.swept_columns(swept)
 
 
-def _checked_rows(model: type[BaseModel], lines: Iterable[tuple[str, Row]]) -> list[Row]:
+def checked_rows(model: type[BaseModel], lines: Iterable[tuple[str, Row]]) -> list[Row]:
     rows, previous = [], None
     for place, values in lines:
         own = {key: values.pop(key) for key in list(values) if is_name(key)}

@@ -1,11 +1,14 @@
 """Loads a study as pandas DataFrames, and refuses runs that cannot be compared."""
 
+import os
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from freshper.config.study import RESULTS, read_baseline, results_folder
 from freshper.errors import UserError
@@ -14,6 +17,7 @@ from freshper.results.csv_files import REBUILD
 from freshper.results.looks import method_styles, run_order
 from freshper.results.rows import CurveRow, Row, RunName, StudyRows, run_name
 from freshper.results.run_files import StoredRun, json_lines, read_run
+from freshper.runs.episode_log import read_episodes, read_uses
 from freshper.tuning.records import SearchRecord, gather
 
 # Runs that differ in one of these cannot share a mean, a gain or a heading.
@@ -31,6 +35,24 @@ class Results:
     metrics: pd.DataFrame  # for each iteration of every run, if the runs' own folders were read
     trials: pd.DataFrame  # for each run of each trial of a tuned study, with its values as `tuned.KEY`
     baseline: str  # the method that gains are measured against
+    _names: dict[Path, Row] = field(repr=False)  # of each run whose own folder was read
+
+    @cached_property
+    def episodes(self) -> pd.DataFrame:
+        """A row for each logged episode of every run. The logs are read when this is first used."""
+        return self._logged(read_episodes)
+
+    @cached_property
+    def uses(self) -> pd.DataFrame:
+        """A row for each logged use of an episode in an update. They are read when this is first used."""
+        return self._logged(read_uses)
+
+    def _logged(self, read: Callable[[Path], pa.Table]) -> pd.DataFrame:
+        # A study without its runs has no log, and reading one gives the columns alone.
+        runs = self._names or {Path(os.devnull): dict.fromkeys(RunName.model_fields)}
+        frames = [read(folder).to_pandas().assign(**names) for folder, names in runs.items()]
+        filled = [frame for frame in frames if len(frame)] or frames[:1]
+        return pd.concat(filled, ignore_index=True).drop(columns="format").astype({"tau": float})
 
 
 def study_folder(study: str | Path) -> Path:
@@ -52,20 +74,21 @@ def load_folder(folder: Path) -> Results:
 
 def load_files(folder: Path) -> Results:
     """Load the files that `collect` wrote into a study's folder."""
-    return _as_frames(folder, collection.read_study(folder), metrics=[])
+    return _as_frames(folder, collection.read_study(folder), metrics=[], names={})
 
 
 def _load_runs(folder: Path, stored: dict[Path, StoredRun]) -> Results:
     study, metrics = collection.rows_of(list(stored.values())), []
-    for path, run in zip((one / "metrics.jsonl" for one in stored), study.runs, strict=True):
-        names = {key: run[key] for key in run if rows.is_name(key)}
+    names = {path: rows.names_of(run) for path, run in zip(stored, study.runs, strict=True)}
+    for run_folder, own in names.items():
+        path = run_folder / "metrics.jsonl"
         for _, logged in json_lines(path) if path.exists() else []:
             # A user's metric may have the name of a column that says which run it is.
-            metrics.append(names | {f"logged_{key}" if key in names else key: logged[key] for key in logged})
-    return _as_frames(folder, study, metrics)
+            metrics.append(own | {f"logged_{key}" if key in own else key: logged[key] for key in logged})
+    return _as_frames(folder, study, metrics, names)
 
 
-def _as_frames(folder: Path, study: StudyRows, metrics: list[Row]) -> Results:
+def _as_frames(folder: Path, study: StudyRows, metrics: list[Row], names: dict[Path, Row]) -> Results:
     def frame(own: list[Row], columns: Iterable[str]) -> pd.DataFrame:
         table = pd.DataFrame(own) if own else pd.DataFrame(columns=[*RunName.model_fields, *columns])
         return table.drop(columns="format").astype({"tau": float})
@@ -78,10 +101,10 @@ def _as_frames(folder: Path, study: StudyRows, metrics: list[Row]) -> Results:
         run["method_title"], run["method_colour"], run["method_marker"] = styles[run["method"]]
 
     frames = {name: frame(own, rows.MODELS[name].model_fields) for name, own in study._asdict().items()}
-    unrecorded = {name: float for name, field in CurveRow.model_fields.items() if not field.is_required()}
+    unrecorded = {name: float for name, one in CurveRow.model_fields.items() if not one.is_required()}
     frames |= {"curves": frames["curves"].astype(unrecorded), "metrics": frame(metrics, ["iteration"])}
     frames["trials"] = trials_frame(gather(folder))
-    return Results(**frames, baseline=read_baseline(folder, list(styles)))
+    return Results(**frames, baseline=read_baseline(folder, list(styles)), _names=names)
 
 
 def trials_frame(searches: list[SearchRecord]) -> pd.DataFrame:

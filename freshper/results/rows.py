@@ -103,6 +103,15 @@ class StalenessRow(BaseModel):
     clipped: FiniteFloat
 
 
+class ReplayedRow(BaseModel):
+    """A run's replays of about one age, or its episodes with one number of replays, in `replayed.csv`."""
+
+    by: Literal["age", "replays"]
+    value: Annotated[FiniteFloat, Field(ge=0)]
+    total: Annotated[int, Field(gt=0)]
+    solved: Annotated[int, Field(ge=0)]
+
+
 class SampleTurn(BaseModel):
     model_config = ConfigDict(serialize_by_alias=True)
 
@@ -167,6 +176,10 @@ def run_name(row: Mapping[str, Any]) -> str:
 def is_name(column: str) -> bool:
     """Return whether a column says which run a row belongs to."""
     return column in _NAME_COLUMNS or column.startswith(SWEPT)
+
+
+def names_of(row: Row) -> Row:
+    return {column: value for column, value in row.items() if is_name(column)}
 
 
 def setting_key(row: Mapping[str, Any]) -> tuple[object, ...]:

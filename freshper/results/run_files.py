@@ -156,6 +156,11 @@ def _read_curve(path: Path, iterations: int) -> list[Row]:
             f"{path} ends at iteration {last}, but its run is marked as finished "
             f"and has {iterations} iterations. {RETRAIN}"
         )
+    return evaluations(lines)
+
+
+def evaluations(lines: list[tuple[str, Row]]) -> list[Row]:
+    """Return a row of `curves.csv` for each evaluation among the lines of a `metrics.jsonl`."""
     curve, surprisals, evaluating = [], [], 0.0
     stopwatches = {name: 0.0 for name in _STOPWATCHES if any(name in row for _, row in lines)}
     for place, row in lines:

@@ -23,7 +23,8 @@ from freshper.tuning.records import CANDIDATES, FILE, SEARCH, WINNER, read_recor
 from freshper.tuning.searches import TRIALS, runs_folder
 from freshper.tuning.tune import MORE_TRIALS
 
-_REPORT = ("report.html", "tables", "runs.csv", "curves.csv", "staleness.csv", "samples.jsonl", FILE)
+_TABLES = [f"{name}.csv" for name in ("runs", "curves", "staleness", "unfinished", "replayed")]
+_REPORT = ("report.html", "tables", *_TABLES, "samples.jsonl", FILE)
 
 
 class StoredRuns:

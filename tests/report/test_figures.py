@@ -37,14 +37,16 @@ def test_a_line_is_the_mean_and_the_caption_names_its_band(study, figures, final
     assert caption in figure_text(figures["text"])
 
 
-def test_unfinished_runs_are_marked_and_not_drawn(study, figures):
+def test_unfinished_runs_are_drawn_apart_from_the_mean(study, figures):
     study.add("freshper", CURVE, tau=100)
     study.add("freshper", [0.9, 0.9, 0.9], tau=100, seed=1, finished=False)
     study.add("per", [], env="aime")
     study.report()
     empty, drawn = figures["text"].axes
     assert [text.get_text() for text in empty.texts[:-1]] == ["No finished run"]
-    assert [list(line.get_ydata()) for line in drawn.lines] == [CURVE]
+    assert [list(line.get_ydata()) for line in drawn.lines] == [CURVE, [0.9, 0.9, 0.9]]
+    assert [line.is_dashed() for line in drawn.lines] == [False, True] and not drawn.collections
+    assert legend_labels(figures["text"].legends[0]) == ["FreshPER", "Unfinished run"]
     assert "τ = 100 updates 1/2 seeds: FreshPER" in figure_text(figures["text"])
 
 
@@ -76,9 +78,9 @@ def test_each_figure_shows_its_arms_and_goes_when_they_do(study, figures):
     assert len(set(weights)) == 3
     assert sum(tau[1]) > sum(tau[2]) > sum(tau[3])
 
-    for folder in swept:
+    for folder in [*swept, swept[0].parents[1] / "freshper_is-10" / "seed0"]:
         (folder / "result.json").unlink()
-    (swept[0].parents[1] / "freshper_is-10" / "seed0" / "result.json").unlink()
+        (folder / "metrics.jsonl").unlink()
     study.report()
     assert {path.stem for path in study.figures.iterdir()} == {"text", "vision", "controls"}
     tables = {path.stem for path in study.folder.glob("tables/*")}

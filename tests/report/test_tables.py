@@ -62,7 +62,7 @@ def test_a_study_without_a_finished_run_gets_only_the_main_table_and_untested_cl
     study.add("freshper_is", [], tau=100)
     assert cells(study.report(), "FreshPER") == ["FreshPER", "100", "0/1", *"–––––––"]
     assert {path.stem for path in study.folder.glob("tables/*")} == {"main", "claims"}
-    assert not study.figures.exists()
+    assert {path.stem for path in study.figures.iterdir()} == {"tau"}
 
 
 @pytest.mark.parametrize("baseline_peak", [0.3, 0.5])

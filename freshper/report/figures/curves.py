@@ -1,27 +1,43 @@
-"""Learning curves, which arms each figure of them shows, and the curves of staleness against age."""
+"""Learning curves, which arms each figure of them shows, and the curves of any logged metric."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
-from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from freshper.analysis import paper
 from freshper.analysis import study as studies
-from freshper.analysis.measures import Cost
-from freshper.analysis.staleness import FEWEST_DRAWS, by_age, usable_bins
+from freshper.analysis.measures import COSTS, Cost
 from freshper.analysis.statistics import band
 from freshper.analysis.study import Arm, LoadedStudy, Setting, Values, distinctions, grouped, with_values
+from freshper.config.study import method_name
 from freshper.report.figures.plot import DASHES, Plot, file_name
 from freshper.report.tables import notes
 from freshper.report.tables.cells import listed
 from freshper.results.looks import LINE_MARKERS, is_users_own, tau_distance, value_order
+from freshper.results.progress import curve_so_far
+from freshper.tuning.records import gather
 
 MOST_CURVES = 5  # more bands than this hide each other
 MARKERS_PER_CURVE = 6
-STAGES = {0.15: ("Early", "#E69F00", "o"), 0.5: ("Middle", "#009E73", "s"), 0.85: ("Late", "#0072B2", "^")}
+BANDS = "Lines: the mean over seeds. Bands: Student-t 95% interval or, of two seeds, their range."
+UNFINISHED: dict[str, Any] = {"linestyle": DASHES[2], "linewidth": 1, "markerfacecolor": "white"}
+UNFINISHED |= {"marker": "o", "markeredgewidth": 0.8, "markersize": 4, "markevery": [-1]}
+
+
+class Look(NamedTuple):
+    """An arm's label in the legend, and matplotlib's options for its line."""
+
+    label: str
+    stroke: dict[str, Any]
 
 
 class Curves(NamedTuple):
@@ -46,9 +62,9 @@ def learning_curves(study: LoadedStudy, axis: Cost) -> Iterator[Plot]:
     drawn = {arm for panels in figures.values() for panel in panels for arm in panel.arms}
     figures["other_methods", "Other methods, and controls for FreshPER"] = others = []
     for setting in study.settings:
-        arms = [arm for arm in setting.main_arms.values() if arm.has_results and arm not in drawn]
+        arms = [arm for arm in setting.main_arms.values() if arm.has_curves and arm not in drawn]
         if arms:
-            others += _few_at_a_time([arms[0].baseline, arms[0].partner("freshper")], arms)
+            others += few_at_a_time([arms[0].baseline, arms[0].partner("freshper")], arms)
 
     for key in sorted({key for arm in study.arms for key in arm.swept_without("tau")}):
         sweeps = []
@@ -66,7 +82,7 @@ def learning_curves(study: LoadedStudy, axis: Cost) -> Iterator[Plot]:
             for measure, figure in measures.items():
                 column = studies.measure_column(name, measure)
                 arms = [arm for arm in setting.main_arms.values() if arm.has_recorded(column)]
-                panels = _few_at_a_time([arm for arm in arms if _is_reference(arm)], arms) if arms else []
+                panels = few_at_a_time([arm for arm in arms if _is_reference(arm)], arms) if arms else []
                 figures.setdefault(figure, []).extend(Curves(one.arms, name, measure) for one in panels)
 
     for (name, title), panels in figures.items():
@@ -76,11 +92,11 @@ def learning_curves(study: LoadedStudy, axis: Cost) -> Iterator[Plot]:
 def chosen_curves(study: LoadedStudy, arms: list[Arm], axis: Cost) -> Iterator[Plot]:
     """Yield the curves of the arms that a user chose. The first is in each of a setting's panels."""
     groups = [[arm for arm in arms if arm.setting is setting] for setting in study.settings]
-    panels = [panel for own in groups if own for panel in _few_at_a_time(own[:1], own)]
+    panels = [panel for own in groups if own for panel in few_at_a_time(own[:1], own)]
     yield _plot("curves", "Learning curves", panels, axis)
 
 
-def _few_at_a_time(references: Sequence[Arm | None], arms: list[Arm]) -> list[Curves]:
+def few_at_a_time(references: Sequence[Arm | None], arms: list[Arm]) -> list[Curves]:
     """Return as many panels as the arms need, each of which starts with the references."""
     first = list(dict.fromkeys(filter(None, references)))
     others, size = [arm for arm in arms if arm not in first], MOST_CURVES - len(first)
@@ -95,10 +111,10 @@ def _main_panels(study: LoadedStudy, figure: str) -> list[Curves]:
     """Return the paper's three methods or, if the study lacks one, as many of its own as fit."""
     groups = [list(one.main_arms.values()) for one in study.settings if one.run["figure"] == figure]
     papers = [arm for arms in groups for arm in arms if arm.method in paper.METHODS]
-    has_all = {arm.method for arm in papers} == set(paper.METHODS) and any(arm.has_results for arm in papers)
+    has_all = {arm.method for arm in papers} == set(paper.METHODS) and any(arm.has_curves for arm in papers)
 
     def urgency(arm: Arm) -> tuple[bool, ...]:
-        return not arm.has_results, not _is_reference(arm), not is_users_own(arm.method)
+        return not arm.has_curves, not _is_reference(arm), not is_users_own(arm.method)
 
     panels = []
     for arms in groups:
@@ -119,8 +135,8 @@ def _tau_sweep(setting: Setting) -> list[Arm]:
 
 
 def _ablation(groups: Sequence[list[Arm]]) -> list[Curves]:
-    """Return each group of arms beside its baselines, once one of those arms has a finished run."""
-    if not any(arm.has_results for arms in groups for arm in arms):
+    """Return each group of arms beside its baselines, once one of those arms has a curve."""
+    if not any(arm.has_curves for arms in groups for arm in arms):
         return []
     return [Curves(studies.with_baselines(arms)) for arms in groups if arms]
 
@@ -131,52 +147,86 @@ def _in_papers_settings(envs: Sequence[str], groups: Iterable[list[Arm]]) -> lis
     return _ablation([arms for arms in groups if arms[0].setting.env in envs]) or _ablation(groups)
 
 
+def looks_of(panels: Sequence[list[Arm]]) -> list[dict[Arm, Look]]:
+    """Return each panel's looks. The same values get the same shade in all, so one legend serves them."""
+    values = [distinctions(arms)[0] for arms in panels]
+    pairs = [(arm.title, own) for panel in values for arm, own in panel.items() if own]
+    pairs.sort(key=lambda pair: [(key, value_order(value)) for key, value in pair[1].items()])
+    variants = [same[0] for same in grouped(pairs, repr)]
+
+    def look(arm: Arm, own: Values) -> Look:
+        of_method = [variant for title, variant in variants if title == arm.title]
+        return Look(with_values(arm.title, own), _stroke(arm, own, of_method))
+
+    return [{arm: look(arm, own[arm]) for arm in arms} for arms, own in zip(panels, values, strict=True)]
+
+
 def _plot(name: str, title: str, panels: list[Curves], axis: Cost) -> Plot:
     plot = Plot(name, title)
-    # The same values get the same shade in every panel, so that one legend serves them all.
-    arms = [pair for panel in panels for pair in distinctions(panel.arms)[0].items()]
-    variants = [(arm.title, values) for arm, values in arms if values]
-    variants.sort(key=lambda variant: [(key, value_order(value)) for key, value in variant[1].items()])
-    for panel in panels:
-        _draw_curves(plot, panel, axis, [same[0] for same in grouped(variants, repr)])
-    bands = "Bands: Student-t 95% interval or, of two seeds, their range."
-    plot.explanation = f"Lines: the mean over seeds. {bands} {axis.caption}".strip()
+    for panel, looks in zip(panels, looks_of([panel.arms for panel in panels]), strict=True):
+        _draw_curves(plot, panel, axis, looks)
+    return _explained(plot, axis)
+
+
+def _explained(plot: Plot, axis: Cost) -> Plot:
+    dotted = ""
+    if plot.shows_unfinished:
+        plot.legend["Unfinished run"] = Line2D([], [], color="0.3", **UNFINISHED)
+        dotted = "Dotted, to a ring: one unfinished run, which counts in no mean, table or verdict."
+    plot.explanation = listed([BANDS, dotted, axis.caption], " ")
     return plot
 
 
-def _draw_curves(plot: Plot, panel: Curves, axis: Cost, variants: list[tuple[str, Values]]) -> None:
-    setting, (values, _) = panel.arms[0].setting, distinctions(panel.arms)
+def _draw_curves(plot: Plot, panel: Curves, axis: Cost, looks: dict[Arm, Look]) -> None:
+    setting = panel.arms[0].setting
     measure = panel.measure or setting.metric
-    labels = {arm: with_values(arm.title, values[arm]) for arm in panel.arms if arm.has_results}
-    curves = {arm: arm.values(studies.measure_column(panel.test_set, measure)) for arm in labels}
-    spent = {arm: axis.spent(arm).mean(axis=0).tolist() for arm in labels}
-    means = {arm: (spent[arm], curves[arm].mean(axis=0).tolist()) for arm in labels}
+    column = studies.measure_column(panel.test_set, measure)
+    curves = {arm: arm.values(column) for arm in panel.arms if arm.has_results}
+    spent = {arm: axis.spent(arm).mean(axis=0).tolist() for arm in curves}
+    means = {arm: (spent[arm], curves[arm].mean(axis=0).tolist()) for arm in curves}
 
     remarks = [f"Test set {panel.test_set}" if panel.test_set else "", notes.temperature(setting)]
     for same in grouped(means, means.get):  # as in very short runs
         if len(same) > 1:
-            remarks.append(f"Coinciding: {listed(labels[arm] for arm in same)}")
+            remarks.append(f"Coinciding: {listed(looks[arm].label for arm in same)}")
     if setting.ends_on_other_problems(panel.test_set):
         remarks.append("The last point is on other problems")
     axes = plot.panel(panel.arms, *remarks)
-    if not labels:
+    for arm, look in looks.items():
+        if arm in curves:
+            _draw_mean(plot, axes, look, spent[arm], curves[arm], measure)
+        for curve in arm.unfinished.values():
+            _draw_unfinished(plot, axes, look, axis.total(curve), curve.reindex(columns=[column])[column])
+    if not axes.lines:
         axes.text(0.5, 0.5, "No finished run", transform=axes.transAxes, ha="center", color="0.3")
         axes.set(xticks=[], yticks=[])
         return
-
-    for arm, (x, mean) in means.items():
-        stroke = _stroke(arm, values[arm], [own for title, own in variants if title == arm.title])
-        every = math.ceil(len(x) / MARKERS_PER_CURVE)
-        [plot.legend[labels[arm]]] = axes.plot(x, mean, markevery=every, **stroke)
-        if len(arm.seeds) > 1:
-            axes.fill_between(x, *band(curves[arm], measure), color=stroke["color"], alpha=0.12, lw=0)
     label = notes.success_name(setting) if panel.measure == "success" else panel.measure
-    axes.set(xlabel=axis.label, ylabel=label or setting.metric_name.capitalize())
+    _label(axes, axis, label or setting.metric_name.capitalize())
+    if measure != "score" and axes.dataLim.height == 0:
+        axes.set_ylim(-0.05, 1.05)  # or a flat line at 0 would get ticks at negative rates
+
+
+def _draw_mean(plot: Plot, axes: Axes, look: Look, x: list[float], seeds: np.ndarray, measure: str) -> None:
+    every = math.ceil(len(x) / MARKERS_PER_CURVE)
+    [plot.legend[look.label]] = axes.plot(x, seeds.mean(axis=0), markevery=every, **look.stroke)
+    if len(seeds) > 1:
+        axes.fill_between(x, *band(seeds, measure), color=look.stroke["color"], alpha=0.12, lw=0)
+
+
+def _draw_unfinished(plot: Plot, axes: Axes, look: Look, x: pd.Series, values: pd.Series) -> None:
+    axes.plot(x.to_numpy(), values.to_numpy(), **look.stroke | UNFINISHED)
+    plot.legend.setdefault(look.label, Line2D([], [], **look.stroke))
+    plot.shows_unfinished = True
+
+
+def _label(axes: Axes, axis: Cost, ylabel: str) -> None:
+    axes.set(xlabel=axis.label, ylabel=ylabel)
+    if axes.dataLim.x1 == 0:  # only the start weights have been evaluated
+        axes.set_xlim(-0.05, 1)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.yaxis.set_major_locator(MaxNLocator(6, min_n_ticks=3, steps=[1, 2, 5, 10]))
-    if measure != "score" and axes.dataLim.height == 0:
-        axes.set_ylim(-0.05, 1.05)  # or a flat line at 0 would get ticks at negative rates
 
 
 def _stroke(arm: Arm, values: Values, variants: list[Values]) -> dict[str, Any]:
@@ -192,46 +242,57 @@ def _stroke(arm: Arm, values: Values, variants: list[Values]) -> dict[str, Any]:
     return {"color": shade, "linestyle": DASHES[place % len(DASHES)], "linewidth": 1.4}
 
 
-def staleness(study: LoadedStudy) -> Iterator[Plot]:
-    """Yield measured KL and ESS against age, beside the paper's linear assumption and its bound."""
-    plot = Plot("staleness", "KL and ESS against age", columns=2 if len(study.settings) <= 3 else 4)
-    for setting in study.settings:
-        # The paper's method if it ran, and otherwise the arm that shows the widest range of ages.
-        measured = [arm for arm in setting.arms if len(usable_bins(arm))]
-        measured = [arm for arm in measured if arm is setting.main_arms.get("freshper")] or measured
-        if measured:
-            _draw_staleness(plot, max(measured, key=lambda arm: usable_bins(arm).age.max()))
+def metric_curves(study: LoadedStudy, metrics: pd.DataFrame, metric: str, axis: Cost) -> Plot:
+    """Return the figure of one column of the frame `metrics`, for every arm that logged it."""
+    run_columns = [metrics.env, metrics.arm, metrics.seed]
+    evaluating = metrics.reindex(columns=["time_evaluate"]).time_evaluate.fillna(0).groupby(run_columns)
+    spent = axis.total(metrics.assign(train_seconds=metrics.time_total - evaluating.cumsum()))
+    points = metrics[["env", "arm", "seed", "iteration"]].assign(x=spent, y=metrics[metric].astype(float))
+    by_arm = dict(list(points[np.isfinite(points.y)].groupby(["env", "arm"])))
+
+    groups = [[arm for arm in one.arms if (one.env, arm.name) in by_arm] for one in study.settings]
+    name = file_name(metric) + ("" if axis.name == "iterations" else f"_against_{axis.name}")
+    plot = Plot(name, f"Logged metric: {metric}")
+    for looks in looks_of([panel.arms for arms in groups if arms for panel in few_at_a_time([], arms)]):
+        axes = plot.panel(list(looks))
+        for arm, look in looks.items():
+            own = by_arm[arm.setting.env, arm.name]
+            is_finished = own.seed.isin(arm.seeds)
+            # A mean needs every seed, or it would jump wherever one logged nothing.
+            seeds = own[is_finished].pivot_table(["x", "y"], "seed", "iteration")
+            if len(seeds):
+                y = seeds.y.dropna(axis=1)
+                if not y.empty:
+                    _draw_mean(plot, axes, look, seeds.x[y.columns].mean().tolist(), y.to_numpy(), "score")
+            for _, run in own[~is_finished].groupby("seed"):
+                _draw_unfinished(plot, axes, look, run.x, run.y)
+        _label(axes, axis, metric)
+    return _explained(plot, axis)
+
+
+def trials(study_folder: Path) -> Iterator[Plot]:
+    """Yield the validation curves so far of the searches that have no winner yet."""
+    plot = Plot("trials", "Trials of unfinished searches")
+    searches = gather(study_folder) if (study_folder / "trials").is_dir() else []
+    for search in (one for one in searches if not one.winner):
+        # A second search keeps its trials in the folder of the first.
+        files = (study_folder / "trials" / search.env / method_name(search.method)).glob("*/metrics.jsonl")
+        curves = {path.parent: curve_so_far(path.parent) for path in sorted(files)}
+        if not any(curves.values()):
+            continue
+        axes = plot.panel([], search.title, title=search.setting_title)
+        for folder, curve in curves.items():
+            label = re.sub(r"trial0?(\d+)-.*", r"Trial \1", folder.name)
+            colour = plot.legend[label].get_color() if label in plot.legend else f"C{len(plot.legend)}"
+            plot.legend[label] = Line2D([], [], color=colour)
+            stroke = {} if (folder / "result.json").exists() else UNFINISHED
+            x, y = ([row[column] for row in curve] for column in ("iteration", search.metric))
+            if curve:
+                axes.plot(x, y, color=colour, **stroke)
+        _label(axes, COSTS["iterations"], f"Validation {search.metric}")
+        plot.shows_unfinished = True
     plot.explanation = (
-        "KL is of the current policy from the one at an episode's birth. Each line is one evaluation "
-        "interval, with its seeds pooled. Dotted: the proportional line that fits it best. Dashed: the bound "
-        f"that its KL sets on ESS/n. Few draws bias ESS/n upwards, so bins of under {FEWEST_DRAWS} are left "
-        "out, as is age 0."
+        "Each line is one seed of one trial, and a dotted one is unfinished. Trials count in no rank or "
+        "verdict. tuning.json has their values."
     )
     yield plot
-
-
-def _draw_staleness(plot: Plot, arm: Arm) -> None:
-    # Drift slows as the learning rate falls, so an early, a middle and a late stretch are drawn apart.
-    bins = usable_bins(arm)
-    ends = sorted(set(bins.iteration))
-    chosen = {int(ends[int(share * len(ends))]): stage for share, stage in STAGES.items()}
-    note = f"{arm.title}, up to iterations {listed(map(str, chosen))}"
-    kl_axes, ess_axes = plot.panel([arm], note), plot.panel([arm], note)
-    for end, (stage, colour, marker) in chosen.items():
-        age, kl, ess = by_age(bins[bins.iteration == end], base=2).to_numpy().T
-        stroke: dict[str, Any] = {"color": colour, "marker": marker, "markeredgewidth": 0}
-        [plot.legend[stage]] = ess_axes.plot(age, ess, **stroke)
-        ess_axes.plot(age, np.exp(-kl.clip(0)), color=colour, linestyle=DASHES[1], linewidth=0.9)
-        age, kl = age[kl > 0], kl[kl > 0]
-        if len(age):
-            slope = np.exp(np.log(kl / age).mean())  # least squares on these axes
-            kl_axes.plot(age, kl, **stroke)
-            kl_axes.plot(age, slope * age, color=colour, linestyle=DASHES[2], linewidth=0.9)
-    kl_axes.set(xscale="log", xlabel=f"Age in {arm.age_unit}", yscale="log", ylabel="KL per episode (nats)")
-    ess_axes.set(xscale="log", xlabel=f"Age in {arm.age_unit}", ylim=(0, 1.04), ylabel="ESS / n")
-    for axis in (kl_axes.xaxis, kl_axes.yaxis, ess_axes.xaxis):
-        low, high = axis.get_view_interval()
-        if np.floor(np.log10(high)) - np.ceil(np.log10(low)) < 1:  # a short run spans too few powers of ten
-            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axis.set_major_formatter("{x:g}")
-        axis.set_minor_locator(NullLocator())  # each tick is slow to make

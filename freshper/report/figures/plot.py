@@ -76,6 +76,7 @@ class Plot:
         self.panels: list[Panel] = []
         self.arms: list[Arm] = []
         self.legend: dict[str, Line2D] = {}
+        self.shows_unfinished = False
 
     def panel(self, arms: list[Arm], *notes: str, title: str = "", height: float = 0) -> Axes:
         """Add a panel for some arms. Without a `title`, its heading gives their setting and their values."""
@@ -95,11 +96,12 @@ class Plot:
     @property
     def caption(self) -> str:
         scales = listed(arm.run["scale"] for arm in self.arms)
-        seeds = span(len(arm.seeds) for arm in self.arms if arm.has_results)
-        sentences = [f"Scale: {scales}. Seeds: {seeds}.", self.explanation]
+        seeds = [len(arm.seeds) for arm in self.arms if arm.has_results]
+        facts = f"Seeds: {span(seeds)}." if seeds else "No run has finished."
+        sentences = [f"Scale: {scales}. {facts}", self.explanation] if self.arms else [self.explanation]
         if any(arm.setting.study.is_rehearsal for arm in self.arms):
             sentences.insert(0, REHEARSAL)
-        if any(arm.lacks_seeds for arm in self.arms):
+        if any(arm.lacks_seeds for arm in self.arms) and not self.shows_unfinished:
             sentences.append("Unfinished runs are left out.")
         return " ".join(sentences)
 
@@ -171,16 +173,17 @@ def _wrapped(texts: Iterable[str], width: float) -> list[str]:
     return [line for text in texts for line in textwrap.wrap(text, letters, break_on_hyphens=False)]
 
 
-def write_plots(plots: Iterable[Plot], folder: Path) -> dict[Path, tuple[str, str]]:
-    """Save the plots, remove those of an earlier report, and return each PNG's title and caption."""
+def write_plots(plots: Iterable[Plot], folder: Path, tidy: bool = True) -> dict[Path, tuple[str, str]]:
+    """Save the plots, and return each PNG's title and caption. With `tidy`, remove all earlier ones."""
     drawn = {}
     _add_small_font()
     with matplotlib.style.context(["default", STYLE]):
         for plot in plots:
-            if any(arm.has_results for arm in plot.arms):
+            if plot.shows_unfinished or any(arm.has_results for arm in plot.arms):
                 plot.save(folder)
                 drawn[folder / f"{plot.name}.png"] = plot.title, plot.caption
-    for path in set(folder.glob("*.tex")) - {png.with_suffix(".tex") for png in drawn}:
+    earlier = set(folder.glob("*.tex")) if tidy else set()
+    for path in earlier - {png.with_suffix(".tex") for png in drawn}:
         if path.is_file() and latex.is_figure(path.read_text(encoding="utf-8", errors="replace"), path.stem):
             for suffix in (".png", ".pdf", ".tex"):
                 path.with_suffix(suffix).unlink(missing_ok=True)

@@ -107,6 +107,16 @@ def lora(study: LoadedStudy) -> list[str]:
     return [f"{runs} on {titles} train LoRA adapters. This departs from the paper, which trains all weights."]
 
 
+def unfinished(study: LoadedStudy) -> list[str]:
+    count = sum(len(arm.unfinished) for arm in study.arms)
+    if not count:
+        return []
+    return [
+        f"The curves of {counted(count, 'unfinished run')} are dotted in the figures. "
+        "Unfinished runs count in no table, rank or verdict."
+    ]
+
+
 def warnings(arms: Iterable[Arm]) -> list[str]:
     """Return a note for each distinct warning, with the runs that gave it. The commonest come first."""
     runs = defaultdict(list)
