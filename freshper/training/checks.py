@@ -93,7 +93,7 @@ def _stall_symptoms(rows: Rows, metric: str) -> list[str]:
     played = [row for row in recent if "train_success" in row]
     if played and all(row.get("train_cut_replies") == 1 for row in played):
         symptoms.append(
-            "every reply was cut off. Raise reply_tokens or context, and read episodes/start.jsonl."
+            "every reply was cut off. Raise reply_tokens or context, and see `freshper episodes RUN --cut`."
         )
 
     # A method may pause between updates, as FIFO does at a low replay_ratio.
