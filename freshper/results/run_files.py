@@ -228,13 +228,13 @@ def _read_samples(folder: Path) -> Iterator[Row]:
         for number, (place, row) in enumerate(islice(json_lines(folder / f"{moment}.jsonl"), EPISODES)):
             check_format(place, row.get("format"), FORMAT, RETRAIN)
             sample = checked(rows.SampleRow, row | {"moment": moment, "number": number}, place, RETRAIN)
-            turns = [turn | {"text": _without_middle(turn["text"])} for turn in sample["turns"][:TURNS]]
+            turns = [turn | {"text": without_middle(turn["text"])} for turn in sample["turns"][:TURNS]]
             images = [_thumbnail(folder / Path(name).name) for name in sample["images"][: TURNS // 2]]
             is_cut = turns != sample["turns"] or len(images) < len(sample["images"])
             yield sample | {"turns": turns, "images": images, "is_cut": is_cut}
 
 
-def _without_middle(text: str) -> str:
+def without_middle(text: str) -> str:
     # A prompt ends with its question, and a reply with its answer.
     return text if len(text) <= LETTERS else f"{text[: LETTERS // 2]} […] {text[-LETTERS // 2 :]}"
 

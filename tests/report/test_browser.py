@@ -249,6 +249,7 @@ def test_episodes_are_browsed_and_filtered(study, episodes, browser):
     def shown():
         return [int(re.search(r"episode (\d+)", text)[1]) for text in browser.texts(".play .muted")]
 
+    assert "1 unfinished run" in browser.texts(".notice")[0]
     assert browser.texts(".play b") == ["Before training", "After On-policy"] * 2
     browser.click("GSM8K", "form")
     assert len(shown()) == 6

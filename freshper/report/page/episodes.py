@@ -13,7 +13,7 @@ from freshper.analysis.study import Arm, LoadedStudy
 from freshper.report.tables.cells import counted, listed, number
 from freshper.results.collection import rows_of
 from freshper.results.rows import Row
-from freshper.results.run_files import TURNS, StoredRun, _without_middle, planned_run
+from freshper.results.run_files import TURNS, StoredRun, planned_run, without_middle
 from freshper.runs.episode_log import read_episodes, read_uses
 from freshper.runs.identity import Identity
 from freshper.runs.migrations import read_spec_values
@@ -128,9 +128,9 @@ def _logged_episode(row: Row, run: Row, ages: pd.Series) -> Row:
     for place, turn in turns:
         reward, advantage = number(turn["reward"], ".3g"), number(turn["advantage"], "+.3g")
         scored = f"Turn {place}: reward {reward}, advantage {advantage}. {turn['note'] or ''}"
-        messages.append({"from": "environment", "text": _without_middle(turn["observation"])})
-        messages.append({"from": "policy", "text": _without_middle(turn["reply"])})
-        messages[-1]["remark"] = _without_middle(scored.strip())
+        messages.append({"from": "environment", "text": without_middle(turn["observation"])})
+        messages.append({"from": "policy", "text": without_middle(turn["reply"])})
+        messages[-1]["remark"] = without_middle(scored.strip())
 
     history = "Never replayed."
     if len(ages):
@@ -141,9 +141,9 @@ def _logged_episode(row: Row, run: Row, ages: pd.Series) -> Row:
         "title": "In training",
         "seed": run["seed"],
         "facts": facts,
-        "reference": _without_middle(row["reference"] or ""),
+        "reference": without_middle(row["reference"] or ""),
         "is_cut_off": row["stop"] in CUT_OFF,
         "replays": len(ages),
-        "history": _without_middle(history),
+        "history": without_middle(history),
         "messages": messages,
     }
