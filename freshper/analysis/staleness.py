@@ -31,9 +31,10 @@ def mean_age(arm: Arm) -> float:
 
 def by_age(bins: pd.DataFrame, base: int) -> pd.DataFrame:
     """Return the mean age, KL and ESS/n of the draws whose age is from base^k to under base^(k+1), by k."""
-    power = np.log2(bins.age.clip(1)) // np.log2(base)
-    totals = bins[["age", "kl", "ess"]].mul(bins.draws, axis=0).groupby(power).sum()
-    return totals.div(bins.draws.groupby(power).sum(), axis=0)
+    powers, place = np.unique(np.log2(bins.age.to_numpy().clip(1)) // np.log2(base), return_inverse=True)
+    draws = bins.draws.to_numpy()
+    totals = {name: np.bincount(place, draws * bins[name].to_numpy()) for name in ("age", "kl", "ess")}
+    return pd.DataFrame({name: total / np.bincount(place, draws) for name, total in totals.items()}, powers)
 
 
 def kl_exponent(arm: Arm) -> pd.Series:

@@ -62,7 +62,7 @@ class Arm:
         self.seeds = pd.Index([run["seed"] for run in finished], dtype=int)
         self.has_results = bool(finished)
         self.lacks_seeds = len(finished) < len(self.runs)
-        self.unfinished = {int(seed): curve for seed, curve in self.curves_so_far.groupby("seed")}
+        self.unfinished = dict(list(self.curves_so_far.groupby("seed"))) if len(self.curves_so_far) else {}
         self.has_curves = self.has_results or bool(self.unfinished)
         self.name: str = self.run["arm"]
         self.method: str = self.run["method"]

@@ -94,7 +94,7 @@ def draw_metric(study_folder: Path, folder: Path, typed: str, against: str) -> P
         raise UserError(unknown("metric", typed, logged) + listing)
     axis = cost_named(study, against)
     axis.require(study.arms)
-    [png] = write_plots([curves.metric_curves(study, metrics, metric, axis)], folder, tidy=False)
+    [png] = write_plots(curves.metric_curves(study, metrics, metric, axis), folder, tidy=False)
     return png
 
 

@@ -81,6 +81,7 @@ def test_any_logged_metric_is_drawn(study, figures):
     assert points(loss.axes[0]) == [[[1, -1.5], [2, 5.5]], [[1, -3], [2, 7]]]
     assert legend_labels(loss.legends[0])[1:] == ["Unfinished run"]
     assert points(tau.axes[0])[1] == [[0, 7], [100, 7], [200, 7]]
+    assert not loss.axes[0].yaxis.label.get_parse_math()  # a metric's name is the user's text
     assert len(list(study.figures.glob("metrics/*.png"))) == 2
 
     with pytest.raises(UserError, match=r"unknown metric 'myloss'. Did you mean 'my/loss'.*eval_success"):

@@ -30,7 +30,7 @@ MOST_CURVES = 5  # more bands than this hide each other
 MARKERS_PER_CURVE = 6
 BANDS = "Lines: the mean over seeds. Bands: Student-t 95% interval or, of two seeds, their range."
 UNFINISHED: dict[str, Any] = {"linestyle": DASHES[2], "linewidth": 1, "markerfacecolor": "white"}
-UNFINISHED |= {"marker": "o", "markeredgewidth": 0.8, "markersize": 4, "markevery": [-1]}
+UNFINISHED |= {"marker": "o", "markeredgewidth": 0.8, "markersize": 4, "markevery": [-1], "zorder": 3}
 
 
 class Look(NamedTuple):
@@ -209,7 +209,7 @@ def _draw_curves(plot: Plot, panel: Curves, axis: Cost, looks: dict[Arm, Look]) 
 
 def _draw_mean(plot: Plot, axes: Axes, look: Look, x: list[float], seeds: np.ndarray, measure: str) -> None:
     every = math.ceil(len(x) / MARKERS_PER_CURVE)
-    [plot.legend[look.label]] = axes.plot(x, seeds.mean(axis=0), markevery=every, **look.stroke)
+    [plot.legend[look.label]] = axes.plot(x, np.nanmean(seeds, axis=0), markevery=every, **look.stroke)
     if len(seeds) > 1:
         axes.fill_between(x, *band(seeds, measure), color=look.stroke["color"], alpha=0.12, lw=0)
 
@@ -242,8 +242,8 @@ def _stroke(arm: Arm, values: Values, variants: list[Values]) -> dict[str, Any]:
     return {"color": shade, "linestyle": DASHES[place % len(DASHES)], "linewidth": 1.4}
 
 
-def metric_curves(study: LoadedStudy, metrics: pd.DataFrame, metric: str, axis: Cost) -> Plot:
-    """Return the figure of one column of the frame `metrics`, for every arm that logged it."""
+def metric_curves(study: LoadedStudy, metrics: pd.DataFrame, metric: str, axis: Cost) -> Iterator[Plot]:
+    """Yield the figure of one column of the frame `metrics`, for every arm that logged it."""
     run_columns = [metrics.env, metrics.arm, metrics.seed]
     evaluating = metrics.reindex(columns=["time_evaluate"]).time_evaluate.fillna(0).groupby(run_columns)
     spent = axis.total(metrics.assign(train_seconds=metrics.time_total - evaluating.cumsum()))
@@ -258,16 +258,13 @@ def metric_curves(study: LoadedStudy, metrics: pd.DataFrame, metric: str, axis: 
         for arm, look in looks.items():
             own = by_arm[arm.setting.env, arm.name]
             is_finished = own.seed.isin(arm.seeds)
-            # A mean needs every seed, or it would jump wherever one logged nothing.
-            seeds = own[is_finished].pivot_table(["x", "y"], "seed", "iteration")
-            if len(seeds):
-                y = seeds.y.dropna(axis=1)
-                if not y.empty:
-                    _draw_mean(plot, axes, look, seeds.x[y.columns].mean().tolist(), y.to_numpy(), "score")
+            if is_finished.any():
+                seeds = own[is_finished].pivot(index="seed", columns="iteration", values=["x", "y"])
+                _draw_mean(plot, axes, look, seeds.x.mean().tolist(), seeds.y.to_numpy(), "score")
             for _, run in own[~is_finished].groupby("seed"):
                 _draw_unfinished(plot, axes, look, run.x, run.y)
         _label(axes, axis, metric)
-    return _explained(plot, axis)
+    yield _explained(plot, axis)
 
 
 def trials(study_folder: Path) -> Iterator[Plot]:

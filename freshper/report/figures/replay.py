@@ -40,6 +40,7 @@ def _draw_replayed(plot: Plot, looks: dict[Arm, Look]) -> None:
     note = f"From unfinished runs: {so_far}" if so_far else ""
     age_axes, draw_axes = plot.panel(arms, note), plot.panel(arms, note)
     plot.shows_unfinished |= bool(so_far)
+    age_axes.set_xscale("symlog", base=4, linthresh=1, linscale=0.4)
     draw_axes.plot([0, 1], [0, 1], color="0.7", **GUIDE)
     for arm, (label, stroke) in looks.items():
         # A short run has only young episodes, so it is never pooled with a finished one.
@@ -58,8 +59,8 @@ def _draw_replayed(plot: Plot, looks: dict[Arm, Look]) -> None:
         x, y = np.cumsum([[0, *episodes], [0, *(episodes * episodes.index)]], axis=1)
         [plot.legend[label]] = draw_axes.plot(x / x[-1], y / max(1, y[-1]), markevery=0.25, **stroke)
     unit = listed((arm.age_unit for arm in arms), " or ")
-    age_axes.set_xscale("symlog", base=4, linthresh=1, linscale=0.4)
-    age_axes.set(xlabel=f"Age in {unit}", xlim=(-0.3, None), ylabel="Success", ylim=(-0.06, 1.06))
+    oldest = max(arm.replayed.value[arm.replayed.by == "age"].max() for arm in arms)
+    age_axes.set(xlabel=f"Age in {unit}", xlim=(-0.3, 1.5 * oldest + 1), ylabel="Success", ylim=(-0.06, 1.06))
     age_axes.xaxis.set_major_formatter("{x:g}")
     draw_axes.set(xlabel="Episodes, most replayed first", xticks=[0, 0.5, 1], ylabel="Draws")
     for axis in (age_axes.yaxis, draw_axes.xaxis, draw_axes.yaxis):
