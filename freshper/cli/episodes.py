@@ -17,12 +17,11 @@ from freshper.cli import print_field
 from freshper.cli.status import find_runs
 from freshper.config.study import RESULTS
 from freshper.errors import UserError
-from freshper.runs.episode_log import Row, files, read_file
+from freshper.runs.episode_log import CUT_OFF, Row, files, read_file
 from freshper.runs.folder import RunFolder
 
 _SHOWN = 5
 _FILTERED_COLUMNS = ("iteration", "kind", "episode", "problem", "success", "stop")
-_CUT_OFF = ("reply_cut", "context_full")
 
 
 class _Match(NamedTuple):
@@ -59,7 +58,7 @@ def episodes(
             and iteration in (None, row["iteration"])
             and problem in (None, row["problem"])
             and not (failed and row["success"])
-            and (not cut or row["stop"] in _CUT_OFF)
+            and (not cut or row["stop"] in CUT_OFF)
         )
 
     def newest_first() -> Iterator[_Match]:

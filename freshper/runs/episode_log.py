@@ -16,6 +16,8 @@ from freshper.io import draft_of, replace_durably
 from freshper.runs.folder import RunFolder
 
 FORMAT = 1
+CUT_OFF = ("reply_cut", "context_full")
+"""The values of `stop` for an episode that ran out of tokens."""
 TURN = pa.struct(
     {
         "observation": pa.string(),  # what the policy saw before this reply

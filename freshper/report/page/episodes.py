@@ -14,14 +14,13 @@ from freshper.report.tables.cells import counted, listed, number
 from freshper.results.collection import rows_of
 from freshper.results.rows import Row
 from freshper.results.run_files import TURNS, StoredRun, planned_run, without_middle
-from freshper.runs.episode_log import read_episodes, read_uses
+from freshper.runs.episode_log import CUT_OFF, read_episodes, read_uses
 from freshper.runs.identity import Identity
 from freshper.runs.migrations import read_spec_values
 
 MOST_LETTERS = 2_000_000  # of all logged episodes on a page; the arms have equal shares, of at least one each
 MARKUP_LETTERS = 200  # about what the page adds to each turn and each episode
 ITERATIONS, OF_EACH_KIND = 4, 3  # how many iterations of a run are sampled, and how deeply
-CUT_OFF = ("reply_cut", "context_full")
 
 
 def shown_episodes(study: LoadedStudy) -> list[Row]:
