@@ -73,7 +73,7 @@ def episodes(
         replayed = [match for match in newest_first() if match.episode in replays]
         chosen = sorted(replayed, key=lambda match: -replays[match.episode])[:limit]
     else:
-        chosen = list(islice(newest_first(), limit))[::-1]
+        chosen = list(islice(newest_first(), limit and min(limit, sys.maxsize)))[::-1]
 
     if not chosen:
         reached = max(read_file(logged[-1], ["iteration"])["iteration"].to_pylist())

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NoReturn
 
 import torch
@@ -109,6 +109,10 @@ def training_loop(
                     rows[-1] |= _time_and_memory(trainer, clock_start)
                 episode_logger.flush()
                 _save_and_fail(trainer, rows, saver, error, stop_requested.is_set())
+            except Exception:
+                with suppress(Exception):  # the log helps to find the error's cause, and must not hide it
+                    episode_logger.flush()
+                raise
             rows[-1] |= _time_and_memory(trainer, clock_start)
             if iteration == remaining.start:
                 # All is now loaded and compiled. A garbage collection that walked it would stall the GPU.

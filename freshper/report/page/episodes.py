@@ -1,5 +1,6 @@
 """The episodes that the page shows: a study's samples, and a bounded sample of its runs' logs."""
 
+import logging
 from collections.abc import Iterator
 from itertools import chain, zip_longest
 from math import inf
@@ -10,6 +11,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from freshper.analysis.study import Arm, LoadedStudy
+from freshper.errors import UserError
 from freshper.report.tables.cells import counted, listed, number
 from freshper.results.collection import rows_of
 from freshper.results.rows import Row
@@ -18,6 +20,7 @@ from freshper.runs.episode_log import CUT_OFF, read_episodes, read_uses
 from freshper.runs.identity import Identity
 from freshper.runs.migrations import read_spec_values
 
+log = logging.getLogger(__name__)
 MOST_LETTERS = 2_000_000  # of all logged episodes on a page; the arms have equal shares, of at least one each
 MARKUP_LETTERS = 200  # about what the page adds to each turn and each episode
 ITERATIONS, OF_EACH_KIND = 4, 3  # how many iterations of a run are sampled, and how deeply
@@ -30,7 +33,10 @@ def shown_episodes(study: LoadedStudy) -> list[Row]:
     for arm in study.arms:
         own = list(_samples(arm))
         if arm in logs:
-            own += _from_log(*logs[arm], MOST_LETTERS / len(logs))
+            try:
+                own += _from_log(*logs[arm], MOST_LETTERS / len(logs))
+            except UserError as error:  # no table depends on the log
+                log.warning("Warning: a run's training episodes are left out of the page. %s", error)
         shown += [episode | {"arm": arm} for episode in own]
 
     def place(episode: Row) -> tuple[float, ...]:

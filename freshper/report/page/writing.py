@@ -39,6 +39,7 @@ def page_html(study: LoadedStudy, boards: Sequence[Leaderboard], axis: Cost, **p
         conditions=conditions(study.folder),
         answers={board[0].cost.title: " ".join(_answer(board[0])) for board in boards},
         lead=boards[0][0] if boards else None,
+        left_out=" ".join(_left_out(boards[0])) if boards else "",
         curve_data=_curve_data(study, boards, axis) if boards else None,
         script=script,
         script_digest=hashlib.sha256(script.encode()).digest(),
@@ -54,7 +55,7 @@ def _answer(ranking: Ranking) -> Iterator[str]:
     """Yield sentences that say which arms beat the baseline in a ranking, and whether one of them wins."""
     ranked = ranking.table[ranking.table.best_rank.notna()]
     if ranked.empty:
-        yield "there is no answer, since no arms could be ranked."
+        yield f"there is no answer, since no arms could be ranked ({ranking.title})."
         return
     baselines = [name for name in ranked.index if _is_main_baseline(name, ranking.arms[name][0])]
     if not baselines:
@@ -73,6 +74,18 @@ def _answer(ranking: Ranking) -> Iterator[str]:
         tied, worse = len(others) - len(apart), len(apart) - len(better)
         yield f"Of the rest, {tied} tied with it and {worse} did worse."
     yield verdict(ranking)
+
+
+def _left_out(board: Leaderboard) -> Iterator[str]:
+    """Yield sentences on the arms and settings that have results, but no part in the first ranking."""
+    lead, single = board[0], [ranking for ranking in board if not ranking.is_overall]
+    ranked = lead.table.index[lead.table.best_rank.notna()]
+    names = list(dict.fromkeys(name for one in single for name in one.table.index if name not in ranked))
+    if names and lead.is_ranked:
+        which = f": {cells.listed(names)}" if len(names) <= notes.MOST_ARMS else ""
+        yield f"This leaves out {cells.counted(len(names), 'arm')} of the leaderboard{which}."
+    if len(lead.settings) < len(single):
+        yield f"It covers only {len(lead.settings)} of the {len(single)} settings that have results."
 
 
 def _line_styles(study: LoadedStudy) -> dict[str, dict[str, str]]:
