@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Any, Self
 
 from freshper.config.spec import MINIATURE
+from freshper.runs.model_files import ADAPTER_CONFIG, is_adapter
 
 COUNTABLE = {"llama", "mistral", "qwen2", "qwen3", "gemma", "gemma3_text", "olmo2", "phi3", "smollm3"}
 COUNTABLE |= {"qwen2_vl", "qwen2_vl_text", "qwen2_5_vl", "qwen2_5_vl_text"}
@@ -80,8 +81,8 @@ def _config_file(model: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     folder = Path(model).expanduser()
-    if (folder / "adapter_config.json").exists():
-        model = json.loads((folder / "adapter_config.json").read_bytes()).get("base_model_name_or_path")
+    if is_adapter(folder):
+        model = json.loads((folder / ADAPTER_CONFIG).read_bytes()).get("base_model_name_or_path")
         folder = Path(model).expanduser()
     if folder.is_dir():
         return folder / "config.json"

@@ -98,12 +98,12 @@ def _unequal_episodes(setting: Setting) -> str:
 
 
 def lora(study: LoadedStudy) -> list[str]:
-    titles = listed(arm.setting.full_title for arm in study.arms if arm.runs[0]["lora_rank"])
-    if not titles:
+    adapted = [arm for arm in study.arms if arm.runs[0]["lora_rank"]]
+    if not adapted:
         return []
-    with_lora = {arm.setting.full_title for arm in study.arms if arm.runs[0]["lora_rank"]}
-    is_mixed = any(arm.setting.full_title in with_lora and not arm.runs[0]["lora_rank"] for arm in study.arms)
+    is_mixed = any(other not in adapted for arm in adapted for other in arm.setting.arms)
     runs = "Some runs" if is_mixed else "Runs"
+    titles = listed(arm.setting.full_title for arm in adapted)
     return [f"{runs} on {titles} train LoRA adapters. This departs from the paper, which trains all weights."]
 
 
