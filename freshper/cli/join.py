@@ -36,7 +36,7 @@ from freshper.tuning.searches import Search, as_tuned, plan_search, planned_runs
 from freshper.tuning.tune import read_tune
 from freshper.workflow.plan import Plan
 
-DEFAULT_LEADERBOARD = "leaderboard"
+DEFAULT_LEADERBOARD = "arena"
 """The published study that is joined unless another is named. The wheel must hold it."""
 _FIXED_FOR_ALL = ("batch_size", "equal_episodes", "temperature")
 """Besides the keys that make a setting, these decide how much a run plays and how it is evaluated."""
@@ -75,7 +75,10 @@ def join(
         )
     method, space = METHODS.name(method), parse_assignments(ranges or [])
     arms = _published_arms(home)
-    envs = dict.fromkeys(choose("published setting", typed, arms) for typed in env or arms)
+    try:
+        envs = dict.fromkeys(choose("published setting", typed, arms) for typed in env or arms)
+    except UserError as error:
+        raise UserError(f"{home.name}: {error} To join another study, give --leaderboard NAME.") from None
     if any(search.method == method and search.env in envs for search in read_records(home / FILE)):
         raise UserError(f"{method} is already among the arms of {home}. Give yours another name.")
     name = home.name + "+" + re.split("[:.]", method)[-1].strip("_").lower()
