@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from freshper.analysis import summaries
-from freshper.analysis.measures import COSTS, Measure, final, mean, paired_difference
+from freshper.analysis.measures import Measure, cost_named, final, mean, paired_difference
 from freshper.analysis.staleness import Condition, conditions_by_task
 from freshper.analysis.statistics import SEEDS_FOR_INTERVAL
 from freshper.analysis.study import Arm, Setting, least_changed, main_sweep, spelled, values_of, varied_keys
@@ -132,7 +132,9 @@ def automatic_when_oldest(conditions: list[Condition]) -> Effect | None:
 
 
 def fifo_for_compute(setting: Setting) -> Effect | None:
-    return minus_at_equal(*_main_pair(setting, "fifo", "on_policy"), COSTS["compute"].spent)
+    return minus_at_equal(
+        *_main_pair(setting, "fifo", "on_policy"), cost_named(setting.study, "compute").spent
+    )
 
 
 def buffer_size(setting: Setting, measure: Measure) -> Effect | None:

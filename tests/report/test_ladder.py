@@ -107,6 +107,30 @@ def test_every_comparison_has_the_same_interval(study, figures, truth, is_sure):
     assert "no allowance for other" not in study.text("report.html")
 
 
+def test_in_the_figure_only_an_open_interval_reaches_the_edge(study, figures):
+    add_ladder(study)
+    for method, truth, noise in (("on_policy", 1, 0.002), ("per", 4, 0.06), ("fifo", 0.1, 0.002)):
+        add_arm(study, method, truth, noise=noise)
+    study.report()
+    per = rows_by_method(study, "headline", "GSM8K")["per"]
+    assert float(per["episodes"]) * 1.4 < float(per["episodes_high"]) < math.inf
+    axes = figures["headline"].axes[0]
+    (left, right), bars = axes.get_xlim(), axes.collections[-1].get_segments()
+    assert bars[0][1, 0] == pytest.approx(float(per["episodes_high"]), rel=1e-3) and bars[0][1, 0] < right
+    assert bars[-1][0, 0] == left
+
+
+def test_the_claim_on_compute_takes_the_measure_of_the_ranking(study):
+    add_ladder(study)
+    add_arm(study, "on_policy", 1)
+    add_arm(study, "fifo", 4)
+    study.report()
+    board = rows_by_method(study, "leaderboard_compute", "GSM8K")
+    [claim] = [row for row in study.rows("tables/claims.csv") if row["claim"] == "F1"]
+    gap = float(board["fifo"]["value"]) - float(board["on_policy"]["value"])
+    assert float(claim["effect"]) == pytest.approx(gap, abs=1e-4)
+
+
 def test_a_method_that_joins_is_read_from_the_published_ladder(study, figures, tmp_path):
     published, joining = type(study)(tmp_path / "published"), type(study)(tmp_path / "joining")
     add_ladder(study, seeds=[10, 11, 12])

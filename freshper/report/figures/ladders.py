@@ -39,10 +39,11 @@ def headline(leads: Sequence[Headline]) -> Iterator[Plot]:
             plot.legend[part.title] = Line2D([], [], color=f"C{number}", marker="o", linestyle="")
 
         axes.set_xscale("log")
-        axes.set_xlim(axes.dataLim.x0 / 1.4, axes.dataLim.x1 * 1.4)
-        lows, highs = (lead.table[f"{name}_{end}"].clip(*axes.get_xlim()) for end in ("low", "high"))
-        axes.hlines(range(len(lows)), lows, highs, "black", linewidth=0.9)
-        axes.xaxis.set(major_locator=LogLocator(4), minor_locator=NullLocator())
+        ends = lead.table[[f"{name}_low", f"{name}_high"]].to_numpy(float)
+        shown = [*axes.dataLim.intervalx, *ends[(ends > 0) & np.isfinite(ends)]]
+        axes.set_xlim(min(shown) / 1.4, max(shown) * 1.4)  # so only an open interval reaches the edge
+        axes.hlines(range(len(ends)), *ends.clip(*axes.get_xlim()).T, "black", linewidth=0.9)
+        axes.xaxis.set(major_locator=LogLocator(2, numticks=8), minor_locator=NullLocator())
         axes.xaxis.set_major_formatter("{x:g}")
     plot.explanation = (
         f"What {ladder_title(lead)} needs to match an arm's final success, over what the arm spent. A "

@@ -239,7 +239,7 @@ def _blocks(study: LoadedStudy, summary: Callable[[Arm], Row | None], form: str 
 def accounts_table(study: LoadedStudy) -> Table:
     columns: dict[str, Column] = {"Method": "name", "Seeds": "seeds", "Played": "episodes"}
     columns |= {"Replayed": _replayed, "Generated": "tokens", "Trained": "tokens_trained"}
-    columns |= {"Only scored": "tokens_scored", "Total compute": "total_compute"}
+    columns |= {"Only scored": "tokens_scored", "Compute": "total_compute"}
     remarks = [
         "Totals at the last evaluation, in the mean over seeds. Played and Replayed count episodes, and the "
         "others count tokens. Played includes episodes that were discarded. A dash means that some run of "
