@@ -1,4 +1,4 @@
-"""Refills the generated blocks of the README and the manual, and draws the README's figure.
+"""Refills the generated blocks of the README and the manual.
 
 usage: python docs/generate.py
 
@@ -7,23 +7,32 @@ A block stands between the lines `<!-- generated: NAME -->` and `<!-- end -->`.
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import key_tables
+import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from freshper.analysis.claims import CLAIMS
 from freshper.analysis.differences import find_arm
-from freshper.analysis.measures import final
-from freshper.analysis.statistics import band, estimate
+from freshper.analysis.ladder import Multiple, finals_and_costs, gaps_between, headlines, multiple
+from freshper.analysis.measures import COSTS, Cost, final
+from freshper.analysis.statistics import estimate
 from freshper.analysis.study import Arm, LoadedStudy
 from freshper.analysis.verdicts import Verdict
 from freshper.preflight.gpu_memory import memory_table
+from freshper.report.tables.headline import multiple_cell
+from freshper.tuning.records import FILE, read_records
 
 ROOT = Path(__file__).resolve().parent.parent
 BLOCK = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+ARENA = ROOT / "results/published/arena"
+# A forward pass has a third of an update's operations, whether it samples or only scores.
+OPERATIONS = Cost("operations", "Operations", {"tokens": 1 / 3, "tokens_trained": 1, "tokens_scored": 1 / 3})
+DISCUSSED = ["freshper", "freshper_no_decay", "fifo", "per", "raft", "dots", "spear"]
+CONTROLS = ["batch_per", "epochs", "grpo"]
+Finals = Callable[[Arm], pd.Series]
 
 
 @cache
@@ -31,20 +40,19 @@ def published(name: str) -> LoadedStudy:
     return LoadedStudy(ROOT / "results/published" / name)
 
 
-def arm_of(study: str, env: str, name: str, **swept: str) -> Arm:
+def arm_of(study: str, env: str, name: str) -> Arm:
     """Return the arm that `freshper compare` would take `name` for, in one setting of a published study."""
-    arms = find_arm(published(study), name)
-    [setting] = [setting for setting in arms if setting.env == env and setting.swept == swept]
-    return arms[setting]
+    [arm] = [arm for setting, arm in find_arm(published(study), name).items() if setting.env == env]
+    return arm
 
 
 def signed(number: float) -> str:
     return f"{number:+.3f}".replace("-", "−")
 
 
-def difference(arm: Arm, other: Arm) -> str:
+def difference(arm: Arm, other: Arm, finals: Finals = final) -> str:
     """Return the difference in final success, paired by seed, with its 95% interval."""
-    gain = estimate((final(arm) - final(other)).dropna())
+    gain = estimate((finals(arm) - finals(other)).dropna())
     return f"{signed(gain.mean)} ± {gain.margin:.3f}"
 
 
@@ -54,25 +62,76 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(lines)
 
 
-def tuned_differences() -> str:
-    envs = {"gsm8k": "Arithmetic", "sokoban_simple": "Sokoban", "frozenlake_vlm": "FrozenLake"}
-    comparisons = [
-        ("The whole gain", "freshper", "on_policy"),
-        ("The same, against a better tuned baseline", "freshper", "on_policy trials=24"),
-        ("1. More updates", "epochs", "on_policy"),
-        ("2. Priority", "batch_per", "epochs"),
-        ("3. Old episodes", "per", "batch_per"),
-        ("4. Decay, and no importance weights", "freshper", "per"),
-        ("Old episodes without priority", "uniform", "epochs"),
-        ("Decay without priority", "recency", "uniform"),
-    ]
+@cache
+def greedy_scores() -> pd.Series:
+    return pd.read_csv(ARENA / "greedy.csv", index_col=["env", "method", "iterations", "seed"]).success
+
+
+def greedy_final(arm: Arm) -> pd.Series:
+    return greedy_scores()[arm.setting.env, arm.method, arm.run["iterations"]][arm.seeds]
+
+
+def final_from(weight_set: int, arm: Arm) -> pd.Series:
+    return final(arm)[[run["seed"] for run in arm.runs if int(run["weight_set"] or 0) == weight_set]]
+
+
+def multiple_of(arms: list[Arm], cost: Cost, finals: Finals) -> Multiple:
+    """Return a method's headline over its settings, with another cost or another measure of its end."""
+    settings = []
+    for arm in arms:
+        both = [*arm.setting.ladder, arm]
+        values = np.transpose([finals(one) for one in both])
+        _, costs = finals_and_costs(both, cost)
+        settings.append(gaps_between(values[:, :-1], costs[:-1], values[:, -1], costs[-1]))
+    return multiple(settings)
+
+
+def sampled_and_greedy() -> str:
+    settings = published("arena").settings
+    header, starts = ["Method"], ["Start weights"]
+    for setting in settings:
+        header += [f"`{setting.env}`, sampled", "Greedy"]
+        sampled = setting.main_arms["on_policy"].values("success")[:, 0]
+        starts += [f"{sampled.mean():.2f}", f"{greedy_scores()[setting.env, 'start'].mean():.2f}"]
     rows = []
-    for title, arm, other in comparisons:
-        cells = [
-            difference(arm_of("leaderboard", env, arm), arm_of("leaderboard", env, other)) for env in envs
-        ]
-        rows.append([title, f"`{arm}` − `{other}`", *cells])
-    return table(["What is measured", "Methods", *envs.values()], rows)
+    for method in [*DISCUSSED, *CONTROLS, "on_policy"]:
+        arms = [setting.main_arms[method] for setting in settings]
+        cells = [f"{finals(arm).mean():.2f}" for arm in arms for finals in (final, greedy_final)]
+        rows.append([f"`{method}`", *cells])
+    return table(header, [*rows, starts])
+
+
+def other_readings() -> str:
+    """Return the arena's headline as each reading would have it, without their intervals."""
+    readings = {
+        "Episodes": (COSTS["episodes"], final),
+        "Greedy decoding": (COSTS["episodes"], greedy_final),
+        "First start weights": (COSTS["episodes"], partial(final_from, 0)),
+        "Second start weights": (COSTS["episodes"], partial(final_from, 1)),
+        "Compute": (COSTS["gpu_compute"], final),
+        "Operations": (OPERATIONS, final),
+    }
+    lead, rows = headlines(published("arena"))[0], []
+    for name, method in lead.table.method.items():
+        if method in DISCUSSED + CONTROLS:
+            found = [multiple_of(lead.arms[name], *reading) for reading in readings.values()]
+            cells = [multiple_cell("", Multiple(one.value, one.bound).columns("")) for one in found]
+            rows.append([f"`{method}`", *cells])
+    return table(["Method", *readings], rows)
+
+
+def decay_in_the_arena() -> str:
+    searches = {search.name: search for search in read_records(ARENA / FILE)}
+    rows = []
+    for setting in published("arena").settings:
+        methods = ("freshper", "freshper_no_decay")
+        arms = [setting.main_arms[method] for method in methods]
+        # The last trial is each search's own centre, and one that diverged has no score.
+        trials = [searches[f"{setting.env}/{method}"].trials[:-1] for method in methods]
+        scores = pd.DataFrame([[trial.first_score for trial in own] for own in trials])
+        median = signed((scores.loc[0] - scores.loc[1]).median())
+        rows.append([f"`{setting.env}`", difference(*arms), difference(*arms, greedy_final), median])
+    return table(["Setting", "Each tuned", "The same with greedy decoding", "At the same values"], rows)
 
 
 def pretrained_results() -> str:
@@ -111,46 +170,10 @@ def verdicts() -> str:
     return table(["", "Claim", "Effect", "Range", "Measured (95% interval)", "Verdict"], rows)
 
 
-def draw_findings(path: Path) -> None:
-    """Draw learning curves without replay, with it, and with decay too.
-
-    The miniatures' panels show the condition of `staleness` that has the paper's proportions.
-    """
-    colours = {"No replay": "#555555", "Replay": "#E69F00", "Replay with decay by age": "#0072B2"}
-    names = ["on_policy", "freshper replay_updates=2 tau=inf", "freshper replay_updates=2"]
-    panels = {
-        "Sokoban\nminiature policy": [
-            arm_of("staleness", "sokoban_simple", name, iterations="400") for name in names
-        ],
-        "Arithmetic\nminiature policy": [
-            arm_of("staleness", "gsm8k", name, iterations="400") for name in names
-        ],
-        "Finding a name in a text\npretrained SmolLM2-135M": [
-            arm_of("pretrained_baseline", "needle_haystack", "on_policy"),
-            arm_of("pretrained", "needle_haystack", "per"),
-            arm_of("pretrained", "needle_haystack", "freshper"),
-        ],
-    }
-    figure = Figure(figsize=(9, 3.3), layout="constrained")
-    for axes, (title, arms) in zip(figure.subplots(1, 3, sharey=True), panels.items(), strict=True):
-        for arm, (label, colour) in zip(arms, colours.items(), strict=True):
-            episodes, success = arm.values("episodes").mean(axis=0), arm.values("success")
-            style = "--" if arm.is_baseline else "-"
-            axes.plot(episodes, success.mean(axis=0), style, color=colour, label=label, linewidth=2.2)
-            axes.fill_between(episodes, *band(success, "success"), color=colour, alpha=0.15, linewidth=0)
-        axes.set_title(title, fontsize=11)
-        axes.set(xlabel="Episodes played", ylim=(0, 0.85), xmargin=0)
-        axes.locator_params(nbins=5)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(axis="y", alpha=0.3)
-    first = figure.axes[0]
-    first.set_ylabel("Success on test problems")
-    figure.legend(handles=first.lines, loc="outside upper center", ncols=3, frameon=False, fontsize=12)
-    figure.savefig(path, dpi=130)
-
-
 BLOCKS: dict[str, Callable[[], str]] = {
-    "tuned differences": tuned_differences,
+    "sampled and greedy": sampled_and_greedy,
+    "other readings": other_readings,
+    "decay in the arena": decay_in_the_arena,
     "pretrained results": pretrained_results,
     "verdicts": verdicts,
     "memory": memory_table,
@@ -166,4 +189,3 @@ def refilled(text: str) -> str:
 if __name__ == "__main__":
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         page.write_text(refilled(page.read_text(encoding="utf-8")), encoding="utf-8")
-    draw_findings(ROOT / "docs/findings.png")

@@ -44,11 +44,6 @@ def test_generated_blocks_are_current_and_each_stands_once(generate):
     assert sorted(names) == sorted(generate.BLOCKS)
 
 
-def test_the_readmes_figure_can_be_drawn(generate, tmp_path):
-    generate.draw_findings(tmp_path / "findings.png")
-    assert (tmp_path / "findings.png").read_bytes().startswith(b"\x89PNG")
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_relative_link_and_anchor_exists(page):
     without_code = re.sub(r"`[^`]*`", "", prose(page))
