@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from freshper.analysis import summaries
-from freshper.analysis.measures import Measure, cost_named, final, mean, paired_difference
+from freshper.analysis.measures import COSTS, Measure, final, mean, paired_difference, token_compute
 from freshper.analysis.staleness import Condition, conditions_by_task
 from freshper.analysis.statistics import SEEDS_FOR_INTERVAL
 from freshper.analysis.study import Arm, Setting, least_changed, main_sweep, spelled, values_of, varied_keys
@@ -132,9 +132,9 @@ def automatic_when_oldest(conditions: list[Condition]) -> Effect | None:
 
 
 def fifo_for_compute(setting: Setting) -> Effect | None:
-    return minus_at_equal(
-        *_main_pair(setting, "fifo", "on_policy"), cost_named(setting.study, "compute").spent
-    )
+    """Count episodes, as the claim's paper does, unless a ladder gives the study one measure for all."""
+    cost = token_compute(setting.study) if setting.study.has_ladder else COSTS["compute"]
+    return minus_at_equal(*_main_pair(setting, "fifo", "on_policy"), cost.spent)
 
 
 def buffer_size(setting: Setting, measure: Measure) -> Effect | None:

@@ -82,18 +82,19 @@ def test_only_the_runs_that_a_change_can_touch_have_its_version():
     assert raised("gsm8k", data="rows.csv") == raised("frozenlake", "small") == {"grading"}
 
 
-def test_an_untouched_checkout_joins_the_published_leaderboard_without_a_warning(
-    tmp_path, monkeypatch, caplog
-):
+@pytest.mark.parametrize("name", ["leaderboard", pytest.param("arena", marks=pytest.mark.slow)])
+def test_an_untouched_checkout_joins_a_published_study_without_a_warning(name, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FRESHPER_SETUPS", "restored after the test")
     monkeypatch.syspath_prepend(ROOT / "examples")
     monkeypatch.setattr(joining, "_train", lambda *_: None)
     monkeypatch.setattr(joining, "_draw_among", lambda *_: "")
     with caplog.at_level("WARNING"):
-        joining.join("surprise:Surprise")
+        joining.join("surprise:Surprise", leaderboard=name)
     assert not caplog.messages
-    assert [is_whole(folder) for folder in tmp_path.glob("results/*/start_weights/*/model")] == [True] * 3
+    shipped = list(ROOT.glob(f"results/published/{name}/start_weights/*/*/model"))
+    installed = list(tmp_path.glob("results/*/start_weights/*/model"))
+    assert len(installed) == len(shipped) >= 3 and all(map(is_whole, installed))
 
 
 @pytest.mark.parametrize(

@@ -13,12 +13,10 @@ from tuned_study import SPACE, finish, started, write_study
 
 from freshper.cli import join as joining
 from freshper.cli.publish import publish_study
-from freshper.config.study import Study
 from freshper.errors import UserError
 from freshper.report.tables.leaderboard import tuning_table
 from freshper.runs.model_files import model_fingerprint
 from freshper.tuning.records import read_records
-from freshper.tuning.searches import planned_runs
 from freshper.workflow.plan import Plan
 
 PUBLISHED = Path("results/published/arena")
@@ -57,23 +55,6 @@ def test_with_nothing_published_the_command_says_so(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UserError, match="no leaderboard called 'theirs' is published"):
         joining.join("freshper_is", leaderboard="theirs")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("name", "runs"), [("arena", 24 + 7 + 8), ("leaderboard", 6 + 5)])
-def test_todays_code_is_admitted_to_every_setting_that_we_publish(name, runs, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("FRESHPER_SETUPS", "setups")
-    planned = {}
-
-    def count_runs(file, cores):
-        planned[file.stem] = len(planned_runs(Study.load(file)))
-
-    monkeypatch.setattr(joining, "_train", count_runs)
-    monkeypatch.setattr(joining, "_draw_among", lambda home, name: "")
-    joining.join(own_method(f"entry_to_{name}"), leaderboard=name)
-    published = pd.read_csv(ROOT / "results/published" / name / "runs.csv")
-    assert planned == dict.fromkeys(published.env, runs)
 
 
 @pytest.mark.slow

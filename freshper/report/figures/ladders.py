@@ -42,7 +42,8 @@ def headline(leads: Sequence[Headline]) -> Iterator[Plot]:
         ends = lead.table[[f"{name}_low", f"{name}_high"]].to_numpy(float)
         shown = [*axes.dataLim.intervalx, *ends[(ends > 0) & np.isfinite(ends)]]
         axes.set_xlim(min(shown) / 1.4, max(shown) * 1.4)  # so only an open interval reaches the edge
-        axes.hlines(range(len(ends)), *ends.clip(*axes.get_xlim()).T, "black", linewidth=0.9)
+        lows, highs = ends.clip(*axes.get_xlim()).T
+        axes.hlines(range(len(ends)), lows, highs, "black", linewidth=0.9)
         axes.xaxis.set(major_locator=LogLocator(2, numticks=8), minor_locator=NullLocator())
         axes.xaxis.set_major_formatter("{x:g}")
     plot.explanation = (
