@@ -1,6 +1,6 @@
 """Scores a tuned study's start and final weights with greedy decoding, on its last evaluation's problems.
 
-usage: python benchmarks/greedy.py results/arena results/published/arena/greedy.csv
+usage: python benchmarks/greedy.py results/arena docs/greedy.csv
 
 A run's own evaluations sample, so a policy can gain there just by growing surer of what it already knew.
 Runs that the file already has are skipped. The start weights stand under the method `start`.

@@ -27,7 +27,6 @@ from freshper.tuning.records import FILE, read_records
 
 ROOT = Path(__file__).resolve().parent.parent
 BLOCK = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
-ARENA = ROOT / "results/published/arena"
 # A forward pass has a third of an update's operations, whether it samples or only scores.
 OPERATIONS = Cost("operations", "Operations", {"tokens": 1 / 3, "tokens_trained": 1, "tokens_scored": 1 / 3})
 DISCUSSED = ["freshper", "freshper_no_decay", "fifo", "per", "raft", "dots", "spear"]
@@ -64,7 +63,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 @cache
 def greedy_scores() -> pd.Series:
-    return pd.read_csv(ARENA / "greedy.csv", index_col=["env", "method", "iterations", "seed"]).success
+    return pd.read_csv(ROOT / "docs/greedy.csv", index_col=["env", "method", "iterations", "seed"]).success
 
 
 def greedy_final(arm: Arm) -> pd.Series:
@@ -121,7 +120,7 @@ def other_readings() -> str:
 
 
 def decay_in_the_arena() -> str:
-    searches = {search.name: search for search in read_records(ARENA / FILE)}
+    searches = {search.name: search for search in read_records(ROOT / "results/published/arena" / FILE)}
     rows = []
     for setting in published("arena").settings:
         methods = ("freshper", "freshper_no_decay")
