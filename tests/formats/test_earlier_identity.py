@@ -82,8 +82,12 @@ def test_only_the_runs_that_a_change_can_touch_have_its_version():
     assert raised("gsm8k", data="rows.csv") == raised("frozenlake", "small") == {"grading"}
 
 
-@pytest.mark.parametrize("name", ["leaderboard", pytest.param("arena", marks=pytest.mark.slow)])
-def test_an_untouched_checkout_joins_a_published_study_without_a_warning(name, tmp_path, monkeypatch, caplog):
+@pytest.mark.parametrize(
+    ("name", "weights"), [("leaderboard", 3), pytest.param("arena", 4, marks=pytest.mark.slow)]
+)
+def test_an_untouched_checkout_joins_a_published_study_without_a_warning(
+    name, weights, tmp_path, monkeypatch, caplog
+):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FRESHPER_SETUPS", "restored after the test")
     monkeypatch.syspath_prepend(ROOT / "examples")
@@ -92,9 +96,8 @@ def test_an_untouched_checkout_joins_a_published_study_without_a_warning(name, t
     with caplog.at_level("WARNING"):
         joining.join("surprise:Surprise", leaderboard=name)
     assert not caplog.messages
-    shipped = list(ROOT.glob(f"results/published/{name}/start_weights/*/*/model"))
-    installed = list(tmp_path.glob("results/*/start_weights/*/model"))
-    assert len(installed) == len(shipped) >= 3 and all(map(is_whole, installed))
+    installed = tmp_path.glob("results/*/start_weights/*/model")
+    assert [is_whole(folder) for folder in installed] == [True] * weights
 
 
 @pytest.mark.parametrize(
