@@ -68,11 +68,10 @@ def warm_start_spec(spec: RunSpec) -> RunSpec:
     return RunSpec.model_validate(keys | {"method": "on_policy", "iterations": 1, "seed": set_number(spec)})
 
 
-def copy_weights(source: Path, target: Path, sealed: bool = True) -> None:
+def copy_weights(source: Path, target: Path) -> None:
     """Copy start weights and their record, without the permissions that a read-only package has."""
     with new_folder(target / "model") as draft:
         for path in (source / "model").glob("[!.]*"):
             shutil.copyfile(path, draft / path.name)
-        if sealed:
-            seal(draft)
+        seal(draft)
     shutil.copyfile(source / RECORD, target / RECORD)

@@ -86,7 +86,7 @@ def ship_weights(study: Path, target: Path) -> None:
         if sum(path.stat().st_size for path in (setup / "model").iterdir()) > MOST_BYTES:
             log.warning("Warning: %s is too large to publish, so nobody can join on %s.", setup, spec.env)
         else:
-            copy_weights(setup, shipped, sealed=False)  # a seal's times change with every clone
+            copy_weights(setup, shipped)
 
 
 def shipped_weights(published: Path | None, spec: RunSpec) -> Path | None:

@@ -28,7 +28,7 @@ from freshper.tuning.records import read_records
 EXPECTED = re.compile(
     r"(runs|curves|staleness|cost)\.csv|staleness\.csv\.gz|samples\.jsonl|(provenance|tuning)\.json|cost\.md"
     r"|baseline\.txt|tables/\w+\.md"
-    r"|start_weights/[^/]+/[^/]+/(warm_start\.json|model/\w+\.(json|jinja|safetensors))"
+    r"|start_weights/[^/]+/[^/]+/(warm_start\.json|model/(\.checksums|\w+\.(json|jinja|safetensors)))"
 )
 PUBLISH_AGAIN = "Make the folder with `freshper publish`, and leave its files as they are."
 

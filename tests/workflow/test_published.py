@@ -13,6 +13,8 @@ from freshper.cli.init import lay_out
 from freshper.config.study import Study
 from freshper.runs.identity import spec_conflicts
 from freshper.runs.migrations import read_spec, validate_spec
+from freshper.runs.model_files import model_fingerprint
+from freshper.training.warm_start import start_weights
 from freshper.tuning.published import shipped_weights
 from freshper.tuning.records import read_records
 
@@ -100,6 +102,18 @@ def test_staleness_has_the_leaderboards_winners_and_start_weights():
         assert is_baseline or spec.label.default_tau == float(tuned["tau"])
         assert all(keys[key] == float(tuned[key]) for key in tuned.keys() - {"tau", "replay_updates"})
         assert shipped_weights(LEADERBOARD, spec)
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "env"), [("staleness", "leaderboard", "gsm8k"), ("arena_retuned", "arena", "counting")]
+)
+def test_a_study_starts_from_the_published_weights_that_were_copied(name, source, env, tmp_path, monkeypatch):
+    home = ROOT / "results/published" / source
+    shutil.copytree(home / "start_weights" / env, tmp_path / "setups", copy_function=shutil.copyfile)
+    monkeypatch.setenv("FRESHPER_SETUPS", str(tmp_path / "setups"))
+    spec = Study.load(name).spec(env, "on_policy", {})
+    published = shipped_weights(home, spec) / "model"
+    assert model_fingerprint(start_weights(spec, {})) == model_fingerprint(published)
 
 
 @pytest.mark.parametrize("name", ["mini", "reuse"])
