@@ -86,18 +86,16 @@ def multiple_of(arms: list[Arm], cost: Cost, finals: Finals) -> Multiple:
 
 
 def sampled_and_greedy() -> str:
-    settings = published("arena").settings
-    header, starts = ["Method"], ["Start weights"]
-    for setting in settings:
-        header += [f"`{setting.env}`, sampled", "Greedy"]
-        sampled = setting.main_arms["on_policy"].values("success")[:, 0]
-        starts += [f"{sampled.mean():.2f}", f"{greedy_scores()[setting.env, 'start'].mean():.2f}"]
-    rows = []
+    settings, rows = published("arena").settings, []
     for method in [*DISCUSSED, *CONTROLS, "on_policy"]:
         arms = [setting.main_arms[method] for setting in settings]
-        cells = [f"{finals(arm).mean():.2f}" for arm in arms for finals in (final, greedy_final)]
+        cells = [f"{final(arm).mean():.2f} / {greedy_final(arm).mean():.2f}" for arm in arms]
         rows.append([f"`{method}`", *cells])
-    return table(header, [*rows, starts])
+    starts = ["Start weights"]
+    for setting in settings:
+        sampled = setting.main_arms["on_policy"].values("success")[:, 0]
+        starts.append(f"{sampled.mean():.2f} / {greedy_scores()[setting.env, 'start'].mean():.2f}")
+    return table(["Sampled / greedy", *(f"`{setting.env}`" for setting in settings)], [*rows, starts])
 
 
 def other_readings() -> str:

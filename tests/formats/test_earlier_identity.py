@@ -83,7 +83,7 @@ def test_only_the_runs_that_a_change_can_touch_have_its_version():
 
 
 @pytest.mark.parametrize(
-    ("name", "weights"), [("leaderboard", 3), pytest.param("arena", 6, marks=pytest.mark.slow)]
+    ("name", "weights"), [("leaderboard", 3), pytest.param("arena", 8, marks=pytest.mark.slow)]
 )
 def test_an_untouched_checkout_joins_a_published_study_without_a_warning(
     name, weights, tmp_path, monkeypatch, caplog
