@@ -29,7 +29,17 @@ ROOT = Path(__file__).resolve().parent.parent
 BLOCK = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 # A forward pass has a third of an update's operations, whether it samples or only scores.
 OPERATIONS = Cost("operations", "Operations", {"tokens": 1 / 3, "tokens_trained": 1, "tokens_scored": 1 / 3})
-DISCUSSED = ["freshper", "freshper_no_decay", "fifo", "per", "raft", "dots", "spear"]
+DISCUSSED = [
+    "freshper",
+    "freshper_auto",
+    "freshper_no_decay",
+    "fifo",
+    "per",
+    "raft",
+    "dots",
+    "spear",
+    "vespo",
+]
 CONTROLS = ["batch_per", "epochs", "grpo"]
 Finals = Callable[[Arm], pd.Series]
 
@@ -50,8 +60,8 @@ def signed(number: float) -> str:
 
 
 def difference(arm: Arm, other: Arm, finals: Finals = final) -> str:
-    """Return the difference in final success, paired by seed, with its 95% interval."""
-    gain = estimate((finals(arm) - finals(other)).dropna())
+    """Return the difference in final success, paired by seed, with its study's 95% interval."""
+    gain = estimate((finals(arm) - finals(other)).dropna(), arm.setting.study.looks)
     return f"{signed(gain.mean)} ± {gain.margin:.3f}"
 
 

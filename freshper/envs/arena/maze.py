@@ -52,7 +52,7 @@ class Maze(Grid[MazeRules]):
         return False
 
     def _can_get_stuck(self, cell: Cell) -> bool:
-        """Return whether walking only towards the goal can end at a wall, so that one must look ahead."""
+        """Return whether walking only towards the goal can end at a wall."""
         distance = math.dist(cell, self.goal)
         nearer = [to for _, to in self._open_moves(cell) if math.dist(to, self.goal) < distance]
         return cell != self.goal and (not nearer or any(map(self._can_get_stuck, nearer)))
