@@ -141,6 +141,22 @@ def decay_in_the_arena() -> str:
     return table(["Setting", "Each tuned", "The same with greedy decoding", "At the same values"], rows)
 
 
+def second_tuning() -> str:
+    """Return final success on `counting` under two tunings, and how far all the arms that had both moved."""
+    [again] = published("arena_retuned").settings
+    both = {method: (arm_of("arena", again.env, method), arm) for method, arm in again.main_arms.items()}
+    means = pd.DataFrame({method: [final(arm).mean() for arm in arms] for method, arms in both.items()}).T
+    shown = means.loc[[*DISCUSSED, *CONTROLS, "on_policy"]].sort_values(0, ascending=False)
+    rows = [[f"`{method}`", f"{first:.2f}", f"{second:.2f}"] for method, first, second in shown.itertuples()]
+    moves, correlation = (means[1] - means[0]).abs(), means.corr("spearman").loc[0, 1]
+    return (
+        f"{table(['Method', 'First tuning', 'Second tuning'], rows)}\n\n"
+        f"Over all {len(means)} arms that were tuned twice, the two rankings have a rank correlation of "
+        f"{correlation:.2f}.\nAn arm's success moves by {moves.mean():.2f} on average, "
+        f"and by {moves.max():.2f} at most."
+    )
+
+
 def pretrained_results() -> str:
     env = "needle_haystack"
     steady, tuned = arm_of("pretrained_baseline", env, "on_policy"), arm_of("pretrained", env, "on_policy")
@@ -181,6 +197,7 @@ BLOCKS: dict[str, Callable[[], str]] = {
     "sampled and greedy": sampled_and_greedy,
     "other readings": other_readings,
     "decay in the arena": decay_in_the_arena,
+    "second tuning": second_tuning,
     "pretrained results": pretrained_results,
     "verdicts": verdicts,
     "memory": memory_table,

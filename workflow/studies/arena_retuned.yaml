@@ -1,5 +1,5 @@
 # The arena's first setting, tuned again with other points and seeds, to show how far its ranking moves.
-# It takes under an hour on two cores. To start from the arena's weights, see docs/protocol.md.
+# It takes one to two hours on two cores. To start from the arena's weights, see docs/protocol.md.
 extends: arena
 envs: counting
 tune:
