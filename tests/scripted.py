@@ -8,7 +8,7 @@ import numpy as np
 from support import trajectory
 
 from freshper.config.resolve import resolve
-from freshper.methods import PolicyOutput
+from freshper.methods import PolicyOutput, Turn
 from freshper.rollout.sampler import Completion
 
 
@@ -22,7 +22,7 @@ class Scripted:
         pool = self.spec.problem_pool
         self.stream, self.ids = itertools.cycle(range(pool)) if pool else itertools.count(), itertools.count()
         self.iteration = self.updates = self.step = 0
-        self.entropies, self.texts = {}, {}
+        self.entropies, self.texts, self.resets = {}, {}, []
 
     def play(self, *groups):
         """One iteration, which must use up these groups of rewards. Returns each update as id: advantage."""
@@ -56,6 +56,12 @@ class Scripted:
     def score(self, episodes):
         self.scored += [one.id for one in episodes]
         return [PolicyOutput(one.logprobs, np.float32([self.entropies.get(one.id, 1)])) for one in episodes]
+
+    def decode(self, episode):
+        return [Turn(str(episode.problem), "", episode.reward, False)]
+
+    def reset(self, share):
+        self.resets.append((share, self.updates, len(self.problems)))
 
     def update(self, episodes, weights=None, **options):
         if episodes := list(episodes):

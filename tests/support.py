@@ -42,6 +42,7 @@ WAYS_TO_TRAIN = {
     "fifo": {"method": "fifo", "replay_ratio": 1.5, "positive_bias": 0.25},
     "rtpg": {"method": "rtpg", "window": 3},
     "freshper_auto": {"method": "freshper_auto"},
+    "saver": {"method": "saver", "replay_updates": 2},
     "a user's": {
         "method": "own_parts:Rehearse",
         "loss": "own_parts:Proximal",

@@ -404,10 +404,13 @@ class RunSpec(Config):
         tau = self.part_keys.get("tau", 1)
         if not (isinstance(tau, int | float) and tau > 0):  # folders and reports take it for a time constant
             raise ValueError(f"tau: should be a number above 0, not {tau!r}. Rename a key that is no τ.")
-        if parts.method.chooses_problems and (self.lag or self.samplers):
+        method = parts.method
+        if (method.chooses_problems or method.resets_weights) and (self.lag or self.samplers):
+            does = "chooses its problems from what it has just seen"
             raise ValueError(
-                f"{'lag' if self.lag else 'samplers'}: method {self.method} chooses its problems from what "
-                "it has just seen, so its batches cannot be played ahead. Set lag=0 and samplers=0 for it."
+                f"{'lag' if self.lag else 'samplers'}: method {self.method} "
+                f"{does if method.chooses_problems else 'resets its weights between batches'}, "
+                "so its batches cannot be played ahead. Set lag=0 and samplers=0 for it."
             )
         return self
 

@@ -79,6 +79,11 @@ class Engines:
         with self.learner_phase("score"):
             self.learner.keep_proximal(self.source)
 
+    def reset(self, share: float) -> None:
+        self._announce("reset", share)
+        with self.learner_phase("update"):
+            self.learner.reset(share)
+
     def _announce(self, *call: object) -> None:
         """Have the other ranks make this call too: a method's name, and its arguments."""
         if self.ranks.is_main_process:

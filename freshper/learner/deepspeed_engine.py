@@ -68,6 +68,22 @@ class DeepSpeedEngine:
             else:
                 parameter.data.copy_(weight)
 
+    def move_towards(self, parameters: Sequence[Any], weights: Sequence[Tensor], share: float) -> None:
+        # The float32 weights move, since bfloat16 would round away what small steps have added up to.
+        if self.is_zero3:
+            self.engine.optimizer.empty_partition_cache()  # or small parameters would stay whole, and stale
+        for parameter, weight in zip(parameters, weights, strict=True):
+            if self.is_zero3:
+                shard = zero_access.safe_get_local_fp32_param(parameter).detach()
+                shard = shard.lerp(self._own_shard(parameter, weight).to(shard), share)
+                parameter.ds_tensor.data.copy_(shard)
+                zero_access.safe_set_local_fp32_param(parameter, shard)
+            else:
+                whole = zero_access.safe_get_full_fp32_param(parameter).detach()
+                whole = whole.lerp(weight.to(whole), share)
+                parameter.data.copy_(whole)
+                zero_access.safe_set_full_fp32_param(parameter, whole)
+
     def state(self, parameter: nn.Parameter, rank: int = 0) -> ParameterState:
         # DeepSpeed's own getters would send everything to every rank.
         assemble = self._gather_shards if self.is_zero3 else self._sum_fragments

@@ -33,6 +33,11 @@ class Engine(Protocol):
     def assign(self, parameters: Sequence[nn.Parameter], weights: Sequence[Tensor]) -> None:
         """Overwrite what the forward pass uses with whole weights. Every rank must give the same."""
 
+    def move_towards(
+        self, parameters: Sequence[nn.Parameter], weights: Sequence[Tensor], share: float
+    ) -> None:
+        """Move what is trained a share of the way to whole weights. Every rank must give the same."""
+
     def state(self, parameter: nn.Parameter, rank: int = 0) -> ParameterState:
         """Return a parameter's state on `rank`, and an empty one elsewhere. Every rank must call this."""
 
@@ -76,6 +81,12 @@ class TorchEngine:
     def assign(self, parameters: Sequence[nn.Parameter], weights: Sequence[Tensor]) -> None:
         for parameter, weight in zip(parameters, weights, strict=True):
             parameter.data.copy_(weight)
+
+    def move_towards(
+        self, parameters: Sequence[nn.Parameter], weights: Sequence[Tensor], share: float
+    ) -> None:
+        for parameter, weight in zip(parameters, weights, strict=True):
+            parameter.data.lerp_(weight.to(parameter), share)
 
     def state(self, parameter: nn.Parameter, rank: int = 0) -> ParameterState:
         moments = {name: self.optimizer.state[parameter][name] for name in MOMENTS}

@@ -98,6 +98,7 @@ class Learner:
         self._proximal: Policy | None = None
         self._proximal_adapter: dict[str, Tensor] = {}
         self._steps_since_proximal = 0
+        self._start_weights: list[Tensor] = []
         if spec.gradient_checkpointing:
             engine.policy.network.gradient_checkpointing_enable({"use_reentrant": False})
             if engine.policy.lora:  # or the backward pass would go through the frozen vision tower
@@ -184,6 +185,17 @@ class Learner:
         parameters = self._proximal.parameters_by_name()
         for name, weight in self.weights():
             parameters[name].copy_(weight)
+
+    def keep_start_weights(self) -> None:
+        """Copy the present weights to the host, for `reset`. Do so before a checkpoint is loaded."""
+        parameters = [parameter for _, parameter in self.engine.policy.stored_parameters()]
+        self._start_weights = [weight.to("cpu", copy=True) for weight in self.engine.weights(parameters)]
+
+    def reset(self, share: float) -> None:
+        """Move every trained weight this share of the way back to the kept one."""
+        parameters = [parameter for _, parameter in self.engine.policy.stored_parameters()]
+        self.engine.move_towards(parameters, self._start_weights, share)
+        self._steps_since_proximal += 1
 
     @contextmanager
     def using_adapter(self, adapter: Mapping[str, Tensor]) -> Iterator[None]:

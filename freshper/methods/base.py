@@ -76,6 +76,9 @@ class Trainer(Protocol):
         they would otherwise count as replays.
         """
 
+    def reset(self, share: float) -> None:
+        """Move each trained weight this share of the way back to its start. Adam's moments are kept."""
+
 
 class Method(Part, ABC):
     """One paper's algorithm. Name a subclass as `module:Class` wherever a method is named.
@@ -101,6 +104,8 @@ class Method(Part, ABC):
     """Set it if the method reads `episode.success`, so that a task without the notion is refused."""
     chooses_problems: ClassVar[bool] = False
     """Set it unless each iteration collects exactly one batch of the stream. It rules out playing ahead."""
+    resets_weights: ClassVar[bool] = False
+    """Set it if the method calls `reset`. Each rank then keeps the start weights in its host's memory."""
 
     estimator: AdvantageEstimator
     """The run's advantage estimator."""

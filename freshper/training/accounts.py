@@ -96,6 +96,7 @@ class Accounts:
         self.counts = Counts()
         self.staleness_by_age = ByAge()
         self.fresh_ids: set[int] = set()
+        self._played_before_reset = 0
         self.current = IterationLog()
 
     @property
@@ -165,10 +166,15 @@ class Accounts:
         if counts.extras:
             counts.extras["episodes_replayed"] += len(replays)
 
+    def record_reset(self) -> None:
+        """Record that the weights have changed without an update, and so are not those that have played."""
+        self._played_before_reset = self.counts.episodes
+
     def record_births(self, episodes: list[Trajectory], outputs: list[PolicyOutput], version: int) -> None:
         """Give the episodes that the weights `version` played their `birth_logprobs`, from those weights."""
         for episode, output in zip(episodes, outputs, strict=True):
-            if episode.version == version and episode.usage.birth_logprobs is None:
+            has_same_weights = episode.version == version and episode.id >= self._played_before_reset
+            if has_same_weights and episode.usage.birth_logprobs is None:
                 episode.usage.birth_logprobs = output.logprobs.copy()
                 self.current.births.append((episode, output))
 

@@ -57,6 +57,8 @@ class Trainer(methods.Trainer):
         if spec.lag or samplers:
             self.pipeline = Pipeline(spec, self.engines, samplers, self.stream.batch_tasks)
         self.parts = spec.parts()
+        if self.parts.method.resets_weights:
+            self.engines.learner.keep_start_weights()
         if ranks.is_main_process:
             for part in self.parts:
                 part.setup()
@@ -265,6 +267,15 @@ class Trainer(methods.Trainer):
         self.accounts.record_update(episodes, update, weights, more_minibatches)
         loss.after_update(update.metrics)
         return update.outputs
+
+    def reset(self, share: float) -> None:
+        if not self.parts.method.resets_weights:
+            raise self._usage_error("reset", "set `resets_weights = True` on the method")
+        if not 0 <= share <= 1:
+            raise self._usage_error("reset", f"give a share from 0 to 1, not {share}")
+        if share:
+            self.engines.reset(share)
+            self.accounts.record_reset()
 
     # Errors for a method that misuses the trainer.
 

@@ -133,6 +133,23 @@ def resumes_exactly(source, batch, scratch, ranks, keys, loss=LOSS):
     ranks.wait()
 
 
+def resets_towards_the_start(source, batch, ranks, keys):
+    zero = learner_on(ranks, source, max_grad_norm=1.0, **keys)
+    zero.keep_start_weights()
+    start = states(zero, "weight")
+    zero.step(batch, LOSS, 1e-3)
+    zero.score(batch)
+    trained, moments = states(zero, "weight"), states(zero, "exp_avg")
+    zero.reset(0.25)
+    expected = {name: 0.75 * trained[name] + 0.25 * start[name] for name in start}
+    torch.testing.assert_close(states(zero, "weight"), expected, atol=3e-7, rtol=0)
+    torch.testing.assert_close(states(zero, "exp_avg"), moments, atol=0, rtol=0)
+    for name, used in zero.weights():
+        if name in expected:  # a tied weight is stored under one name
+            torch.testing.assert_close(used, expected[name].to(used.dtype))
+    zero.step(batch, LOSS, 1e-3)
+
+
 def weights_can_be_gathered_after_scoring(source, batch, ranks):
     plain, zero = torch_learner(source), learner_on(ranks, source, zero_stage=3)
     for _ in range(3):  # ZeRO-3 prefetches only once it has seen the order of the modules
@@ -182,6 +199,8 @@ def check_zero_stages(text_model, vision_model, scratch, ranks):
                 check(ranks, keys)
             resumes(keys | {"backbone": "ppo"}, CRITIC_LOSS)
             resumes(keys | {"dtype": "bfloat16"})
+            resets_towards_the_start(text, words[:3], ranks, keys)
+            resets_towards_the_start(text, words[:3], ranks, keys | {"dtype": "bfloat16"})
             lora_matches_peft(text, words[:3], ranks, keys)
         lora_matches_peft(vision, [pictures[0], *blind], ranks, CONFIGS[-1])
         for stage in (2, 3):
@@ -191,6 +210,7 @@ def check_zero_stages(text_model, vision_model, scratch, ranks):
     with with_thresholds(AS_AT_7B):  # which keep the small parameters whole
         weights_can_be_gathered_after_scoring(text, words, ranks)
         resumes({"zero_stage": 3, "dtype": "bfloat16"})
+        resets_towards_the_start(text, words[:3], ranks, LORA | {"zero_stage": 3})
         lora_matches_peft(text, words[:3], ranks, {"zero_stage": 3})
     lora_matches_peft(text, words[:3], ranks, {"zero_stage": 3})  # which keeps the whole adapter gathered
 
