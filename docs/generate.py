@@ -11,12 +11,11 @@ from functools import cache, partial
 from pathlib import Path
 
 import key_tables
-import numpy as np
 import pandas as pd
 
 from freshper.analysis.claims import CLAIMS
 from freshper.analysis.differences import find_arm
-from freshper.analysis.ladder import Multiple, finals_and_costs, gaps_between, headlines, multiple
+from freshper.analysis.ladder import Finals, Multiple, gaps_of, headlines, multiple
 from freshper.analysis.measures import COSTS, Cost, final
 from freshper.analysis.statistics import estimate
 from freshper.analysis.study import Arm, LoadedStudy
@@ -41,7 +40,6 @@ DISCUSSED = [
     "vespo",
 ]
 CONTROLS = ["batch_per", "epochs", "grpo"]
-Finals = Callable[[Arm], pd.Series]
 
 
 @cache
@@ -84,17 +82,6 @@ def final_from(weight_set: int, arm: Arm) -> pd.Series:
     return final(arm)[[run["seed"] for run in arm.runs if int(run["weight_set"] or 0) == weight_set]]
 
 
-def multiple_of(arms: list[Arm], cost: Cost, finals: Finals) -> Multiple:
-    """Return a method's headline over its settings, with another cost or another measure of its end."""
-    settings = []
-    for arm in arms:
-        both = [*arm.setting.ladder, arm]
-        values = np.transpose([finals(one) for one in both])
-        _, costs = finals_and_costs(both, cost)
-        settings.append(gaps_between(values[:, :-1], costs[:-1], values[:, -1], costs[-1]))
-    return multiple(settings)
-
-
 def sampled_and_greedy() -> str:
     settings, rows = published("arena").settings, []
     for method in [*DISCUSSED, *CONTROLS, "on_policy"]:
@@ -121,7 +108,7 @@ def other_readings() -> str:
     lead, rows = headlines(published("arena"))[0], []
     for name, method in lead.table.method.items():
         if method in DISCUSSED + CONTROLS:
-            found = [multiple_of(lead.arms[name], *reading) for reading in readings.values()]
+            found = [multiple([gaps_of(arm, *way) for arm in lead.arms[name]]) for way in readings.values()]
             cells = [multiple_cell("", Multiple(one.value, one.bound).columns("")) for one in found]
             rows.append([f"`{method}`", *cells])
     return table(["Method", *readings], rows)

@@ -4,7 +4,7 @@ A ladder is the baseline at several budgets, each tuned by itself. Only final va
 that is cut short has not finished its schedule.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from freshper.results.rows import Row
 
 STEPS = 32  # between two rungs, at which the ends of an interval are looked for
 ROUNDING = 1e-9
+Finals = Callable[[Arm], pd.Series]  # an arm's final values, by seed
 
 
 class Gaps(NamedTuple):
@@ -123,16 +124,22 @@ def shared_seeds(arms: Sequence[Arm]) -> list[int]:
     return sorted(set.intersection(*(set(arm.seeds) for arm in arms)))
 
 
-def finals_and_costs(arms: Sequence[Arm], cost: Cost) -> tuple[np.ndarray, np.ndarray]:
+def _final_success(arm: Arm) -> pd.Series:
+    return pd.Series(arm.values("success")[:, -1], arm.seeds)
+
+
+def finals_and_costs(
+    arms: Sequence[Arm], cost: Cost, measure: Finals = _final_success
+) -> tuple[np.ndarray, np.ndarray]:
     """Return final success, shaped (seeds, arms), and each arm's mean cost, on the seeds that all have."""
     seeds = shared_seeds(arms)
-    finals = [arm.values("success")[arm.seeds.get_indexer(seeds), -1] for arm in arms]
+    finals = [measure(arm).filter(seeds) for arm in arms]
     costs = [cost.spent(arm)[arm.seeds.get_indexer(seeds), -1].mean() for arm in arms]
     return np.transpose(finals), np.array(costs)
 
 
-def _gaps_of(arm: Arm, cost: Cost) -> Gaps:
-    finals, costs = finals_and_costs([*arm.setting.ladder, arm], cost)
+def gaps_of(arm: Arm, cost: Cost, measure: Finals = _final_success) -> Gaps:
+    finals, costs = finals_and_costs([*arm.setting.ladder, arm], cost, measure)
     return gaps_between(finals[:, :-1], costs[:-1], finals[:, -1], costs[-1])
 
 
@@ -170,6 +177,6 @@ def _row(arms: list[Arm]) -> Row:
     for name in ("episodes", "compute"):
         cost, found = cost_named(study, name), Multiple()
         if all(cost.is_recorded([arm, *arm.setting.ladder]) for arm in arms):
-            found = multiple([_gaps_of(arm, cost) for arm in arms], study.looks)
+            found = multiple([gaps_of(arm, cost) for arm in arms], study.looks)
         row |= found.columns(name)
     return row

@@ -136,6 +136,8 @@ def resumes_exactly(source, batch, scratch, ranks, keys, loss=LOSS):
 def resets_towards_the_start(source, batch, ranks, keys):
     zero = learner_on(ranks, source, max_grad_norm=1.0, **keys)
     zero.keep_start_weights()
+    zero.reset(0.5)  # before Adam has any state
+    zero.step(batch, LOSS, 0.0)
     start = states(zero, "weight")
     zero.step(batch, LOSS, 1e-3)
     zero.score(batch)

@@ -1,5 +1,6 @@
 """The arena's four tasks, each against an answer worked out from what the policy sees."""
 
+import math
 import re
 from collections import Counter
 
@@ -8,6 +9,7 @@ import pytest
 
 from freshper.config.resolve import resolve
 from freshper.envs import make
+from freshper.envs.grid import shifted
 from freshper.preflight.audit import audit
 
 STEPS = {"Up": (-1, 0), "Down": (1, 0), "Left": (0, -1), "Right": (0, 1)}
@@ -53,6 +55,30 @@ def test_a_maze_is_won_by_the_walks_that_its_board_allows():
             assert step.success == (cells[place] == "G")
         wins += step.success
     assert 50 < wins < 200
+
+
+def test_a_rule_without_lookahead_solves_as_many_mazes_as_the_manual_says():
+    env, wins = make("maze", "mini"), 0
+    for seed in range(1200):
+        env.reset(seed, "test")
+        last = None
+        while env.turns_left:
+            ahead = {move: shifted(env.player, move) for move in STEPS}
+            moves = [move for move, cell in ahead.items() if cell in env.floor and cell != last]
+            last = env.player
+            step = answered(env, min(moves or STEPS, key=lambda move: math.dist(ahead[move], env.goal)))
+        wins += step.success
+    assert wins / 1200 == pytest.approx(0.86, abs=0.02)
+
+
+def test_one_search_finds_as_many_people_as_the_manual_says():
+    env, wins = make("witnesses", "mini"), 0
+    for seed in range(2000):
+        name = re.search(r"Where is (.*)\?", env.reset(seed, "test").text)[1]
+        found = env.step(f"<search>{name}</search>").observation.text
+        cities = re.findall(rf"{re.escape(name)} is in (\w+)", found)
+        wins += answered(env, cities[0] if cities else "Oslo").success
+    assert wins / 2000 == pytest.approx(0.7, abs=0.03)
 
 
 def test_witnesses_err_and_stray_as_often_as_the_rules_say():
