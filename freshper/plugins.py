@@ -156,7 +156,6 @@ METHODS = Kind(
         "freshper_no_decay": "freshper.methods:FreshPERNoDecay",
         "asymre": "freshper.methods:AsymREOnFIFO",
         "vespo": "freshper.methods:VESPOOnFIFO",
-        "saver": "freshper.methods:Saver",
     },
 )
 ESTIMATORS = Kind(
@@ -181,7 +180,6 @@ LOSSES = Kind(
         "topr": "freshper.objectives:TOPR",
         "gspo": "freshper.objectives:GSPO",
         "vespo": "freshper.objectives:VESPO",
-        "outcome": "freshper.methods.saver:Outcome",
     },
 )
 PARTS = (METHODS, ESTIMATORS, LOSSES)

@@ -63,4 +63,5 @@ def vision_model():
 @pytest.fixture
 def importable_helpers(monkeypatch):
     """Lets other processes import this folder's modules."""
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+    for folder in (Path(__file__).parent, Path(__file__).parent.parent):  # the second has the examples
+        monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)

@@ -36,13 +36,14 @@ BIN = Path(sys.executable).parent
 SHORT = {"iterations": 4, "batch_size": 8, "eval_episodes": 8, "eval_every": 2, "warmup_iterations": 1}
 RIVALS = ("repo", "exgrpo", "dots", "ssr", "spear", "dapo", "rollout_replay")
 STALE_LOSSES = ("clip", "decoupled", "masked", "cispo", "topr", "gspo", "vespo")
+SAVER = "examples.saver:Saver"
 WAYS_TO_TRAIN = {
     "grpo": {"method": "epochs", "backbone": "grpo"},
     "ppo": {"method": "per", "backbone": "ppo", "priority": "td", "td_steps": 2, "final_alpha": 0},
     "fifo": {"method": "fifo", "replay_ratio": 1.5, "positive_bias": 0.25},
     "rtpg": {"method": "rtpg", "window": 3},
     "freshper_auto": {"method": "freshper_auto"},
-    "saver": {"method": "saver", "replay_updates": 2},
+    "saver": {"method": SAVER, "replay_updates": 2},
     "a user's": {
         "method": "own_parts:Rehearse",
         "loss": "own_parts:Proximal",

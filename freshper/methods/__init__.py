@@ -14,7 +14,6 @@ from freshper.methods.raft import RAFT
 from freshper.methods.repo import RePO
 from freshper.methods.rollout_replay import RolloutReplay
 from freshper.methods.rtpg import RTPG
-from freshper.methods.saver import Saver
 from freshper.methods.spear import SPEAR
 from freshper.methods.ssr import SSR
 from freshper.trajectory import PolicyOutput, Restart, Trajectory, Turn, by_group
@@ -45,7 +44,6 @@ __all__ = [
     "Recency",
     "Restart",
     "RolloutReplay",
-    "Saver",
     "Trainer",
     "Trajectory",
     "Turn",

@@ -115,7 +115,7 @@ def test_a_backbone_goes_with_a_method_or_is_refused(text_model, method, backbon
     if method == "rtpg":
         with pytest.raises(UserError, match=r"would bias\. Set backbone=reinforce"):
             spec_for(text_model, method=method, backbone=backbone)
-    elif method not in ("raft", "saver"):  # which read no advantages
+    elif method != "raft":  # which reads no advantages
         trainer = trainer_for(text_model, method=method, backbone=backbone, max_turns=2, group_size=2)
         assert trainer.iterate()["grad_norm"] > 0
 

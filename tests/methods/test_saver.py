@@ -7,14 +7,14 @@ import pytest
 import torch
 from adapters import LORA
 from scripted import Scripted
-from support import spec_for, trainer_for, trajectory
+from support import SAVER, spec_for, trainer_for, trajectory
 
+from examples.saver import LoopFinder
 from freshper.config.resolve import resolve
 from freshper.engines.build import build_learner
 from freshper.errors import UserError
 from freshper.learner.learner import Objective
 from freshper.methods import Turn
-from freshper.methods.saver import LoopFinder
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 
@@ -28,7 +28,7 @@ def weights_of(trainer):
 
 
 def test_it_resets_before_it_plays_and_less_as_the_data_grows():
-    run = Scripted("saver", batch_size=1, iterations=4, prior=2, replay_updates=0)
+    run = Scripted(SAVER, batch_size=1, iterations=4, prior=2, replay_updates=0)
     for _ in range(4):
         run.play((1,))
     shares, updates, problems_played = zip(*run.resets, strict=True)
@@ -37,7 +37,7 @@ def test_it_resets_before_it_plays_and_less_as_the_data_grows():
 
 
 def test_it_trains_on_the_fresh_batch_and_then_on_a_fixed_mix_of_all_it_has_played():
-    run = Scripted("saver", batch_size=3, replay_updates=40)
+    run = Scripted(SAVER, batch_size=3, replay_updates=40)
     assert run.play((0,), (0,), (1,))[0] == {0: -1, 1: -1, 2: 1}
     fresh, *replayed = run.play((1,), (0.5,), (1,))
     assert fresh == {3: 1, 4: -1, 5: 1} and len(replayed) == 40
@@ -46,7 +46,7 @@ def test_it_trains_on_the_fresh_batch_and_then_on_a_fixed_mix_of_all_it_has_play
 
 
 def test_the_loss_is_the_likelihood_of_each_outcome(text_model):
-    spec = spec_for(text_model, method="saver", temperature=50)  # at which no episode's chance is tiny
+    spec = spec_for(text_model, method=SAVER, temperature=50)  # at which no episode's chance is tiny
     won = trajectory(replies=[(21, 22), (23,)]).with_advantages([0, 0, 1])
     lost = [trajectory(replies=replies).with_advantages(-1) for replies in ([(24,)], [(25,), (26,)])]
     model = oracle.load(text_model)
@@ -75,7 +75,7 @@ def test_observations_that_tell_nothing_or_differ_in_a_number_are_no_loop():
 
 
 def test_only_a_success_without_pictures_loses_its_loops():
-    run = Scripted("saver")
+    run = Scripted(SAVER)
     run.decode = lambda episode: turns(f"room {episode.id}", f"room {episode.id}")
     lost = trajectory(replies=[(7, 7), (7,)])
     won = replace(lost, id=1, success=True)
@@ -85,7 +85,7 @@ def test_only_a_success_without_pictures_loses_its_loops():
 
 @pytest.mark.parametrize("keys", [{}, LORA], ids=["whole", "lora"])
 def test_a_reset_moves_every_weight_its_share_of_the_way_back(text_model, keys):
-    trainer = trainer_for(text_model, method="saver", **keys)
+    trainer = trainer_for(text_model, method=SAVER, **keys)
     start = weights_of(trainer)
     trainer.accounts.begin_iteration()
     trainer.update([trajectory(replies=[(21, 22)]).with_advantages(1)])
@@ -97,7 +97,7 @@ def test_a_reset_moves_every_weight_its_share_of_the_way_back(text_model, keys):
 
 
 def test_the_policy_that_plays_after_a_reset_is_the_reset_one(text_model):
-    keys = {"method": "saver", "dtype": "bfloat16", "learning_rate": 0.03}  # the sampler has its own weights
+    keys = {"method": SAVER, "dtype": "bfloat16", "learning_rate": 0.03}  # the sampler has its own weights
     trainer, untrained = trainer_for(text_model, **keys), trainer_for(text_model, **keys)
     trainer.accounts.begin_iteration()
     untrained.accounts.begin_iteration()
@@ -109,7 +109,7 @@ def test_the_policy_that_plays_after_a_reset_is_the_reset_one(text_model):
 
 
 def test_an_episode_played_before_a_reset_is_not_taken_for_one_of_the_present_weights(text_model):
-    trainer = trainer_for(text_model, method="saver")
+    trainer = trainer_for(text_model, method=SAVER)
     trainer.accounts.begin_iteration()
     before = trainer.collect()
     trainer.reset(0.5)
@@ -122,8 +122,8 @@ def test_misuse_is_refused_with_its_cure(text_model):
     with pytest.raises(UserError, match="set `resets_weights = True`"):
         trainer_for(text_model).reset(0.5)
     with pytest.raises(UserError, match="from 0 to 1, not nan"):
-        trainer_for(text_model, method="saver").reset(float("nan"))
+        trainer_for(text_model, method=SAVER).reset(float("nan"))
     with pytest.raises(UserError, match=r"resets its weights.*Set lag=0"):
-        resolve("maze", "saver", overrides={"lag": 1})
+        resolve("maze", SAVER, overrides={"lag": 1})
     with pytest.raises(UserError, match="no use for a critic"):
-        resolve("maze", "saver", overrides={"backbone": "ppo"})
+        resolve("maze", SAVER, overrides={"backbone": "ppo"})

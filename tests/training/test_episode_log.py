@@ -38,10 +38,7 @@ def test_the_log_of_every_method_agrees_with_its_metrics(text_model, tmp_path, m
     for episode in read_episodes(
         tmp_path, pc.field("episode").isin(read_uses(tmp_path)["episode"])
     ).to_pylist():
-        assert episode["turns"][0]["advantage"] is not None or method in (
-            "raft",
-            "saver",
-        )  # which ask for none
+        assert episode["turns"][0]["advantage"] is not None or method == "raft"  # which asks for none
 
 
 def test_the_log_has_what_the_environment_showed_heard_and_said(whole):

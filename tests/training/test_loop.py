@@ -70,9 +70,7 @@ def test_no_replay_updates_is_on_policy(text_model, tmp_path, method):
     )
 
 
-@pytest.mark.parametrize(
-    "method", [name for name in METHODS.built_in if name not in (*RIVALS, "raft", "saver")]
-)
+@pytest.mark.parametrize("method", [name for name in METHODS.built_in if name not in (*RIVALS, "raft")])
 def test_each_method_makes_the_updates_that_define_it(text_model, method):
     trainer = trainer_for(text_model, method=method)
     seen = spy_on_updates(trainer)

@@ -1,9 +1,9 @@
-# Twenty-two methods on four audited tasks, each tuned alike. docs/protocol.md has its protocol.
+# Twenty-one methods on four audited tasks, each tuned alike. docs/protocol.md has its protocol.
 # It takes about a day on two cores: run and publish a setting at a time, with `envs=`.
 scale: mini
 envs: [counting, maze, running_total, witnesses]
 methods: [on_policy, epochs, grpo, raft, uniform, per, freshper, freshper_no_decay, freshper_auto, fifo,
-          asymre, vespo, rtpg, repo, exgrpo, dots, ssr, spear, rollout_replay, dapo, batch_per, saver]
+          asymre, vespo, rtpg, repo, exgrpo, dots, ssr, spear, rollout_replay, dapo, batch_per]
 seeds: [10, 11, 12, 13, 14, 15, 16, 17]
 iterations: 50
 warmup_iterations: 3
@@ -44,4 +44,3 @@ tune:
     spear: {replay_threshold: "log:0.1..2", replay_ramp: 0.05..1}
     rollout_replay: {replays_per_fresh: "log:0.25..4", max_age: "log:2..50"}
     dapo: {max_rounds: "log:1..4"}
-    saver: {prior: "log:0.5..8"}

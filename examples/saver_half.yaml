@@ -1,7 +1,7 @@
 # Can saver match the arena's best arms from half their episodes? docs/saver.md has its protocol.
-# It takes about an hour on two cores. To start from the arena's weights, see docs/protocol.md.
-extends: saver_parts
-methods: [saver, freshper]
+# It takes about an hour on two cores. docs/saver.md says how to run it.
+extends: saver_parts.yaml
+methods: ["examples.saver:Saver", freshper]
 baseline: freshper
 extra: []
 tune:  # as in the arena, but with twice the updates on a batch, and so as many in a run
@@ -20,4 +20,4 @@ tune:  # as in the arena, but with twice the updates on a batch, and so as many 
     alpha: 0.1..1.2
     tau: log:10..1000
   per_method:
-    saver: {prior: "log:0.5..8"}
+    examples.saver:Saver: {prior: "log:0.5..8"}

@@ -1,5 +1,8 @@
-"""Our own method: fit all stored outcomes, and keep going part of the way back to the start weights.
+"""A method with its own loss: fit all stored outcomes, and keep going part of the way back to the start.
 
+freshper train --env counting --method examples.saver:Saver --out runs/saver iterations=25
+
+Run that in the clone's top folder. docs/saver.md says where the method helps, and where it does not.
 The resets are the "shrink and perturb" of Ash and Adams (arXiv 1910.08475), with which D'Oro et al. (ICLR
 2023) kept high replay ratios healthy. Ours go towards the start weights, and add no noise.
 """
@@ -7,13 +10,11 @@ The resets are the "shrink and perturb" of Ash and Adams (arXiv 1910.08475), wit
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from freshper.methods.base import Method, Trainer
+from freshper.methods import Method, Trainer, Trajectory, Turn
 from freshper.objectives import Loss, TokenBatch
 from freshper.replay import FifoBuffer
-from freshper.schema import Fraction, at_most
-from freshper.trajectory import Trajectory, Turn
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,17 +26,17 @@ class Saver(Method):
     """Treats all that it has played as a data set, and refits it from partly reset weights."""
 
     title, colour, marker = "Saver", "#E6007E", "^"
-    defaults = {"loss": "outcome", "group_size": 1, "kl_reward": 0}
+    defaults = {"loss": f"{__name__}:Outcome", "group_size": 1, "kl_reward": 0}
     needs_success = resets_weights = True
 
     class Keys(Method.Keys):
-        replay_updates: Annotated[NonNegativeInt, at_most(1000)] = 15
+        replay_updates: NonNegativeInt = 15
         """The number of updates on replayed batches after the one on the fresh batch."""
-        capacity: Annotated[PositiveInt, at_most(10_000_000)] = 50_000
+        capacity: PositiveInt = 50_000
         """The number of successes that the buffer holds, and likewise of failures."""
         prior: NonNegativeFloat = 3.0
         """How many iterations' episodes the start weights count for. At 0 there are no resets."""
-        failure_share: Fraction = 0.33
+        failure_share: Annotated[float, Field(ge=0, le=1)] = 0.33
         """The share of failures in a replayed batch."""
         cut_loops: bool = True
         """Whether to leave out a success's turns that only led back to an earlier observation."""
