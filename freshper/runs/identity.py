@@ -131,6 +131,7 @@ def scope_of_arms(spec: RunSpec, other: RunSpec) -> Scope:
     varied = {*spec.varied, *other.varied}
     ours, theirs = _defaults_of_parts(spec), _defaults_of_parts(other)
     may_differ = {"seed", *varied, *(key for key in ours | theirs if ours.get(key) != theirs.get(key))}
+    may_differ |= _at_own_defaults(spec) ^ _at_own_defaults(other)  # only these win over the scale's values
     if spec.swept.get(LADDER) != other.swept.get(LADDER):
         may_differ |= RUNG_KEYS
 
@@ -145,9 +146,19 @@ def scope_of_arms(spec: RunSpec, other: RunSpec) -> Scope:
 def _defaults_of_parts(spec: RunSpec) -> dict[str, Any]:
     method = METHODS.load(spec.method)
     defaults = {key: field.default for key, field in method.Keys.model_fields.items()}
+    return defaults | _own_defaults(spec) | dict(method.defaults)
+
+
+def _own_defaults(spec: RunSpec) -> dict[str, Any]:
+    defaults: dict[str, Any] = {}
     for kind in PARTS:
         defaults |= own_defaults(kind.load(getattr(spec, kind.key)))
-    return defaults | dict(method.defaults)
+    return defaults
+
+
+def _at_own_defaults(spec: RunSpec) -> set[str]:
+    """Return the keys that have the default which a user's class gives them."""
+    return {key for key, default in _own_defaults(spec).items() if spec.part_keys.get(key) == default}
 
 
 class Conflict(NamedTuple):

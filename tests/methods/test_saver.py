@@ -17,6 +17,7 @@ from freshper.learner.learner import Objective
 from freshper.methods import Turn
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
+from freshper.runs.identity import scope_of_arms, spec_conflicts
 
 
 def turns(*observations):
@@ -127,3 +128,16 @@ def test_misuse_is_refused_with_its_cure(text_model):
         resolve("maze", SAVER, overrides={"lag": 1})
     with pytest.raises(UserError, match="no use for a critic"):
         resolve("maze", SAVER, overrides={"backbone": "ppo"})
+
+
+def test_it_can_be_published_beside_an_arm_that_has_the_scales_capacity():
+    """Its own default equals that of FreshPER's class, but only its own wins over the scale's."""
+
+    def differing(**keys):
+        ours = resolve("maze", SAVER, "mini", overrides=keys)
+        theirs = resolve("maze", "freshper", "mini")
+        assert ours.keys_read()["capacity"] != theirs.keys_read()["capacity"]
+        return [one.name for one in spec_conflicts(ours, theirs, scope_of_arms(ours, theirs))]
+
+    assert differing() == []
+    assert differing(capacity=77) == ["capacity"]
