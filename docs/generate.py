@@ -40,6 +40,8 @@ DISCUSSED = [
     "vespo",
 ]
 CONTROLS = ["batch_per", "epochs", "grpo"]
+SAVER = "examples.saver:Saver"
+CLOSED = ("running_total", "witnesses")  # the settings that it was not developed on
 
 
 @cache
@@ -58,8 +60,9 @@ def signed(number: float) -> str:
 
 
 def difference(arm: Arm, other: Arm, finals: Finals = final) -> str:
-    """Return the difference in final success, paired by seed, with its study's 95% interval."""
-    gain = estimate((finals(arm) - finals(other)).dropna(), arm.setting.study.looks)
+    """Return the difference in final success, paired by seed, with the stricter study's 95% interval."""
+    looks = max(one.setting.study.looks for one in (arm, other))
+    gain = estimate((finals(arm) - finals(other)).dropna(), looks)
     return f"{signed(gain.mean)} ± {gain.margin:.3f}"
 
 
@@ -144,6 +147,27 @@ def second_tuning() -> str:
     )
 
 
+def saver_against_the_best() -> str:
+    """Return saver's gain over each setting's best other arm, and the share of its compute that it took."""
+
+    def compute(arm: Arm) -> float:
+        return COSTS["gpu_compute"].spent(arm)[:, -1].mean()
+
+    rows = []
+    for setting in sorted(published("arena").settings, key=lambda setting: setting.env in CLOSED):
+        others = dict(setting.main_arms)
+        savers = [others.pop(SAVER), arm_of("saver_half", setting.env, SAVER)]
+        name = f"`{setting.env}`, {'**closed**' if setting.env in CLOSED else 'development'}"
+        for decoding, finals in {"sampled": final, "greedy": greedy_final}.items():
+            best = max(others.values(), key=lambda arm: finals(arm).mean())
+            gains = [
+                f"{difference(arm, best, finals)} ({compute(arm) / compute(best):.1f}×)" for arm in savers
+            ]
+            rows.append([name, decoding, f"`{best.method}`, {finals(best).mean():.2f}", *gains])
+            name = ""
+    return table(["Setting", "Decoding", "Best other arm", "Saver's gain", "From half the episodes"], rows)
+
+
 def pretrained_results() -> str:
     env = "needle_haystack"
     steady, tuned = arm_of("pretrained_baseline", env, "on_policy"), arm_of("pretrained", env, "on_policy")
@@ -185,6 +209,7 @@ BLOCKS: dict[str, Callable[[], str]] = {
     "other readings": other_readings,
     "decay in the arena": decay_in_the_arena,
     "second tuning": second_tuning,
+    "saver against the best": saver_against_the_best,
     "pretrained results": pretrained_results,
     "verdicts": verdicts,
     "memory": memory_table,
