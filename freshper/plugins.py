@@ -216,7 +216,17 @@ def built_in_keys() -> frozenset[str]:
     return frozenset(declared_keys(built_in_parts()))
 
 
-def own_defaults(part: type[Part]) -> dict[str, Any]:
+def own_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the defaults that users' classes among a run's parts give to keys. The method's win."""
+    defaults: dict[str, Any] = {}
+    for kind in reversed(PARTS):
+        name = values.get(kind.key)
+        if isinstance(name, str):
+            defaults |= _defaults_of_class(kind.load(kind.name(name)))
+    return defaults
+
+
+def _defaults_of_class(part: type[Part]) -> dict[str, Any]:
     """Return the defaults that a user's class gives its keys, without those that it inherits from ours."""
     defaults = {}
     for keys in part.Keys.__mro__:

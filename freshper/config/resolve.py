@@ -195,12 +195,8 @@ def _implied_environment(blocks: list[Values]) -> str | None:
 
 def _users_defaults(values: Values) -> Values:
     """Return the defaults that a user's parts give to built-in keys. They replace the scale's values."""
-    defaults: Values = {}
-    for kind in reversed(plugins.PARTS):
-        name = values.get(kind.key)
-        if isinstance(name, str):
-            defaults |= plugins.own_defaults(kind.load(kind.name(name)))
-    return {key: value for key, value in defaults.items() if key in built_in_keys() - RUN_KEYS}
+    keys = built_in_keys() - RUN_KEYS
+    return {key: value for key, value in plugins.own_defaults(values).items() if key in keys}
 
 
 def _warn_of_replaced_keys(setting: Path, scale: Path, given: Values) -> None:

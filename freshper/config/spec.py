@@ -405,14 +405,18 @@ class RunSpec(Config):
         if not (isinstance(tau, int | float) and tau > 0):  # folders and reports take it for a time constant
             raise ValueError(f"tau: should be a number above 0, not {tau!r}. Rename a key that is no τ.")
         method = parts.method
-        if (method.chooses_problems or method.resets_weights) and (self.lag or self.samplers):
-            does = "chooses its problems from what it has just seen"
+        if method.chooses_problems:
+            self._refuse_playing_ahead("chooses its problems from what it has just seen")
+        if method.resets_weights:
+            self._refuse_playing_ahead("resets its weights between batches")
+        return self
+
+    def _refuse_playing_ahead(self, reason: str) -> None:
+        if self.lag or self.samplers:
             raise ValueError(
-                f"{'lag' if self.lag else 'samplers'}: method {self.method} "
-                f"{does if method.chooses_problems else 'resets its weights between batches'}, "
+                f"{'lag' if self.lag else 'samplers'}: method {self.method} {reason}, "
                 "so its batches cannot be played ahead. Set lag=0 and samplers=0 for it."
             )
-        return self
 
     @property
     def part_keys(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from freshper.config.spec import EXECUTION_KEYS, LORA_KEYS, RunSpec
 from freshper.errors import UserError
 from freshper.io import sha256
-from freshper.plugins import METHODS, PARTS, own_defaults
+from freshper.plugins import METHODS, own_defaults
 from freshper.swept import LADDER, RUNG_KEYS, splits_a_setting
 
 MODEL_FILES = "model files"
@@ -146,19 +146,12 @@ def scope_of_arms(spec: RunSpec, other: RunSpec) -> Scope:
 def _defaults_of_parts(spec: RunSpec) -> dict[str, Any]:
     method = METHODS.load(spec.method)
     defaults = {key: field.default for key, field in method.Keys.model_fields.items()}
-    return defaults | _own_defaults(spec) | dict(method.defaults)
-
-
-def _own_defaults(spec: RunSpec) -> dict[str, Any]:
-    defaults: dict[str, Any] = {}
-    for kind in PARTS:
-        defaults |= own_defaults(kind.load(getattr(spec, kind.key)))
-    return defaults
+    return defaults | own_defaults(dict(spec)) | dict(method.defaults)
 
 
 def _at_own_defaults(spec: RunSpec) -> set[str]:
     """Return the keys that have the default which a user's class gives them."""
-    return {key for key, default in _own_defaults(spec).items() if spec.part_keys.get(key) == default}
+    return {key for key, default in own_defaults(dict(spec)).items() if spec.part_keys.get(key) == default}
 
 
 class Conflict(NamedTuple):
