@@ -1,7 +1,5 @@
 """Saver and the trainer's resets, against worked examples and plain torch."""
 
-from dataclasses import replace
-
 import oracle
 import pytest
 import torch
@@ -9,19 +7,13 @@ from adapters import LORA
 from scripted import Scripted
 from support import SAVER, spec_for, trainer_for, trajectory
 
-from examples.saver import LoopFinder
 from freshper.config.resolve import resolve
 from freshper.engines.build import build_learner
 from freshper.errors import UserError
 from freshper.learner.learner import Objective
-from freshper.methods import Turn
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.runs.identity import scope_of_arms, spec_conflicts
-
-
-def turns(*observations):
-    return [Turn(observation, "", 0, False) for observation in observations]
 
 
 def weights_of(trainer):
@@ -37,51 +29,21 @@ def test_it_resets_before_it_plays_and_less_as_the_data_grows():
     assert updates == (0, 1, 2, 3) and problems_played == (0, 0, 0, 0)
 
 
-def test_it_trains_on_the_fresh_batch_and_then_on_a_fixed_mix_of_all_it_has_played():
+def test_it_trains_on_the_fresh_successes_and_then_on_draws_from_all_of_them():
     run = Scripted(SAVER, batch_size=3, replay_updates=40)
-    assert run.play((0,), (0,), (1,))[0] == {0: -1, 1: -1, 2: 1}
+    assert run.play((0,), (1,), (1,))[0] == {1: 1, 2: 1}
     fresh, *replayed = run.play((1,), (0.5,), (1,))
-    assert fresh == {3: 1, 4: -1, 5: 1} and len(replayed) == 40
-    assert all(sorted(batch.values()) == [-1, 1, 1] for batch in replayed)
-    assert set().union(*replayed) == {0, 1, 2, 3, 4, 5}
+    assert fresh == {3: 1, 5: 1} and len(replayed) == 40
+    assert all(list(batch.values()) == [1, 1, 1] for batch in replayed)
+    assert set().union(*replayed) == {1, 2, 3, 5}
 
 
-def test_the_loss_is_the_likelihood_of_each_outcome(text_model):
-    spec = spec_for(text_model, method=SAVER, temperature=50)  # at which no episode's chance is tiny
-    won = trajectory(replies=[(21, 22), (23,)]).with_advantages([0, 0, 1])
-    lost = [trajectory(replies=replies).with_advantages(-1) for replies in ([(24,)], [(25,), (26,)])]
-    model = oracle.load(text_model)
+def test_its_loss_is_the_likelihood_of_a_success(text_model):
+    spec = spec_for(text_model, method=SAVER)
+    won = trajectory(replies=[(21, 22), (23,)]).with_advantages(1)
+    expected = -oracle.logprobs(oracle.load(text_model), won, spec.temperature).mean()
     learner = build_learner(spec, ModelSource(text_model), Ranks())
-    failing = sum((1 - 0.8 * oracle.logprobs(model, one, 50).sum().exp()).log() for one in lost)
-    for batch, likelihood, tokens in [([won], oracle.logprobs(model, won, 50)[2], 3), (lost, failing, 3)]:
-        model.zero_grad()
-        expected = -likelihood / tokens
-        expected.backward()
-        norm = torch.cat([parameter.grad.flatten() for parameter in model.parameters()]).norm()
-        update = learner.step(batch, Objective(spec.parts().loss), 0.0)
-        assert (update.loss, update.grad_norm) == pytest.approx((expected.item(), norm.item()), rel=1e-3)
-
-
-def test_a_loop_is_found_in_spite_of_instructions_and_counters():
-    bumps = turns("Rules\n3 left\nA", "2 left\nA", "1 left\nB")
-    goes_back = turns("Rules\n3 left\nC", "2 left\nD", "1 left\nC")
-    assert LoopFinder().find([bumps, goes_back]) == [[True, False, False], [False, True, False]]
-
-
-def test_observations_that_tell_nothing_or_differ_in_a_number_are_no_loop():
-    silent = [turns("2 + 2?", "Go on.", "Go on."), turns("3 + 3?", "Go on.", "Go on.")]
-    moving = [turns("At: 1", "At: 2", "At: 3"), turns("At: 5", "At: 4", "At: 6")]
-    for episodes in (silent, moving):
-        assert LoopFinder().find(episodes) == [[False] * 3] * 2
-
-
-def test_only_a_success_without_pictures_loses_its_loops():
-    run = Scripted(SAVER)
-    run.decode = lambda episode: turns(f"room {episode.id}", f"room {episode.id}")
-    lost = trajectory(replies=[(7, 7), (7,)])
-    won = replace(lost, id=1, success=True)
-    labelled = run.method.labelled(run, [lost, won, replace(won, id=2, images=(b"",))])
-    assert [one.advantages.tolist() for one in labelled] == [[-1, -1, -1], [0, 0, 1], [1, 1, 1]]
+    assert learner.step([won], Objective(spec.parts().loss), 0.0).loss == pytest.approx(expected.item(), 1e-4)
 
 
 @pytest.mark.parametrize("keys", [{}, LORA], ids=["whole", "lora"])
