@@ -10,3 +10,4 @@ tune: null
 extra:
   - {envs: &envs [counting, maze, running_total, witnesses], methods: *saver, prior: 0}
   - {envs: *envs, methods: *saver, replay_updates: 3}
+  - {envs: [maze, witnesses], methods: *saver, cut_loops: false}
