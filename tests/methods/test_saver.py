@@ -1,5 +1,7 @@
 """Saver and the trainer's resets, against worked examples and plain torch."""
 
+from dataclasses import replace
+
 import oracle
 import pytest
 import torch
@@ -7,13 +9,19 @@ from adapters import LORA
 from scripted import Scripted
 from support import SAVER, spec_for, trainer_for, trajectory
 
+from examples.saver import LoopFinder
 from freshper.config.resolve import resolve
 from freshper.engines.build import build_learner
 from freshper.errors import UserError
 from freshper.learner.learner import Objective
+from freshper.methods import Turn
 from freshper.policy.source import ModelSource
 from freshper.ranks import Ranks
 from freshper.runs.identity import scope_of_arms, spec_conflicts
+
+
+def turns(*observations):
+    return [Turn(observation, "", 0, False) for observation in observations]
 
 
 def weights_of(trainer):
@@ -44,6 +52,28 @@ def test_its_loss_is_the_likelihood_of_a_success(text_model):
     expected = -oracle.logprobs(oracle.load(text_model), won, spec.temperature).mean()
     learner = build_learner(spec, ModelSource(text_model), Ranks())
     assert learner.step([won], Objective(spec.parts().loss), 0.0).loss == pytest.approx(expected.item(), 1e-4)
+
+
+def test_a_loop_is_found_in_spite_of_instructions_and_counters():
+    bumps = turns("Rules\n3 left\nA", "2 left\nA", "1 left\nB")
+    goes_back = turns("Rules\n3 left\nC", "2 left\nD", "1 left\nC")
+    assert LoopFinder().find([bumps, goes_back]) == [[True, False, False], [False, True, False]]
+
+
+def test_observations_that_tell_nothing_or_differ_in_a_number_are_no_loop():
+    silent = [turns("2 + 2?", "Go on.", "Go on."), turns("3 + 3?", "Go on.", "Go on.")]
+    moving = [turns("At: 1", "At: 2", "At: 3"), turns("At: 5", "At: 4", "At: 6")]
+    for episodes in (silent, moving):
+        assert LoopFinder().find(episodes) == [[False] * 3] * 2
+
+
+def test_only_a_success_without_pictures_loses_its_loops():
+    run = Scripted(SAVER)
+    run.decode = lambda episode: turns(f"room {episode.id}", f"room {episode.id}")
+    lost = trajectory(replies=[(7, 7), (7,)])
+    won = replace(lost, id=1, success=True)
+    kept = run.method.to_imitate(run, [lost, won, replace(won, id=2, images=(b"",))])
+    assert [one.advantages.tolist() for one in kept] == [[0, 0, 1], [1, 1, 1]]
 
 
 @pytest.mark.parametrize("keys", [{}, LORA], ids=["whole", "lora"])
