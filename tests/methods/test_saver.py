@@ -37,21 +37,29 @@ def test_it_resets_before_it_plays_and_less_as_the_data_grows():
     assert updates == (0, 1, 2, 3) and problems_played == (0, 0, 0, 0)
 
 
-def test_it_trains_on_the_fresh_successes_and_then_on_draws_from_all_of_them():
+def test_it_trains_on_the_fresh_batch_and_then_on_a_fixed_mix_of_all_it_has_played():
     run = Scripted(SAVER, batch_size=3, replay_updates=40)
-    assert run.play((0,), (1,), (1,))[0] == {1: 1, 2: 1}
+    assert run.play((0,), (0,), (1,))[0] == {0: -1, 1: -1, 2: 1}
     fresh, *replayed = run.play((1,), (0.5,), (1,))
-    assert fresh == {3: 1, 5: 1} and len(replayed) == 40
-    assert all(list(batch.values()) == [1, 1, 1] for batch in replayed)
-    assert set().union(*replayed) == {1, 2, 3, 5}
+    assert fresh == {3: 1, 4: -1, 5: 1} and len(replayed) == 40
+    assert all(sorted(batch.values()) == [-1, 1, 1] for batch in replayed)
+    assert set().union(*replayed) == {0, 1, 2, 3, 4, 5}
 
 
-def test_its_loss_is_the_likelihood_of_a_success(text_model):
-    spec = spec_for(text_model, method=SAVER)
-    won = trajectory(replies=[(21, 22), (23,)]).with_advantages(1)
-    expected = -oracle.logprobs(oracle.load(text_model), won, spec.temperature).mean()
+def test_the_loss_is_the_likelihood_of_each_outcome(text_model):
+    spec = spec_for(text_model, method=SAVER, temperature=50)  # at which no episode's chance is tiny
+    won = trajectory(replies=[(21, 22), (23,)]).with_advantages([0, 0, 1])
+    lost = [trajectory(replies=replies).with_advantages(-1) for replies in ([(24,)], [(25,), (26,)])]
+    model = oracle.load(text_model)
     learner = build_learner(spec, ModelSource(text_model), Ranks())
-    assert learner.step([won], Objective(spec.parts().loss), 0.0).loss == pytest.approx(expected.item(), 1e-4)
+    failing = sum((1 - 0.8 * oracle.logprobs(model, one, 50).sum().exp()).log() for one in lost)
+    for batch, likelihood, tokens in [([won], oracle.logprobs(model, won, 50)[2], 3), (lost, failing, 3)]:
+        model.zero_grad()
+        expected = -likelihood / tokens
+        expected.backward()
+        norm = torch.cat([parameter.grad.flatten() for parameter in model.parameters()]).norm()
+        update = learner.step(batch, Objective(spec.parts().loss), 0.0)
+        assert (update.loss, update.grad_norm) == pytest.approx((expected.item(), norm.item()), rel=1e-3)
 
 
 def test_a_loop_is_found_in_spite_of_instructions_and_counters():
@@ -72,8 +80,8 @@ def test_only_a_success_without_pictures_loses_its_loops():
     run.decode = lambda episode: turns(f"room {episode.id}", f"room {episode.id}")
     lost = trajectory(replies=[(7, 7), (7,)])
     won = replace(lost, id=1, success=True)
-    kept = run.method.to_imitate(run, [lost, won, replace(won, id=2, images=(b"",))])
-    assert [one.advantages.tolist() for one in kept] == [[0, 0, 1], [1, 1, 1]]
+    labelled = run.method.labelled(run, [lost, won, replace(won, id=2, images=(b"",))])
+    assert [one.advantages.tolist() for one in labelled] == [[-1, -1, -1], [0, 0, 1], [1, 1, 1]]
 
 
 @pytest.mark.parametrize("keys", [{}, LORA], ids=["whole", "lora"])
