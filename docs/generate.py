@@ -168,6 +168,27 @@ def saver_against_the_best() -> str:
     return table(["Setting", "Decoding", "Best other arm", "Saver's gain", "From half the episodes"], rows)
 
 
+def saver_without_each_part() -> str:
+    parts = {
+        "replay_updates": "Most replay",
+        "prior": "Resets",
+        "failure_share": "Replayed failures",
+        "cut_loops": "Cutting loops",
+    }
+    columns = {}
+    for setting in published("saver_parts").settings:
+        whole = setting.main_arms[SAVER]
+        cells = {"Success with all parts": f"{final(whole).mean():.2f}"}
+        for arm in setting.arms:
+            for key, value in arm.changes.items():
+                cells[f"{parts[key]}, by `{key}={value.removesuffix('.0')}`"] = difference(arm, whole)
+        columns[f"`{setting.env}`"] = cells
+    [tuned] = published("saver_loops").settings
+    loss = estimate(final(tuned.main_arms[SAVER]) - final(arm_of("arena", tuned.env, SAVER)))
+    columns[f"`{tuned.env}`"]["Cutting loops, when tuned"] = f"{signed(loss.mean)} ± {loss.margin:.3f}"
+    return table(["Taken out", *columns], pd.DataFrame(columns).fillna("").itertuples())
+
+
 def pretrained_results() -> str:
     env = "needle_haystack"
     steady, tuned = arm_of("pretrained_baseline", env, "on_policy"), arm_of("pretrained", env, "on_policy")
@@ -210,6 +231,7 @@ BLOCKS: dict[str, Callable[[], str]] = {
     "decay in the arena": decay_in_the_arena,
     "second tuning": second_tuning,
     "saver against the best": saver_against_the_best,
+    "saver without each part": saver_without_each_part,
     "pretrained results": pretrained_results,
     "verdicts": verdicts,
     "memory": memory_table,
