@@ -156,16 +156,19 @@ def saver_against_the_best() -> str:
     rows = []
     for setting in sorted(published("arena").settings, key=lambda setting: setting.env in CLOSED):
         others = dict(setting.main_arms)
-        savers = [others.pop(SAVER), arm_of("saver_half", setting.env, SAVER)]
+        saver = others.pop(SAVER)
+        half, control = (arm_of("saver_half", setting.env, method) for method in (SAVER, "freshper"))
         name = f"`{setting.env}`, {'**closed**' if setting.env in CLOSED else 'development'}"
         for decoding, finals in {"sampled": final, "greedy": greedy_final}.items():
             best = max(others.values(), key=lambda arm: finals(arm).mean())
             gains = [
-                f"{difference(arm, best, finals)} ({compute(arm) / compute(best):.1f}×)" for arm in savers
+                f"{difference(arm, other, finals)} ({compute(arm) / compute(other):.1f}×)"
+                for arm, other in [(saver, best), (half, best), (half, control)]
             ]
             rows.append([name, decoding, f"`{best.method}`, {finals(best).mean():.2f}", *gains])
             name = ""
-    return table(["Setting", "Decoding", "Best other arm", "Saver's gain", "From half the episodes"], rows)
+    comparisons = ["Saver's gain", "From half the episodes", "Over FreshPER, both from half"]
+    return table(["Setting", "Decoding", "Best other arm", *comparisons], rows)
 
 
 def saver_without_each_part() -> str:
