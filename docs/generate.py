@@ -192,6 +192,11 @@ def saver_without_each_part() -> str:
     return table(["Taken out", *columns], pd.DataFrame(columns).fillna("").itertuples())
 
 
+def final_and_range(arm: Arm) -> str:
+    success = final(arm)
+    return f"{success.mean():.2f} ({success.min():.2f}–{success.max():.2f})"
+
+
 def pretrained_results() -> str:
     env = "needle_haystack"
     steady, tuned = arm_of("pretrained_baseline", env, "on_policy"), arm_of("pretrained", env, "on_policy")
@@ -199,10 +204,22 @@ def pretrained_results() -> str:
     arms = {f"`{method}`": arm_of("pretrained", env, method) for method in methods}
     rows = []
     for name, arm in (arms | {"`on_policy`, steady": steady, "`on_policy`, tuned": tuned}).items():
-        success = final(arm)
         gains = ["", ""] if arm.is_baseline else [difference(arm, steady), difference(arm, tuned)]
-        rows.append([name, f"{success.mean():.2f} ({success.min():.2f}–{success.max():.2f})", *gains])
+        rows.append([name, final_and_range(arm), *gains])
     return table(["Method", "Final success (range of seeds)", "Gain over steady", "Gain over tuned"], rows)
+
+
+def saver_with_a_pretrained_model() -> str:
+    env = "needle_haystack"
+    saver = arm_of("saver_pretrained", env, SAVER)
+    rivals = {
+        "`freshper`": arm_of("pretrained", env, "freshper"),
+        "`per`": arm_of("pretrained", env, "per"),
+        "`on_policy`, steady": arm_of("pretrained_baseline", env, "on_policy"),
+    }
+    rows = [["`saver`", final_and_range(saver), ""]]
+    rows += [[name, final_and_range(arm), difference(saver, arm)] for name, arm in rivals.items()]
+    return table(["Method", "Final success (range of seeds)", "Saver's gain"], rows)
 
 
 def claimed_range(part: pd.Series) -> str:
@@ -236,6 +253,7 @@ BLOCKS: dict[str, Callable[[], str]] = {
     "saver against the best": saver_against_the_best,
     "saver without each part": saver_without_each_part,
     "pretrained results": pretrained_results,
+    "saver with a pretrained model": saver_with_a_pretrained_model,
     "verdicts": verdicts,
     "memory": memory_table,
     **key_tables.BLOCKS,
